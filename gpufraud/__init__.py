@@ -1,0 +1,25 @@
+"""From a labelled transaction file to a served fraud model, without peeking at the future."""
+
+import importlib
+from typing import Any
+
+from gpufraud.errors import InputError
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `gpufraud --help` does not wait for NumPy.
+_MODULES = {
+    "tune": "tuning",
+    "Run": "tuning",
+    "build_features": "features",
+    "simulate": "simulation",
+    "load": "scoring",
+    "Model": "scoring",
+}
+__all__ = ["InputError", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"gpufraud.api.{_MODULES[name]}"), name)
+    raise AttributeError(f"module 'gpufraud' has no attribute {name!r}")

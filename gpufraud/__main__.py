@@ -1,0 +1,3 @@
+from gpufraud.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public verbs. They join training, the parity check and the registry."""

@@ -1,0 +1,50 @@
+"""`build_features`: the features alone, for export or for a model of the user's own."""
+
+import math
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gpufraud.api.frames import id_column, like_source
+from gpufraud.api.sources import configure, read_training_data
+from gpufraud.data.files import check_output, write_table
+from gpufraud.engine import memory_advice, to_host
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
+from gpufraud.training.prepare import every_feature
+
+
+def build_features(
+    source: Any,
+    *,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Any:
+    """The id and every feature, for each row of the source in its order. Arguments are `tune`'s.
+
+    Returns a frame, or writes to `out` and returns the Arrow table that was written.
+    """
+    progress, hash_key = progress or Progress(), secrets.token_hex(16)
+    config, frame = configure(source, data, options)
+    if out:
+        sides = [side.file for side in config.side_files]
+        check_output(Path(out), [*config.files, *sides, *filter(None, [config.labels])])
+    with memory_advice():
+        loaded = read_training_data(config, frame, hash_key, progress)
+        featurizer = every_feature(loaded, hash_key, Budget(time.monotonic(), math.inf), progress)
+        progress.stage("Building features")
+        table = loaded.table
+        matrix = to_host(featurizer.transform(table))
+    kept = table.row_of_input >= 0
+    rows, (id_name, ids) = table.row_of_input[kept], id_column(table)
+    columns = [pa.array(values[rows], from_pandas=True) for values in matrix]
+    result = pa.table([ids.filter(kept), *columns], names=[id_name, *featurizer.names])
+    if not out:
+        return like_source(result, frame, kept)
+    write_table(result, Path(out))
+    return result

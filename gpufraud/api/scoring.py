@@ -1,0 +1,86 @@
+"""`load` a registered version and score files or frames with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufraud.api.frames import id_column, like_source
+from gpufraud.data.files import check_output, write_table
+from gpufraud.data.load import load_for_scoring
+from gpufraud.data.table import Table
+from gpufraud.engine import choose_engine, memory_advice
+from gpufraud.errors import InputError
+from gpufraud.model.batch import Scores, score_table
+from gpufraud.model.bundle import Bundle
+from gpufraud.model.metrics import labelled_figures
+from gpufraud.model.policy import DECISIONS
+from gpufraud.registry import Registry
+
+
+@dataclass(frozen=True)
+class Model:
+    ref: str  # such as "payments:3"
+    bundle: Bundle
+    device: str = "auto"
+
+    def __repr__(self) -> str:
+        return f"Model({self.ref!r})"
+
+    @property
+    def card(self) -> dict[str, Any]:
+        return self.bundle.card
+
+    def score(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
+        """A frame of id, `score` and `decision`, with the kind and index of the frame given.
+
+        `labels` is a chargeback file or frame, whose verdicts feed history once they are known.
+        """
+        table, scores = self._score([transactions, *side_files], labels)
+        return like_source(_results(table, scores), transactions)
+
+    def score_to_file(
+        self, files: Sequence[Path], out: Path, labels: Path | None = None, kaggle: bool = False
+    ) -> dict[str, Any]:
+        """Returns a summary, with metrics if the rows have labels."""
+        check_output(out, [*files, *filter(None, [labels])])
+        if kaggle and not self.bundle.schema.id:
+            raise InputError(f"a Kaggle submission needs ids, and {self.ref} has none")
+        table, scores = self._score(files, labels)
+        results = _results(table, scores)
+        if kaggle:
+            results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
+        write_table(results, out)
+        counts = np.bincount(scores.decision[table.row_of_input], minlength=len(DECISIONS))
+        return {
+            "model": self.ref,
+            "rows": len(results),
+            "out": str(out),
+            "decisions": dict(zip(DECISIONS, counts.tolist(), strict=True)),
+            "metrics": labelled_figures(
+                scores.label, scores.score, scores.decision > 0, scores.amount
+            ),
+        }
+
+    def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores]:
+        bundle, engine = self.bundle, choose_engine(self.device)
+        with memory_advice():
+            table = load_for_scoring(
+                sources, bundle.schema, engine, bundle.featurizer.hasher, labels
+            )
+            return table, score_table(bundle, table)
+
+
+def _results(table: Table, scores: Scores) -> pa.Table:
+    rows, (id_name, ids) = table.row_of_input, id_column(table)
+    decisions = pa.array(DECISIONS).take(scores.decision[rows])
+    return pa.table([ids, scores.score[rows], decisions], names=[id_name, "score", "decision"])
+
+
+def load(model: str, device: str = "auto") -> Model:
+    """`model` is `NAME:3`, `NAME@alias`, or `NAME` for its production version."""
+    version = Registry().resolve(model)
+    return Model(version.ref, version.load(), device)

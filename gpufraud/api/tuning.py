@@ -1,0 +1,84 @@
+"""`tune`: from a labelled source to a registered version."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpufraud.api.sources import configure, read_training_data
+from gpufraud.engine import memory_advice
+from gpufraud.model.parity import check_parity
+from gpufraud.progress import Progress
+from gpufraud.registry import Registry, home
+from gpufraud.training.budget import Budget
+from gpufraud.training.pipeline import train
+
+_SUMMARY = (
+    "device",
+    "rows",
+    "frauds",
+    "features",
+    "entities",
+    "dropped",
+    "trials",
+    "cv",
+    "holdout",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str  # such as "payments:3"
+    alias: str
+    card: dict[str, Any]
+    seconds: float
+    report: Path | None = None
+
+    @property
+    def holdout(self) -> dict[str, Any]:
+        return self.card["holdout"]
+
+    def summary(self) -> dict[str, Any]:
+        """What `tune --json` prints."""
+        return {
+            "model": self.model,
+            "alias": self.alias,
+            **{key: self.card[key] for key in (*_SUMMARY, "skipped", "notes")},
+            "seconds": round(self.seconds, 2),
+            "report": self.report and str(self.report),
+        }
+
+
+def tune(
+    source: Any,
+    *,
+    data: str | Path | None = None,
+    from_model: str | None = None,
+    progress: Progress | None = None,
+    started: float | None = None,
+    **options: Any,
+) -> Run:
+    """Tune and register a model.
+
+    `source` is a frame, a data file, a config (file, dict or `Config`) or a preset's name.
+    `options` are config keys (`label="is_fraud"`), search settings (`budget="60s"`) or
+    `entity=["card", "device"]`. The budget counts from `started`, on the monotonic clock.
+    """
+    started = time.monotonic() if started is None else started
+    progress, registry = progress or Progress(), Registry()
+    earlier = registry.resolve(from_model).card["config"] if from_model else None
+    config, frame = configure(source, data, options, earlier)
+    budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
+    with memory_advice():
+        loaded = read_training_data(config, frame, hash_key, progress)
+        trained = train(loaded, hash_key, budget, progress, studies=home() / "studies.sqlite")
+        progress.stage("Checking that the service gives the same scores")
+        check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
+    progress.stage("Registering")
+    version, alias = registry.register(config.name, trained.bundle)
+    if budget.left() < -max(3, budget.seconds / 10):
+        progress.note(
+            f"The smallest possible run on this data needs about {budget.spent():.0f}s, more "
+            "than the budget."
+        )
+    return Run(version.ref, alias, trained.bundle.card, budget.spent())

@@ -1,0 +1,39 @@
+"""The `gpufraud` command and its subcommands."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gpufraud import __version__
+from gpufraud.cli import data, score, tune
+from gpufraud.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(tune.tune)
+app.command()(score.score)
+app.command()(data.features)
+app.command()(data.simulate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """From a labelled transaction file to a served fraud model. Try: gpufraud tune demo"""
+
+
+def run() -> None:
+    try:
+        app(prog_name="gpufraud")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,34 @@
+"""`gpufraud score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import gpufraud
+from gpufraud.cli.display import print_json
+from gpufraud.cli.options import AsJson, Device, Labels, ModelRef
+from gpufraud.cli.summary import describe_figures, describe_flagged
+
+
+def score(
+    model: ModelRef,
+    files: Annotated[list[Path], Argument(help="The transactions, then any side files.")],
+    out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    labels: Labels = None,
+    kaggle: Annotated[bool, Option("--kaggle", help="Write TransactionID,isFraud.")] = False,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a file of transactions. No stored state changes."""
+    summary = gpufraud.load(model, device or "auto").score_to_file(files, out, labels, kaggle)
+    if as_json:
+        print_json(summary)
+        return
+    decisions = ", ".join(
+        f"{count:,} {name}" for name, count in summary["decisions"].items() if count
+    )
+    print(f"Scored {summary['rows']:,} rows with {summary['model']} into {out}: {decisions}")
+    if metrics := summary["metrics"]:
+        print("Against the file's labels:", *describe_figures(metrics), sep="\n")
+        print("The model's threshold", *describe_flagged(metrics["at_threshold"]), sep="\n")

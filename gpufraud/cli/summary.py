@@ -1,0 +1,66 @@
+"""A model's card in an analyst's words."""
+
+from typing import Any
+
+
+def describe_card(card: dict[str, Any]) -> list[str]:
+    holdout, cv = card["holdout"], card["cv"]
+    duplicates = f", without {card['duplicates']:,} duplicates" if card["duplicates"] else ""
+    entities = "; ".join(" + ".join(key) for key in card["entities"]) or "none"
+    search = f"{card['trials']} trials on {card['device']}"
+    if cv["folds"]:
+        optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"
+        search += f"; AUC {cv['roc_auc']:.3f} under {cv['scheme']}{optimistic}"
+    return [
+        f"Read       {card['rows']:,} labelled transactions, {' to '.join(card['period'])}"
+        f"{duplicates}; {card['frauds']:,} frauds ({card['frauds'] / card['rows']:.2%})",
+        f"Entities   {entities}",
+        f"Features   {card['features']} used, {len(card['dropped'])} dropped",
+        f"Search     {search}",
+        "",
+        f"Holdout, {' to '.join(holdout['period'])}: later rows that no choice was made on",
+        *describe_figures(holdout),
+        *(
+            f"  {name}: {part['rows']:,} rows, AUC {part['roc_auc']:.3f}, "
+            f"average precision {part['average_precision']:.3f}"
+            for name, part in holdout["segments"].items()
+            if part["roc_auc"] is not None
+        ),
+        "",
+        _threshold(card["policy"]),
+        *describe_flagged(holdout["at_threshold"]),
+    ]
+
+
+def describe_figures(figures: dict[str, Any]) -> list[str]:
+    names = {
+        "roc_auc": "AUC",
+        "average_precision": "average precision",
+        "recall_at_1pct_fpr": "recall at 1% false positives",
+    }
+    return [
+        f"  {figures['rows']:,} transactions, {figures['frauds']:,} frauds",
+        *(
+            "  {:<30}{:.3f}  (95%: {:.3f} to {:.3f})".format(
+                words, figures[key], *figures["intervals"][key]
+            )
+            for key, words in names.items()
+        ),
+    ]
+
+
+def describe_flagged(flagged: dict[str, Any]) -> list[str]:
+    money = flagged["money_caught"]
+    return [
+        f"  flags {flagged['flagged']:,} transactions, of which {flagged['caught']:,} are frauds",
+        f"  catches {flagged['recall']:.0%} of frauds"
+        + ("" if money is None else f" and {money:.0%} of the money lost to them"),
+        f"  bothers {flagged['false_positive_rate']:.2%} of legitimate transactions",
+    ]
+
+
+def _threshold(policy: dict[str, Any]) -> str:
+    stake = "score times amount" if policy["review_by_expected_loss"] else "score"
+    decline = policy["decline_above"]
+    declining = "" if decline is None else f", and declining at a score above {decline:.4g},"
+    return f"Reviewing when the {stake} is above {policy['review_above']:.4g}{declining}"

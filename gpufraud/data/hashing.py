@@ -1,0 +1,68 @@
+"""Keyed hashes of canonical values: the same on every device, in batch and in the service.
+
+A hash is a positive int64 and 0 means missing. The arithmetic is modulo 2**63, so that one
+function serves Python integers and NumPy or CuPy arrays.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufraud.data.values import Level
+from gpufraud.engine import Array, as_integers
+
+NOBODY = 0
+_MASK = 2**63 - 1
+_LARGEST_WHOLE = 2.0**62
+
+
+def _scramble(x: Array) -> Array:
+    x = ((x ^ (x >> 30)) * 0x3F58476D1CE4E5B9) & _MASK
+    x = ((x ^ (x >> 27)) * 0x14D049BB133111EB) & _MASK
+    return x ^ (x >> 31)
+
+
+class Hasher:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self._secret = hashlib.blake2b(key.encode(), digest_size=32).digest()
+        self._masks = [int.from_bytes(self._secret[i : i + 8]) & _MASK for i in (0, 8)]
+
+    def integers(self, values: Array) -> Array:
+        # One permutation could be run backwards to the card number; the sum of two cannot.
+        first, second = (_scramble((values ^ mask) & _MASK) for mask in self._masks)
+        return ((first + _scramble(second)) & _MASK) | 1
+
+    def numbers(self, values: Array, xp: Any) -> Array:
+        """Hash floats without NaN. A whole number gets the hash of the same integer."""
+        values = xp.minimum(xp.maximum(values, -_LARGEST_WHOLE), _LARGEST_WHOLE)
+        whole = xp.floor(values)
+        millionths = as_integers(xp.rint((values - whole) * 1e6))
+        return self.integers(as_integers(whole) ^ _scramble(millionths))
+
+    def level(self, level: Level) -> int:
+        if level is None:
+            return NOBODY
+        if isinstance(level, int) and -_MASK <= level <= _MASK:
+            return self.integers(level)
+        text = str(level).encode(errors="backslashreplace")
+        digest = hashlib.blake2b(text, key=self._secret, digest_size=8).digest()
+        return (int.from_bytes(digest) & _MASK) | 1
+
+    def levels(self, levels: np.ndarray) -> np.ndarray:
+        if levels.dtype == np.int64:
+            return self.integers(levels)
+        return np.fromiter(map(self.level, levels), np.int64, len(levels))
+
+
+def combine(parts: Sequence[Array]) -> Array:
+    """The key of several columns. It is missing only where the first one is."""
+    key = parts[0]
+    if len(parts) == 1:
+        return key
+    for part in parts[1:]:
+        # Parts are random already. Their lowest bit is fixed, so the shift loses nothing.
+        key = (key * 0x1E3779B97F4A7C15 + (part >> 1)) & _MASK
+    return (key | 1) * (parts[0] != NOBODY)

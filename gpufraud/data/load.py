@@ -1,0 +1,245 @@
+"""From sources to a `Table`: type the columns, join side files, sort, drop duplicates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufraud.config import Config
+from gpufraud.data import columns, labels
+from gpufraud.data.files import Raw, Reading, loose, read_source
+from gpufraud.data.hashing import NOBODY, Hasher
+from gpufraud.data.roles import may_have_role, no_such_column, resolve_roles
+from gpufraud.data.schema import Schema, infer_clock, infer_column
+from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table, locate
+from gpufraud.data.times import NO_TIME
+from gpufraud.engine import Engine, map_threads, to_host
+from gpufraud.errors import InputError
+
+SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    table: Table
+    config: Config  # with every role settled
+    last_rows: list[dict[str, Any]]  # the latest rows as requests would carry them
+
+
+def load_for_training(config: Config, frame: Any, engine: Engine, hasher: Hasher) -> TrainingData:
+    """Read the config's files, or `frame` in their place, and work out how to read them."""
+    roles = {loose(name) for name in (config.id, config.amount, *config.time) if name}
+    roles.update(loose(name) for name in (config.label_time, *_side_keys(config)) if name)
+    keys = {c for c in (parts[0] for parts in config.entities.values() if len(parts) == 1)}
+    keys = keys.difference(config.keep).union(config.categories)
+    reading = Reading(
+        config.encoding,
+        as_text=[*keys, *(config.time if len(config.time) > 1 else ())],
+        as_precise=lambda name: loose(name) in roles or may_have_role(name),
+    )
+    main = read_source(_main_source(config) if frame is None else frame, reading)
+    if not len(main.table):
+        raise InputError(f"{main.origin} has no rows")
+    sides = [read_source(side.file, reading) for side in config.side_files]
+    config = resolve_roles(main, config)
+    schema = _infer_schema([main, *sides], config, keys)
+    reports = labels.open_reports(config.labels, schema) if config.labels else None
+    schema = _with_label_clock(schema, main, reports, config)
+    table, side_rows = _assemble(main, sides, schema, engine, hasher, config.drop_identical_rows)
+    if reports:
+        table = replace(table, reports=labels.read_reports(reports, schema, hasher))
+    last = to_host(table.array(INPUT_ROW)[-SAMPLE_ROWS:])
+    last_rows = main.table.take(last).to_pylist()
+    for side, places in zip(sides, side_rows, strict=True):
+        joined = side.table.take(pa.array(places[last], mask=places[last] < 0)).to_pylist()
+        last_rows = [extra | row for extra, row in zip(joined, last_rows, strict=True)]
+    return TrainingData(_with_required(table), config, last_rows)
+
+
+def load_for_scoring(
+    sources: Sequence[Any], schema: Schema, engine: Engine, hasher: Hasher, reports: Any = None
+) -> Table:
+    """Read the transactions, then any side files, as training read its own."""
+    if len(sources) - 1 > len(schema.side_keys):
+        raise InputError(
+            f"got {len(sources)} files, but the model takes one transaction file and "
+            f"{len(schema.side_keys)} side files; put parts of one file in a folder"
+        )
+    roles = [schema.id, schema.label, schema.label_time, schema.declined, *schema.time]
+    kinds = {loose(name): spec.kind for name, spec in schema.columns.items()}
+    as_text = [n for n, s in schema.columns.items() if s.kind == "category" or s.decimal == ","]
+    reading = Reading(
+        schema.encoding,
+        only=[*schema.columns, *schema.side_keys, *filter(None, roles)],
+        as_text=[*as_text, *(schema.time if len(schema.time) > 1 else ())],
+        as_precise=lambda name: kinds.get(loose(name)) != "float32",
+    )
+    main, *sides = (read_source(source, reading) for source in sources)
+    table = _assemble(main, sides, schema, engine, hasher, drop_identical=False)[0]
+    if reports is None:
+        return table
+    raw = labels.open_reports(reports, schema)
+    return replace(table, reports=labels.read_reports(raw, schema, hasher))
+
+
+def _side_keys(config: Config) -> list[str]:
+    return [side.key or config.id or "" for side in config.side_files]
+
+
+def _main_source(config: Config) -> Any:
+    if config.files:
+        return config.files
+    if not config.simulate:
+        raise InputError("the config names no data; set files, as in files: [payments.csv]")
+    from gpufraud.data.simulate import simulate_handbook
+
+    return simulate_handbook(**config.simulate.model_dump())
+
+
+def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
+    side_keys = _side_keys(config)
+    if not all(side_keys):
+        raise InputError("a side file is joined by id; name the column with --id")
+    known = [name for raw in raws for name in raw.names]
+    for setting in () if config.skip_absent else ("categories", "ignore"):
+        for name in set(getattr(config, setting)).difference(known):
+            raise no_such_column(name, known, setting)
+    if config.declined and not raws[0].find(config.declined):
+        raise no_such_column(config.declined, known, "declined")
+    roles = {config.id, config.label, config.label_time, config.declined, *config.time}
+    owners: dict[str, Raw] = {}
+    for raw, key in zip(raws, [None, *side_keys], strict=True):
+        for name in raw.names:
+            if name in roles or name in config.ignore or (key and name == raw.find(key)):
+                continue
+            if name in owners:
+                raise InputError(f"{raw.origin} and {owners[name].origin} both have {name!r}")
+            if not pa.types.is_nested(raw.table[name].type):
+                owners[name] = raw
+    return Schema(
+        time=tuple(config.time),
+        clock=infer_clock(*columns.joined_time(raws[0], config.time), config),
+        columns={
+            name: infer_column(raw, name, config, name in keys) for name, raw in owners.items()
+        },
+        id=config.id or None,
+        amount=config.amount or None,
+        label=config.label or None,
+        label_time=config.label_time,
+        declined=config.declined,
+        fraud_values=config.fraud_values,
+        unknown_values=config.unknown_values,
+        side_keys=tuple(side_keys),
+        encoding=config.encoding,
+    )
+
+
+def _with_label_clock(schema: Schema, main: Raw, reports: Raw | None, config: Config) -> Schema:
+    name = labels.report_time_column(reports, schema) if reports else None
+    holder = reports if reports and name else main
+    name = name or config.label_time
+    if not name:
+        return schema
+    if not holder.find(name):
+        raise no_such_column(name, holder.names, "label_time")
+    # The transactions' format is the natural reading of a date that could be read two ways.
+    try:
+        columns.read_times(holder, name, schema.clock)
+        clock = schema.clock
+    except InputError:
+        clock = infer_clock(holder, name, config.updated({"time_format": None}))
+    if clock.calendar != schema.clock.calendar:
+        raise InputError(f"{holder.origin}: {name!r} and the transactions' times must count alike")
+    return replace(schema, label_time=name, label_clock=clock)
+
+
+def _with_required(table: Table) -> Table:
+    def complete(name: str) -> bool:
+        series = table.frame[name]
+        return not ((series < 0) if name in table.levels else series.isna()).any()
+
+    specs = {n: replace(spec, required=complete(n)) for n, spec in table.schema.columns.items()}
+    return replace(table, schema=replace(table.schema, columns=specs))
+
+
+def _assemble(
+    main: Raw,
+    sides: list[Raw],
+    schema: Schema,
+    engine: Engine,
+    hasher: Hasher,
+    drop_identical: bool,
+) -> tuple[Table, list[np.ndarray]]:
+    side_rows = [
+        _join(main, side, key, engine, hasher)
+        for side, key in zip(sides, schema.side_keys, strict=False)
+    ]
+    owners = list(zip([main, *sides], [None, *side_rows], strict=True))
+    levels: dict[str, np.ndarray] = {}
+
+    def typed(name: str) -> np.ndarray:
+        raw, rows = next((owner for owner in owners if owner[0].find(name)), (None, None))
+        if raw is None:
+            hint = "; give the side files too" if len(sides) < len(schema.side_keys) else ""
+            raise InputError(f"{main.origin} has no column {name!r}, which the model uses{hint}")
+        spec, blank = schema.columns[name], np.nan
+        if spec.kind == "category":
+            coded = columns.read_categories(raw, name)
+            values, levels[name], blank = coded.codes, coded.levels, -1
+        else:
+            values = columns.read_numbers(raw, name, spec.kind, spec.decimal)
+        return values if rows is None else np.append(values, values.dtype.type(blank))[rows]
+
+    arrays = _role_columns(main, schema, hasher)
+    arrays.update(zip(schema.columns, map_threads(typed, schema.columns), strict=True))
+    frame = engine.frame(arrays)
+    if not frame[TIME].is_monotonic_increasing:
+        frame = frame.sort_values([TIME, INPUT_ROW], ignore_index=True)
+    identity = [ID] if schema.id else [name for name in arrays if name != INPUT_ROW]
+    if schema.id or drop_identical:
+        repeated = frame.duplicated(subset=identity)
+        frame = frame[~repeated].reset_index(drop=True) if repeated.any() else frame
+    row_of_input = np.full(len(main.table), -1)
+    row_of_input[to_host(engine.array(frame[INPUT_ROW]))] = np.arange(len(frame))
+    if schema.id and len(frame) < len(main.table):
+        row_of_input = to_host(locate(engine, arrays[ID], engine.array(frame[ID])))
+    ids = main.column(schema.id) if schema.id else None
+    return Table(frame, levels, schema, engine, ids, row_of_input), side_rows
+
+
+def _role_columns(raw: Raw, schema: Schema, hasher: Hasher) -> dict[str, np.ndarray]:
+    time_raw, time_name = columns.joined_time(raw, schema.time)
+    times = columns.read_times(time_raw, time_name, schema.clock)
+    if (times == NO_TIME).any():
+        columns.refuse(time_raw, time_name, int(times.argmin()), "is no time; every row needs one")
+    arrays = {TIME: times, INPUT_ROW: np.arange(len(times))}
+    if schema.id:
+        arrays[ID] = ids = columns.read_hashes(raw, schema.id, hasher)
+        if (ids == NOBODY).any():
+            columns.refuse(raw, schema.id, int(ids.argmin()), "is no id; every row needs one")
+    if schema.label and raw.find(schema.label):
+        arrays[LABEL] = labels.read_labels(raw, schema.label, schema)
+        if schema.label_time and schema.label_clock and raw.find(schema.label_time):
+            arrays[LABEL_TIME] = columns.read_times(raw, schema.label_time, schema.label_clock)
+    if schema.declined and raw.find(schema.declined):
+        arrays[DECLINED] = columns.parse_each(raw, schema.declined, labels.is_declined, bool)
+    return arrays
+
+
+def _join(main: Raw, side: Raw, key: str, engine: Engine, hasher: Hasher) -> np.ndarray:
+    """For each transaction, its row in the side file, or -1."""
+    keys = columns.read_hashes(side, key, hasher)
+    usable = np.flatnonzero(keys != NOBODY)
+    repeated = to_host(engine.array(engine.frame({"key": keys[usable]}).duplicated()))
+    if repeated.any():
+        # A line exported twice is harmless; two different lines for one key are not.
+        twice = usable[np.isin(keys[usable], keys[usable[repeated]])]
+        first: dict[int, str] = {}
+        for row, content in zip(twice, side.table.take(twice).to_pylist(), strict=True):
+            if first.setdefault(keys[row], repr(content)) != repr(content):
+                columns.refuse(side, key, int(row), "appears twice with different values")
+        usable = usable[~repeated]
+    places = to_host(locate(engine, columns.read_hashes(main, key, hasher), keys[usable]))
+    return np.append(usable, -1)[places]

@@ -1,0 +1,115 @@
+"""How a time column is read: decided once from training's values, then stored with the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from itertools import product
+from typing import Any
+
+from gpufraud.data.values import canonical, is_missing, parse_number
+from gpufraud.durations import DAY, SECOND, UNITS
+from gpufraud.errors import InputError
+
+NO_TIME = -(2**62)
+LATEST = 250_000_000_000 * SECOND  # about the year 9900
+ISO = "ISO 8601"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAUSIBLE = range(788_918_400 * SECOND, 4_102_444_800 * SECOND)  # 1995 to 2100
+_DATES = [
+    *(
+        mark.join(order).replace("%Y", year)
+        for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
+        for mark, year in product("/.-", ("%Y", "%y"))
+    ),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
+    *("%b %d, %Y", "%B %d, %Y"),
+]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+
+
+@dataclass(frozen=True)
+class Clock:
+    unit: str | None = None  # of times given as numbers
+    format: str = ISO  # of times given as text
+    calendar: bool = True  # false where times count from an unknown origin
+
+    def parse(self, value: Any) -> int:
+        """Microseconds since the origin, or NO_TIME for a missing value."""
+        if is_missing(value):
+            return NO_TIME
+        if isinstance(value, date):
+            return _microseconds(value)
+        if self.unit:
+            return self._parse_count(value)
+        text = str(canonical(value)).removesuffix(" UTC")
+        # Spreadsheets leave midnight out, and ISO text means one thing whatever training had.
+        for pattern in dict.fromkeys((self.format, self.format.split(" %H")[0], ISO)):
+            if (moment := _read(text, pattern)) is not None:
+                return _microseconds(moment)
+        raise ValueError(f"is not a time that exists in the form {self.format}")
+
+    def _parse_count(self, value: Any) -> int:
+        count = canonical(value)
+        if self.calendar and isinstance(count, str) and (moment := _read(count, ISO)):
+            return _microseconds(moment)
+        time = round(
+            (count if isinstance(count, int) else parse_number(value)) * UNITS[self.unit or "s"]
+        )
+        if isinstance(value, bool) or abs(time) > LATEST:
+            raise ValueError(f"is not a time in the unit {self.unit!r}")
+        return time
+
+    def describe(self, time: int) -> str:
+        if self.calendar:
+            return (_EPOCH + timedelta(microseconds=time)).date().isoformat()
+        return f"day {time // DAY}"
+
+
+def clock_of_numbers(column: str, typical: float, unit: str | None) -> Clock:
+    fitting = [u for u in ("s", "ms", "us") if round(typical * UNITS[u]) in _PLAUSIBLE]
+    if not unit and not fitting:
+        raise InputError(
+            f"column {column!r} counts time in steps (such as {typical:g}) of an unknown "
+            "length; say which with --time-unit s|ms|h|d"
+        )
+    unit = unit or fitting[0]
+    return Clock(unit=unit, calendar=round(typical * UNITS[unit]) in _PLAUSIBLE)
+
+
+def clock_of_texts(column: str, texts: Sequence[str]) -> Clock:
+    """The one format that reads the column. Values that it cannot read are reported later."""
+    # A spread of values settles the format without parsing every one several times.
+    spread = [text.strip() for text in texts[:: max(1, len(texts) // 20)]]
+    if 2 * sum(_read(text.removesuffix(" UTC"), ISO) is not None for text in spread) > len(spread):
+        return Clock()
+    patterns = [day + clock for day, clock in product(_DATES, _CLOCKS)]
+    patterns = [p for p in patterns if any(_read(text, p) for text in spread[:3])]
+    days = list({text.split()[0]: text.strip() for text in texts}.values())
+    hits = {p: sum(_read(text, p) is not None for text in days + spread) for p in patterns}
+    best = [pattern for pattern in hits if hits[pattern] == max(hits.values())]
+    if not best:
+        raise InputError(
+            f"column {column!r} has times like {spread[0]!r} in an unknown form; "
+            "give it with --set time_format='%d/%m/%Y %H:%M'"
+        )
+    if any(_read(text, best[0]) != _read(text, other) for other in best[1:] for text in days):
+        raise InputError(
+            f"column {column!r}: no row settles whether {spread[0]!r} has the day or the month "
+            f"first; use --set time_format='{best[0]}' or --set time_format='{best[1]}'"
+        )
+    return Clock(format=best[0])
+
+
+def _read(text: str, pattern: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if pattern == ISO else datetime.strptime(text, pattern)
+    except ValueError:
+        return None
+
+
+def _microseconds(moment: date) -> int:
+    if not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day)
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - _EPOCH) // timedelta(microseconds=1)

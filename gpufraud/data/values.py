@@ -1,0 +1,90 @@
+"""What one raw value means. Files apply these to distinct values, the service to each field."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+Level: TypeAlias = int | str | None  # a category's canonical value
+
+MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+LARGEST = 3.4e38  # XGBoost works in float32
+
+_MISSING = frozenset(MISSING_WORDS)
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
+_TRUTH = {"true": 1, "false": 0}
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₦]|EUR|USD|GBP|CHF|CAD|AUD|INR|JPY|BRL|IDR|Rp|kr|zł)"
+_MONEY = re.compile(rf"([-+]?)\s*{_CURRENCY}?\s*([-+]?)([\d.,'\s]+?)\s*{_CURRENCY}?(-?)")
+_DIGITS = {
+    ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:(?:,\d\d)*[,'\s]\d{3})+)(?:\.\d*)?"),
+    ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'\s]\d{3})+)(?:,\d*)?"),
+}
+_FRAUD_WORDS = frozenset({1, "t", "yes", "y", "fraud", "fraudulent", "chargeback"})
+_LEGIT_WORDS = frozenset(
+    {0, "f", "no", "n", "legit", "legitimate", "genuine", "normal", "not fraud", "non-fraud", "ok"}
+)
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or value != value or (isinstance(value, str) and value.strip() in _MISSING)
+
+
+def canonical(value: Any) -> Level:
+    """`7`, `7.0` and `"7"` are one value. `"007"` is another."""
+    if is_missing(value):
+        return None
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, str | float | Decimal) and not hasattr(value, "isoformat"):
+        raise ValueError("is neither text nor a number")
+    text = str(value).strip()
+    whole = _WHOLE.fullmatch(text)
+    return int(whole[1]) if whole else _TRUTH.get(text.lower(), text)
+
+
+def parse_number(value: Any, decimal: str = ".") -> float:
+    """A finite number, or NaN for a missing value."""
+    if is_missing(value):
+        return math.nan
+    try:
+        number = _parse_text(value.strip(), decimal) if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        raise ValueError("is not a number") from None
+    except OverflowError:
+        number = math.inf
+    if not abs(number) <= LARGEST:
+        raise ValueError("is too large to be a real value")
+    return number
+
+
+def _parse_text(text: str, decimal: str) -> float:
+    if text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    if text.startswith("(") and text.endswith(")"):
+        return -_parse_text(text[1:-1].strip("() "), decimal)
+    money = _MONEY.fullmatch(text.replace("\N{MINUS SIGN}", "-")) if len(text) < 64 else None
+    if money and _DIGITS[decimal].fullmatch(money[3]):
+        digits = re.sub(rf"[^\d{decimal}]", "", money[3]).replace(",", ".")
+        return -float(digits) if "-" in (money[1], money[2], money[4]) else float(digits)
+    if "_" in text or (decimal == "," and "." in text):
+        raise ValueError(text)
+    return float(text.replace(decimal, "."))  # exponents, and infinities for the caller to refuse
+
+
+def parse_label(value: Any, fraud_values: list[str], unknown_values: list[str]) -> float:
+    """1 for fraud, 0 for legitimate, NaN for unknown."""
+    word = _lowered(value)
+    if word is None or word in map(_lowered, unknown_values):
+        return math.nan
+    if fraud_values:
+        return float(word in map(_lowered, fraud_values))
+    if word in _FRAUD_WORDS or word in _LEGIT_WORDS:
+        return float(word in _FRAUD_WORDS)
+    raise ValueError("is not a label")
+
+
+def _lowered(value: Any) -> Level:
+    level = canonical(value)
+    return level.lower() if isinstance(level, str) else level

@@ -1,0 +1,185 @@
+"""Derived columns: a small, closed subset of Python's expression syntax. Nothing is executed."""
+
+import ast
+import inspect
+import math
+import operator
+import re
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from gpufraud.data.values import LARGEST, Level, canonical
+from gpufraud.engine import Array
+from gpufraud.errors import InputError
+from gpufraud.features import text
+
+if TYPE_CHECKING:
+    from gpufraud.features.inputs import Inputs
+
+Step: TypeAlias = Callable[["Inputs"], Any]
+
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+
+
+def _month(xp: Any, day: Array) -> Array:
+    """The calendar month of a day since 1970, counted through years that start in March."""
+    era_day = (day + 719_468) % 146_097
+    year = (era_day - era_day // 1460 + era_day // 36_524 - era_day // 146_096) // 365
+    year_day = era_day - (365 * year + year // 4 - year // 100)
+    return ((5 * year_day + 2) // 153 + 2) % 12 + 1
+
+
+_NUMERIC: dict[str, Callable[..., Array]] = {
+    "number": lambda xp, x: x,
+    "abs": lambda xp, x: abs(x),
+    "floor": lambda xp, x: xp.floor(x),
+    "round": lambda xp, x: xp.rint(x),
+    "sqrt": lambda xp, x: xp.sqrt(x),
+    "log1p": lambda xp, x: xp.sign(x) * xp.log1p(abs(x)),  # signed, for refunds
+    "sin": lambda xp, x: xp.sin(x),
+    "cos": lambda xp, x: xp.cos(x),
+    "min": lambda xp, x, y: xp.minimum(x, y),
+    "max": lambda xp, x, y: xp.maximum(x, y),
+    "where": lambda xp, test, x, y: xp.where(abs(test) > 0, x, y),
+    "calendar_month": _month,
+}
+
+
+class Expression:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.inputs: set[str] = set()
+        try:
+            tree = ast.parse(source.strip(), mode="eval").body
+            self.is_text = self._is_text(tree)
+            self._step = self._column(tree) if self.is_text else self._number(tree)
+        except (SyntaxError, RecursionError, OverflowError, re.error) as error:
+            raise InputError(f"{source!r} is not an expression: {error}") from None
+        if not self.inputs:
+            raise InputError(f"{source!r} uses no column")
+
+    def __call__(self, inputs: "Inputs") -> Any:
+        result = self._step(inputs)
+        if self.is_text:
+            return result
+        return inputs.xp.where(abs(result) <= LARGEST, result, math.nan)[()]
+
+    @staticmethod
+    def _is_text(node: ast.expr) -> bool:
+        called = isinstance(node, ast.Call) and getattr(node.func, "id", None)
+        return called in text.FUNCTIONS and called != "length"
+
+    def _name(self, node: ast.expr) -> str | None:
+        match node:
+            case ast.Name(name) | ast.Call(ast.Name("col"), [ast.Constant(str(name))]):
+                self.inputs.add(name)
+                return name
+        return None
+
+    def _column(self, node: ast.expr) -> Step:
+        """A step that gives numbers or a category, whichever the node is."""
+        if name := self._name(node):
+            return lambda inputs: inputs[name]
+        match node:
+            case ast.Call(ast.Name(called), [subject, *rest], []) if called in text.FUNCTIONS:
+                return self._text_call(called, self._column(subject), rest)
+        return self._number(node)
+
+    def _text_call(self, called: str, subject: Step, rest: list[ast.expr]) -> Step:
+        patterns = [str(self._constant(argument)) for argument in rest]
+        if len(patterns) != (called == "extract"):
+            raise self._wrong(f"{called} is given the wrong number of arguments")
+        arguments = [re.compile(pattern) for pattern in patterns]
+        function: Any = text.FUNCTIONS[called]
+
+        @lru_cache(maxsize=4096)
+        def apply(level: Level) -> Level:
+            return None if level is None else canonical(function(str(level), *arguments))
+
+        return lambda inputs: inputs.map_levels(apply, subject(inputs))
+
+    def _number(self, node: ast.expr) -> Step:
+        if name := self._name(node):
+            return lambda inputs: inputs.numbers(name)
+        match node:
+            case ast.Constant(int(value) | float(value)):
+                constant = np.float64(value)
+                return lambda inputs: constant
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                operation, a, b = _ARITHMETIC[type(sign)], self._number(left), self._number(right)
+                return lambda inputs: operation(a(inputs), b(inputs))
+            case ast.UnaryOp(ast.USub(), operand):
+                a = self._number(operand)
+                return lambda inputs: -a(inputs)
+            case ast.UnaryOp(ast.Not(), operand):
+                a = self._number(operand)
+                return lambda inputs: (a(inputs) == 0) * 1.0
+            case ast.BoolOp(word, operands):
+                join = operator.and_ if isinstance(word, ast.And) else operator.or_
+                steps = [self._number(operand) for operand in operands]
+                return lambda inputs: reduce(join, (abs(s(inputs)) > 0 for s in steps)) * 1.0
+            case ast.Compare(left, [sign], [right]):
+                return self._comparison(left, sign, right)
+            case ast.Call(ast.Name("missing"), [subject], []):
+                return self._among(subject, [None], wanted=True)
+            case ast.Call(ast.Name(called), _, []) if called in text.FUNCTIONS:
+                a = self._column(node)
+                return lambda inputs: inputs.as_numbers(a(inputs))
+            case ast.Call(ast.Name(called), arguments, []) if called in _NUMERIC:
+                function, steps = _NUMERIC[called], [self._number(a) for a in arguments]
+                if len(steps) != len(inspect.signature(function).parameters) - 1:
+                    raise self._wrong(f"{called} is given the wrong number of arguments")
+                return lambda inputs: function(inputs.xp, *[step(inputs) for step in steps])
+        known = ", ".join(sorted([*_NUMERIC, *text.FUNCTIONS, "col", "missing"]))
+        raise self._wrong(f"{ast.unparse(node)} is not allowed; the functions are {known}")
+
+    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Step:
+        if type(sign) in _ORDER:
+            compare, a, b = _ORDER[type(sign)], self._number(left), self._number(right)
+            return lambda inputs: compare(a(inputs), b(inputs)) * 1.0
+        wanted = isinstance(sign, ast.Eq | ast.In)
+        if isinstance(sign, ast.In | ast.NotIn) and isinstance(right, ast.List | ast.Tuple):
+            return self._among(left, [self._constant(item) for item in right.elts], wanted)
+        if not isinstance(sign, ast.Eq | ast.NotEq):
+            raise self._wrong("compare with ==, !=, <, <=, >, >=, or in [...]")
+        if isinstance(right, ast.Constant):
+            return self._among(left, [right.value], wanted)
+        a, b = self._column(left), self._column(right)
+
+        def same(inputs: "Inputs") -> Array:
+            first, second = inputs.as_hashes(a(inputs)), inputs.as_hashes(b(inputs))
+            either_missing = (first == 0) | (second == 0)
+            return inputs.xp.where(either_missing, math.nan, ((first == second) == wanted) * 1.0)
+
+        return same
+
+    def _among(self, subject: ast.expr, values: list[Any], wanted: bool) -> Step:
+        column, levels = self._column(subject), set(map(canonical, values))
+
+        def test(level: Level) -> float:
+            return float((level in levels) == wanted)
+
+        return lambda inputs: inputs.as_numbers(column(inputs), test)
+
+    def _constant(self, node: ast.expr) -> Any:
+        try:
+            value = ast.literal_eval(node)
+            canonical(value)
+        except (ValueError, TypeError):
+            raise self._wrong(f"{ast.unparse(node)} must be a number or quoted text") from None
+        return value
+
+    def _wrong(self, problem: str) -> InputError:
+        return InputError(f"in {self.source!r}, {problem}")

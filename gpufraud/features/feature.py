@@ -1,0 +1,57 @@
+"""A feature is data: what is measured, of which columns, by which key, over what time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from gpufraud.durations import parse_duration
+
+LABEL_ROLE = "label"
+
+_LABEL_NAMES = {
+    "count": "known_outcomes",
+    "sum": "frauds",
+    "mean": "fraud_share",
+    "rate": "fraud_rate",
+    "since_first": "days_since_first_fraud",
+    "since_last": "days_since_last_fraud",
+    "streak": "fraud_streak",
+}
+_NAMES = {"since_first": "days_since_first", "since_last": "days_since_last"}
+
+
+@dataclass(frozen=True)
+class Feature:
+    kind: Literal["row", "fitted", "history", "label"]  # "label" is history of labels
+    stat: str = "value"
+    of: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()  # the key's columns
+    entity: str = ""  # the key's name, if it has one
+    over: str = "all"
+    where: str | None = None
+
+    @cached_property
+    def window(self) -> int | None:
+        return None if self.over == "all" else parse_duration(self.over)
+
+    @property
+    def uses_history(self) -> bool:
+        return self.kind in ("history", "label")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.of, *self.by, *([self.where] if self.where else []))
+
+    @cached_property
+    def name(self) -> str:
+        key = self.entity or "+".join(self.by)
+        if self.kind == "row":
+            return self.of[0]
+        if self.stat == "code":
+            return key
+        if self.stat == "frequency":
+            return f"frequency_of_{key}"
+        stat = (_LABEL_NAMES if self.kind == "label" else _NAMES).get(self.stat, self.stat)
+        window = [self.over] if self.uses_history and (self.window or self.of) else []
+        condition = ["when", self.where] if self.where else []
+        return "_".join([*self.of, stat, "by", key, *window, *condition])

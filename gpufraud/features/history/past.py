@@ -1,0 +1,65 @@
+"""What a statistic may ask about the past. Answers are arrays in batch, numbers in the service."""
+
+from typing import Any, NamedTuple, Protocol
+
+from gpufraud.engine import Array
+from gpufraud.features.history.terms import Term
+
+ROWS, RUN_STARTS, RUN_ENDS = "rows", "run starts", "run ends"
+
+
+class Source(NamedTuple):
+    """Which events a timeline holds: rows, runs of one value, or a kind of outcome."""
+
+    kind: str = ROWS
+    where: str | None = None  # only rows for which this column is true
+    needs: tuple[str, ...] = ()  # only rows that have all these numbers
+    same: str | None = None  # only rows with the asking row's value in this column
+    runs_of: str | None = None  # a run of a value ends where it does not recur within `gap`
+    gap: int | None = None
+
+
+def belongs(source: Source, numbers: Any) -> Array:
+    """Whether rows pass the source's filters."""
+    passes = abs(numbers[source.where]) > 0 if source.where else True
+    for name in source.needs:
+        passes = passes & (numbers[name] == numbers[name])
+    return passes
+
+
+class Timeline(Protocol):
+    """One key's events in order. A position is a place between two events."""
+
+    start: Array  # before the first event
+    end: Array  # after the last event that the asking row may see, which is never itself
+
+    def since(self, window: int | None) -> Array:
+        """Before the first event that is less than `window` old."""
+
+    def after(self, time: Array) -> Array:
+        """Before the first event later than `time`."""
+
+    def time(self, position: Array) -> Array:
+        """The time of the event that follows the position; anything, where there is none."""
+
+    def total(self, term: Term, start: Array, end: Array) -> Array: ...
+
+
+class Past(Protocol):
+    """The past of one entity, seen from the rows being scored."""
+
+    xp: Any
+    now: Array
+
+    def timeline(self, source: Source) -> Timeline: ...
+
+    def belongs(self, source: Source) -> Array:
+        """Whether the asking row passes the source's filters."""
+
+    def has(self, column: str) -> Array:
+        """Whether the asking row has a value in a hashed column."""
+
+    def term(self, term: Term) -> Array:
+        """The asking row's own term."""
+
+    def scale(self, column: str) -> float: ...

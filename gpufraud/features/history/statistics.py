@@ -1,0 +1,229 @@
+"""Every history statistic, written once for batch and service, CPU and GPU.
+
+A window's total is the difference of two running totals; an elementwise finish follows.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from gpufraud.durations import DAY, HOUR, MINUTE
+from gpufraud.engine import Array
+from gpufraud.features.feature import Feature
+from gpufraud.features.history.log import FRAUD, LEGIT, NOT_FRAUD, NOT_LEGIT
+from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Past, Source
+from gpufraud.features.history.terms import SQUARE_SPLIT, Term
+
+# A fixed prior: one learnt from the labels would let later labels into earlier features.
+PRIOR_RATE, PRIOR_ROWS = 0.02, 5
+EARTH_KM = 6371.0
+
+
+def _divide(past: Past, top: Array, bottom: Array) -> Array:
+    return top / past.xp.where(bottom != 0, bottom, math.nan)
+
+
+def _if(past: Past, condition: Array, value: Array) -> Array:
+    return past.xp.where(condition, value, math.nan)
+
+
+def _events(past: Past, source: Source, window: int | None) -> Array:
+    timeline = past.timeline(source)
+    return timeline.end - timeline.since(window)
+
+
+def _total(past: Past, feature: Feature, part: str, with_own: bool) -> Array:
+    source, term = Source(ROWS, feature.where), Term(feature.of[0], part)
+    timeline = past.timeline(source)
+    earlier = timeline.total(term, timeline.since(feature.window), timeline.end)
+    return earlier + past.term(term) * past.belongs(source) if with_own else earlier
+
+
+def _mean(past: Past, feature: Feature, with_own: bool) -> Array:
+    total = _total(past, feature, "value", with_own)
+    return _divide(past, total * 1.0, _total(past, feature, "present", with_own))
+
+
+def _deviation(past: Past, feature: Feature, with_own: bool) -> Array:
+    rows = _total(past, feature, "present", with_own)
+    total = _total(past, feature, "value", with_own) * 1.0
+    high = _total(past, feature, "square high", with_own)
+    squares = high * SQUARE_SPLIT + _total(past, feature, "square low", with_own)
+    spread = squares - _divide(past, total * total, rows)
+    spread = past.xp.where(spread > squares * 1e-13, spread, 0.0)  # equal values, but for rounding
+    return _if(past, rows > 1, past.xp.sqrt(spread / past.xp.maximum(rows - 1, 1)))
+
+
+def _own(past: Past, column: str) -> Array:
+    return _if(past, past.term(Term(column, "present")) > 0, past.term(Term(column, "value")) * 1.0)
+
+
+def _previous(past: Past, feature: Feature, column: str) -> Array:
+    """The value on the entity's last earlier row that has all of the feature's columns."""
+    timeline = past.timeline(Source(ROWS, feature.where, feature.of))
+    last = past.xp.maximum(timeline.end - 1, timeline.start)
+    value = timeline.total(Term(column, "value"), last, timeline.end)
+    return _if(past, timeline.end > timeline.since(feature.window), value * 1.0)
+
+
+def _age(past: Past, source: Source, window: int | None, of_first: bool) -> Array:
+    timeline = past.timeline(source)
+    first = timeline.since(window)
+    time = timeline.time(first if of_first else timeline.end - 1)
+    return _if(past, timeline.end > first, (past.now - time) * 1.0)
+
+
+def count(past: Past, feature: Feature) -> Array:
+    source = Source(ROWS, feature.where)
+    return _events(past, source, feature.window) + past.belongs(source)
+
+
+def total(past: Past, feature: Feature) -> Array:
+    return _total(past, feature, "value", with_own=True) / past.scale(feature.of[0])
+
+
+def mean(past: Past, feature: Feature) -> Array:
+    return _mean(past, feature, with_own=True) / past.scale(feature.of[0])
+
+
+def deviation(past: Past, feature: Feature) -> Array:
+    return _deviation(past, feature, with_own=True) / past.scale(feature.of[0])
+
+
+def ratio(past: Past, feature: Feature) -> Array:
+    return _divide(past, _own(past, feature.of[0]), _mean(past, feature, with_own=False))
+
+
+def zscore(past: Past, feature: Feature) -> Array:
+    excess = _own(past, feature.of[0]) - _mean(past, feature, with_own=False)
+    return _divide(past, excess, _deviation(past, feature, with_own=False))
+
+
+def change(past: Past, feature: Feature) -> Array:
+    column = feature.of[0]
+    return (_own(past, column) - _previous(past, feature, column)) / past.scale(column)
+
+
+def since_first(past: Past, feature: Feature) -> Array:
+    return _age(past, Source(ROWS, feature.where), feature.window, of_first=True) / DAY
+
+
+def since_last(past: Past, feature: Feature) -> Array:
+    return _age(past, Source(ROWS, feature.where), feature.window, of_first=False) / DAY
+
+
+def _first_of_its_value(past: Past, feature: Feature) -> Array:
+    return _events(past, Source(ROWS, feature.where, same=feature.of[0]), feature.window) == 0
+
+
+def is_new(past: Past, feature: Feature) -> Array:
+    return _if(past, past.has(feature.of[0]), _first_of_its_value(past, feature) * 1.0)
+
+
+def distinct(past: Past, feature: Feature) -> Array:
+    """Runs of a value that have begun, less those that ended before the window."""
+    runs = Source(RUN_STARTS, feature.where, runs_of=feature.of[0], gap=feature.window)
+    values = _events(past, runs, None)
+    if feature.window:
+        ends = past.timeline(runs._replace(kind=RUN_ENDS))
+        values = values - (ends.since(feature.window) - ends.start)
+    own = past.has(feature.of[0]) & past.belongs(runs) & _first_of_its_value(past, feature)
+    return values + own
+
+
+def distance(past: Past, feature: Feature) -> Array:
+    """Kilometres from the last payment, by the haversine formula."""
+    xp = past.xp
+    north, east = (math.pi / 180 / past.scale(column) for column in feature.of)
+    latitude, longitude = feature.of
+    here, there = _own(past, latitude) * north, _previous(past, feature, latitude) * north
+    across = (_own(past, longitude) - _previous(past, feature, longitude)) * east
+    chord = xp.sin((here - there) / 2) ** 2 + xp.cos(here) * xp.cos(there) * xp.sin(across / 2) ** 2
+    return 2 * EARTH_KM * xp.arcsin(xp.sqrt(xp.minimum(abs(chord), 1.0)))
+
+
+def speed(past: Past, feature: Feature) -> Array:
+    """Kilometres an hour. Payments at one moment count as a minute apart."""
+    age = _age(past, Source(ROWS, feature.where, feature.of), feature.window, of_first=False)
+    return distance(past, feature) / (past.xp.maximum(age, MINUTE) / HOUR)
+
+
+def _standing(past: Past, feature: Feature, begun: str, ended: str, window: int | None) -> Array:
+    gained = _events(past, Source(begun, feature.where), window)
+    return past.xp.maximum(gained - _events(past, Source(ended, feature.where), window), 0)
+
+
+def frauds(past: Past, feature: Feature) -> Array:
+    return _standing(past, feature, FRAUD, NOT_FRAUD, feature.window)
+
+
+def outcomes(past: Past, feature: Feature) -> Array:
+    return frauds(past, feature) + _standing(past, feature, LEGIT, NOT_LEGIT, feature.window)
+
+
+def fraud_share(past: Past, feature: Feature) -> Array:
+    return _divide(past, frauds(past, feature) * 1.0, outcomes(past, feature))
+
+
+def fraud_rate(past: Past, feature: Feature) -> Array:
+    prior = PRIOR_RATE * PRIOR_ROWS
+    return (frauds(past, feature) + prior) / (outcomes(past, feature) + PRIOR_ROWS)
+
+
+def _fraud_age(past: Past, feature: Feature, of_first: bool) -> Array:
+    age = _age(past, Source(FRAUD, feature.where), feature.window, of_first)
+    return _if(past, _standing(past, feature, FRAUD, NOT_FRAUD, None) > 0, age / DAY)
+
+
+def since_first_fraud(past: Past, feature: Feature) -> Array:
+    return _fraud_age(past, feature, of_first=True)
+
+
+def since_last_fraud(past: Past, feature: Feature) -> Array:
+    return _fraud_age(past, feature, of_first=False)
+
+
+def streak(past: Past, feature: Feature) -> Array:
+    """Frauds reported since a row last became known as legitimate."""
+    xp = past.xp
+    legit, reports = (past.timeline(Source(kind, feature.where)) for kind in (LEGIT, FRAUD))
+    broken = xp.where(legit.end > legit.start, reports.after(legit.time(legit.end - 1)), 0)
+    since = xp.maximum(broken, reports.since(feature.window))
+    return xp.minimum(reports.end - since, _standing(past, feature, FRAUD, NOT_FRAUD, None))
+
+
+class Statistic(NamedTuple):
+    compute: Callable[[Past, Feature], Array]
+    takes: Literal["nothing", "number", "category", "coordinates"] = "nothing"
+
+
+STATISTICS = {
+    "history": {
+        "count": Statistic(count),
+        "since_first": Statistic(since_first),
+        "since_last": Statistic(since_last),
+        "sum": Statistic(total, "number"),
+        "mean": Statistic(mean, "number"),
+        "std": Statistic(deviation, "number"),
+        "ratio": Statistic(ratio, "number"),
+        "zscore": Statistic(zscore, "number"),
+        "change": Statistic(change, "number"),
+        "distinct": Statistic(distinct, "category"),
+        "is_new": Statistic(is_new, "category"),
+        "distance": Statistic(distance, "coordinates"),
+        "speed": Statistic(speed, "coordinates"),
+    },
+    "label": {
+        "count": Statistic(outcomes),
+        "sum": Statistic(frauds),
+        "mean": Statistic(fraud_share),
+        "rate": Statistic(fraud_rate),
+        "since_first": Statistic(since_first_fraud),
+        "since_last": Statistic(since_last_fraud),
+        "streak": Statistic(streak),
+    },
+}
+
+
+def statistic(feature: Feature) -> Statistic:
+    return STATISTICS[feature.kind][feature.stat]

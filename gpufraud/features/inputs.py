@@ -1,0 +1,183 @@
+"""Raw and derived columns by name, for many rows or for the one row of a request."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gpufraud.data.columns import Coded
+from gpufraud.data.hashing import NOBODY, Hasher, combine
+from gpufraud.data.table import TIME, Table
+from gpufraud.data.values import Level, canonical, parse_number
+from gpufraud.durations import SECOND
+from gpufraud.engine import Array, Scalars, to_host
+from gpufraud.features.expressions import Expression
+
+SECONDS = "<seconds>"  # the row's time, from which the built-in time columns are derived
+
+
+def _level_as_number(level: Level) -> float:
+    try:
+        return parse_number(level)
+    except ValueError:
+        return math.nan
+
+
+def _number_as_level(number: float) -> Level:
+    # Seven digits undo float32's error, so that a column's 0.1 equals an expression's 0.1.
+    return canonical(number if number.is_integer() else float(f"{number:.7g}"))
+
+
+class Inputs(ABC):
+    xp: Any
+
+    def __init__(self, derived: Mapping[str, Expression], hasher: Hasher) -> None:
+        self._derived = derived
+        self._hasher = hasher
+        self._columns: dict[str, Any] = {}
+        self._hashes: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._columns:
+            if name not in self._derived:
+                return self._raw(name)
+            self._columns[name] = self._derive(self._derived[name])
+        return self._columns[name]
+
+    def numbers(self, name: str) -> Array:
+        return self.as_numbers(self[name])
+
+    def hashes(self, name: str) -> Array:
+        if name not in self._hashes:
+            self._hashes[name] = self.as_hashes(self[name])
+        return self._hashes[name]
+
+    def key(self, parts: Sequence[str]) -> Array:
+        return combine([self.hashes(part) for part in parts])
+
+    def _derive(self, expression: Expression) -> Any:
+        with np.errstate(all="ignore"):  # a division by zero is a missing value
+            return expression(self)
+
+    @abstractmethod
+    def _raw(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
+        """The column as float64, or a function of each of its values."""
+
+    @abstractmethod
+    def as_hashes(self, column: Any) -> Array: ...
+
+    @abstractmethod
+    def map_levels(self, function: Callable[[Level], Level], column: Any) -> Any: ...
+
+    @abstractmethod
+    def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
+        """An elementwise function, computed once for each distinct hash."""
+
+
+class TableInputs(Inputs):
+    def __init__(
+        self,
+        table: Table,
+        derived: Mapping[str, Expression],
+        hasher: Hasher,
+        rows: Array | None = None,
+    ) -> None:
+        super().__init__(derived, hasher)
+        self.engine, self.xp = table.engine, table.engine.xp
+        self._table, self._rows = table, rows
+
+    def _raw(self, name: str) -> Any:
+        if name == SECONDS:
+            return self._table.column(TIME, self._rows) / SECOND
+        return self._table.column(name, self._rows)
+
+    def _factorized(self, numbers: Array) -> tuple[Array, Array]:
+        """Codes, -1 where missing, and distinct values."""
+        missing = self.xp.isnan(numbers)
+        codes, distinct = self.engine.factorize(self.xp.where(missing, 0, numbers))
+        return self.xp.where(missing, -1, codes), distinct.astype("float64")
+
+    def _coded(self, column: Any) -> Coded:
+        if isinstance(column, Coded):
+            return column
+        codes, distinct = self._factorized(column)
+        levels = [_number_as_level(number) for number in to_host(distinct).tolist()]
+        return Coded(codes, np.array(levels, object))
+
+    def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
+        if not of_level and not isinstance(column, Coded):
+            return column.astype("float64", copy=False)
+        coded = self._coded(column)
+        values = map(of_level or _level_as_number, [*coded.levels.tolist(), None])
+        return self.xp.asarray(np.fromiter(values, np.float64))[coded.codes]
+
+    def as_hashes(self, column: Any) -> Array:
+        xp = self.xp
+        if isinstance(column, Coded):
+            codes, hashes = column.codes, xp.asarray(self._hasher.levels(column.levels))
+        else:
+            codes, distinct = self._factorized(column)
+            hashes = self._hasher.numbers(distinct, xp)
+        return xp.concatenate([hashes, xp.full(1, NOBODY, dtype="int64")])[codes]
+
+    def map_levels(self, function: Callable[[Level], Level], column: Any) -> Coded:
+        coded = self._coded(column)
+        return Coded(coded.codes, np.array([function(v) for v in coded.levels.tolist()], object))
+
+    def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
+        codes, distinct = self.engine.factorize(hashes)
+        return function(distinct)[codes]
+
+
+@dataclass(frozen=True, slots=True)
+class Category:
+    """One row's category, told apart from a number."""
+
+    level: Level
+
+
+@lru_cache(maxsize=1 << 14)
+def _hash_of_number(hasher: Hasher, number: float) -> int:
+    return NOBODY if number != number else hasher.numbers(number, Scalars)
+
+
+class RowInputs(Inputs):
+    """`fields` holds a NumPy float64 or a `Category` for each raw column."""
+
+    xp = np
+
+    def __init__(
+        self, fields: dict[str, Any], time: int, derived: Mapping[str, Expression], hasher: Hasher
+    ) -> None:
+        super().__init__(derived, hasher)
+        self._columns = {**fields, SECONDS: np.int64(time) / SECOND}
+
+    def _raw(self, name: str) -> Any:
+        raise KeyError(name)
+
+    @staticmethod
+    def _level(column: Any) -> Level:
+        return column.level if isinstance(column, Category) else _number_as_level(float(column))
+
+    def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
+        if not of_level and not isinstance(column, Category):
+            return column
+        return np.float64((of_level or _level_as_number)(self._level(column)))
+
+    def as_hashes(self, column: Any) -> int:
+        if isinstance(column, Category):
+            return self._hasher.level(column.level)
+        return _hash_of_number(self._hasher, float(column))
+
+    def map_levels(self, function: Callable[[Level], Level], column: Any) -> Category:
+        return Category(function(self._level(column)))
+
+    def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
+        return function(hashes)

@@ -1,0 +1,187 @@
+"""From a config and a table's columns to the list of features to build."""
+
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+
+from gpufraud.config import Config, History
+from gpufraud.data.roles import no_such_column
+from gpufraud.data.table import Table
+from gpufraud.errors import InputError
+from gpufraud.features.expressions import Expression
+from gpufraud.features.feature import LABEL_ROLE, Feature
+from gpufraud.features.history.statistics import STATISTICS
+from gpufraud.features.inputs import SECONDS
+
+MOST_CODES = 250  # a category with more values is described by its frequency alone
+AMOUNT_ROLE = "amount"
+
+STANDARD_HISTORY = [
+    History(stats=["count"], over=["1h", "1d", "7d", "30d"]),
+    History(stats=["since_last"]),
+    History(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
+    History(of=[AMOUNT_ROLE], stats=["std", "ratio", "zscore"], over=["30d"]),
+    History(of=[LABEL_ROLE], stats=["count", "mean", "rate", "streak"]),
+    History(of=[LABEL_ROLE], stats=["since_first", "since_last"]),
+    History(of=[LABEL_ROLE], stats=["mean"], over=["7d", "30d"]),
+]
+
+
+def _built_in(table: Table) -> tuple[dict[str, str], dict[str, str]]:
+    """Derived columns that every model has: those that are features, and helpers."""
+    seconds = f"col({SECONDS!r})"
+    day = f"({seconds} // 86400)"
+    features = {
+        "hour": f"{seconds} // 3600 % 24",
+        "weekday": f"({day} + 3) % 7",  # 0 is Monday
+    }
+    helpers = {
+        "day": day,
+        "minute": f"{seconds} // 60 % 60",
+        "month": f"calendar_month({day})" if table.schema.clock.calendar else f"{day} // 30",
+        "weekend": f"({day} + 3) % 7 >= 5",
+        "workday": f"({day} + 3) % 7 < 5",
+        "night": f"{seconds} // 3600 % 24 <= 6",
+    }
+    if table.schema.amount:
+        amount = f"col({table.schema.amount!r})"
+        features["amount_cents"] = f"round(abs({amount}) * 1000) % 1000 / 10"
+        helpers[AMOUNT_ROLE] = amount
+    return features, helpers
+
+
+class Plan:
+    """Checks the config's declarations against the table, and expands them into features."""
+
+    def __init__(self, config: Config, table: Table) -> None:
+        self._config, self._table, self._columns = config, table, table.schema.columns
+        self.skipped: dict[str, str] = {}
+        shown, hidden = _built_in(table)
+        declared = {**config.helpers, **config.derived}
+        for name in set(declared).intersection(self._columns):
+            raise InputError(f"derived: the data has a column {name!r} already; use another name")
+        self._expressions: dict[str, Expression] = {}
+        self._add_derived({**hidden, **shown, **declared})
+        self._shown = [n for n in {**shown, **config.derived} if n in self._expressions]
+        self.entities = {
+            name: tuple(parts)
+            for name, parts in config.entities.items()
+            if self._available(parts, f"entity {name}")
+        }
+
+    @property
+    def derived(self) -> dict[str, str]:
+        return {name: expression.source for name, expression in self._expressions.items()}
+
+    def add_helper(self, name: str, source: str) -> None:
+        self._add_derived({name: source})
+
+    def is_category(self, name: str) -> bool:
+        if name in self._expressions:
+            return self._expressions[name].is_text
+        return self._columns[name].kind == "category"
+
+    def column_features(self) -> list[Feature]:
+        """Row features, and the encodings of categories."""
+        config, features = self._config, []
+        # A key only names someone; as a feature it would teach the model who they were.
+        keys = {parts[0] for parts in self.entities.values() if len(parts) == 1}
+        keys = keys.difference(config.keep, config.categories)
+        for name in [*self._columns, *self._shown]:
+            if name in keys:
+                continue
+            if not self.is_category(name):
+                features.append(Feature("row", of=(name,)))
+            else:
+                few = len(self._table.levels.get(name, ())) <= MOST_CODES
+                features.append(Feature("fitted", "code" if few else "frequency", by=(name,)))
+        return features
+
+    def fitted_features(self) -> list[Feature]:
+        features = []
+        for parts in self._config.frequencies:
+            entity, by = self._key(parts[0]) if len(parts) == 1 else ("", tuple(parts))
+            if self._available(by, f"frequency of {entity or '+'.join(by)}"):
+                features.append(Feature("fitted", "frequency", by=by, entity=entity))
+        for aggregate in self._config.aggregates:
+            for of, key, stat in product(aggregate.of, aggregate.by, aggregate.stats):
+                entity, by = self._key(key)
+                feature = Feature("fitted", stat, (self._column(of),), by, entity)
+                if self._available(feature.columns, feature.name):
+                    features.append(feature)
+        return features
+
+    def history_features(self, entities: Mapping[str, tuple[str, ...]]) -> list[Feature]:
+        declared = self._config.history
+        standard = [
+            s for s in STANDARD_HISTORY if self._table.schema.amount or AMOUNT_ROLE not in s.of
+        ]
+        features = []
+        for spec in [*(standard if declared is None else declared), *self._config.extra_history]:
+            keys = [self._key(name) for name in spec.by] or list(entities.items())
+            features += [f for f in self._expand(spec, keys) if self._available(f.columns, f.name)]
+        return list(dict.fromkeys(features))
+
+    def _expand(self, spec: History, keys: list[tuple[str, tuple[str, ...]]]) -> Iterator[Feature]:
+        of_labels = spec.of == [LABEL_ROLE]
+        known = STATISTICS["label" if of_labels else "history"]
+        for (entity, by), stat, over in product(keys, spec.stats, spec.over):
+            if stat not in known:
+                raise InputError(f"history: {stat!r} is not one of {', '.join(known)}")
+            for of in self._subjects(stat, known[stat].takes, spec.of):
+                yield Feature(
+                    "label" if of_labels else "history", stat, of, by, entity, over, spec.where
+                )
+
+    def _subjects(self, stat: str, takes: str, of: list[str]) -> list[tuple[str, ...]]:
+        names = tuple(map(self._column, of))
+        if takes == "nothing":
+            return [()]
+        if takes == "coordinates":
+            if len(names) != 2:
+                raise InputError(f"history: {stat} needs of: [latitude, longitude]")
+            return [names]
+        if not names:
+            raise InputError(f"history: {stat} needs `of`, the column to measure")
+        for name in names if takes == "number" else ():
+            if self._has(name) and self.is_category(name):
+                raise InputError(f"history: {stat} needs numbers, but {name!r} is a category")
+        return [(name,) for name in names]
+
+    def _column(self, name: str) -> str:
+        return (name == AMOUNT_ROLE and self._table.schema.amount) or name
+
+    def _key(self, name: str) -> tuple[str, tuple[str, ...]]:
+        entities = self._config.entities
+        return (name, tuple(entities[name])) if name in entities else ("", (name,))
+
+    def _has(self, name: str) -> bool:
+        return name in self._columns or name in self._expressions or name == SECONDS
+
+    def _available(self, names: Iterable[str], wanted_for: str) -> bool:
+        absent = sorted(name for name in names if not self._has(name))
+        if absent and not self._config.skip_absent:
+            raise no_such_column(absent[0], [*self._columns, *self._expressions], wanted_for)
+        if absent:
+            self.skipped[wanted_for] = f"no column {absent[0]}"
+        return not absent
+
+    def _add_derived(self, sources: Mapping[str, str]) -> None:
+        # The user's own column wins over a built-in one of its name.
+        parsed = {n: Expression(s) for n, s in sources.items() if n not in self._columns}
+        needs = {name: sorted(expression.inputs) for name, expression in parsed.items()}
+        try:
+            order = list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise InputError(f"derived: {' feeds '.join(error.args[1])}, in a circle") from None
+        for name in order:
+            if name in parsed and self._available(needs[name], name):
+                self._expressions[name] = parsed[name]
+
+
+def unique(features: Iterable[Feature]) -> list[Feature]:
+    """The first feature of each name."""
+    by_name: dict[str, Feature] = {}
+    for feature in features:
+        by_name.setdefault(feature.name, feature)
+    return list(by_name.values())

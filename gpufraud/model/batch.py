@@ -1,0 +1,56 @@
+"""Scoring a table. History is the bundle's plus the table's earlier rows; nothing is stored."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpufraud.data.table import LABEL, Table, locate
+from gpufraud.engine import Array, to_host
+from gpufraud.features.featurizer import with_reports
+from gpufraud.features.history.log import EventLog
+from gpufraud.model.bundle import Bundle
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One entry for each row of the table, in its time order."""
+
+    score: np.ndarray
+    decision: np.ndarray  # places in `DECISIONS`
+    amount: np.ndarray
+    label: np.ndarray | None
+    features: Array
+
+
+def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, Array]:
+    """The known rows with the table's, each counted once, and where the table's rows are."""
+    xp = table.engine.xp
+    places = locate(table.engine, new.id, known.id) if table.schema.id else xp.full(len(new), -1)
+    fresh = xp.flatnonzero(places < 0)
+    places[fresh] = len(known) + xp.arange(len(fresh))
+    verdicts = new.verdicts
+    unjudged = replace(verdicts, **{name: values[:0] for name, values in vars(verdicts).items()})
+    log, moved = known.followed_by(replace(new, verdicts=unjudged).take(fresh, xp), xp)
+    rows = moved[places]
+    return with_reports(log.judged(replace(verdicts, row=rows[verdicts.row]), xp), table), rows
+
+
+def table_features(bundle: Bundle, table: Table) -> Array:
+    featurizer, engine = bundle.featurizer, table.engine
+    log, rows = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
+    return featurizer.matrix(
+        featurizer.inputs(table), len(table), featurizer.history(log, engine), rows
+    )
+
+
+def amounts(table: Table) -> np.ndarray:
+    """Each row's amount; 1 where the data has none, so that money counts rows."""
+    name = table.schema.amount
+    return to_host(table.array(name)) if name and table.has(name) else np.ones(len(table))
+
+
+def score_table(bundle: Bundle, table: Table) -> Scores:
+    features, amount = table_features(bundle, table), amounts(table)
+    score = bundle.policy.score(bundle.trees.margins(features, table.engine))
+    label = to_host(table.array(LABEL)) if table.has(LABEL) else None
+    return Scores(score, bundle.policy.decision(score, amount), amount, label, features)

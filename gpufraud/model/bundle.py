@@ -1,0 +1,115 @@
+"""A trained model with all it needs to score, and its files. None of them is a pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from gpufraud.data.schema import Schema
+from gpufraud.errors import InputError
+from gpufraud.features.feature import Feature
+from gpufraud.features.featurizer import Featurizer
+from gpufraud.features.fitted import Lookup
+from gpufraud.features.history.log import EventLog, Verdicts
+from gpufraud.model.policy import Policy
+from gpufraud.model.trees import Trees
+
+FORMAT = 1
+MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    schema: Schema  # only the columns that the model uses
+    featurizer: Featurizer
+    log: EventLog  # the training rows' history, on the host
+    trees: Trees
+    policy: Policy
+    # The holdout's rows (`row` in the log, `label`, `amount`), and the `score` that each got from
+    # the model that had not seen them.
+    holdout: Mapping[str, np.ndarray]
+    card: dict[str, Any]  # config, data fingerprint, metrics and library versions
+
+    def save(self, folder: Path) -> None:
+        featurizer, log = self.featurizer, self.log
+        manifest = {
+            "format": FORMAT,
+            "schema": asdict(self.schema),
+            "policy": asdict(self.policy),
+            "features": [asdict(feature) for feature in featurizer.features],
+            "derived": featurizer.derived,
+            "hash_key": featurizer.hash_key,
+            "label_delay": featurizer.delay,
+            "scales": featurizer.scales,
+            "lookups": [
+                {"by": by, "features": list(t.values)} for by, t in featurizer.lookups.items()
+            ],
+            "hashes": list(log.hashes),
+            "numbers": list(log.numbers),
+        }
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
+        (folder / CARD).write_text(json.dumps(self.card, indent=1))
+        (folder / TREES).write_bytes(self.trees.document)
+        # Arrays are numbered, since a column's name may be anything.
+        lookups = {}
+        for number, lookup in enumerate(featurizer.lookups.values()):
+            lookups[f"keys{number}"] = lookup.keys
+            lookups[f"values{number}"] = np.stack(list(lookup.values.values()))
+        history = {"time": log.time, "id": log.id, "declined": log.declined}
+        history |= {f"verdict_{name}": values for name, values in vars(log.verdicts).items()}
+        history |= {f"hashes{n}": values for n, values in enumerate(log.hashes.values())}
+        history |= {f"numbers{n}": values for n, values in enumerate(log.numbers.values())}
+        for name, arrays in ("lookups", lookups), ("history", history), ("holdout", self.holdout):
+            np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Bundle":
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"the model has format {manifest['format']} and this gpufraud reads up to "
+                f"{FORMAT}; upgrade gpufraud"
+            )
+        tables, history, holdout = (
+            _read_arrays(folder / f"{name}.npz") for name in ("lookups", "history", "holdout")
+        )
+        lookups = {
+            tuple(entry["by"]): Lookup(
+                tables[f"keys{n}"], dict(zip(entry["features"], tables[f"values{n}"], strict=True))
+            )
+            for n, entry in enumerate(manifest["lookups"])
+        }
+        featurizer = Featurizer(
+            TypeAdapter(tuple[Feature, ...]).validate_python(manifest["features"]),
+            manifest["derived"],
+            manifest["hash_key"],
+            manifest["label_delay"],
+            lookups,
+            manifest["scales"],
+        )
+        log = EventLog(
+            history["time"],
+            history["id"],
+            history["declined"],
+            Verdicts(*(history[f"verdict_{name}"] for name in ("row", "time", "fraud"))),
+            {name: history[f"hashes{n}"] for n, name in enumerate(manifest["hashes"])},
+            {name: history[f"numbers{n}"] for n, name in enumerate(manifest["numbers"])},
+        )
+        return cls(
+            TypeAdapter(Schema).validate_python(manifest["schema"]),
+            featurizer,
+            log,
+            Trees((folder / TREES).read_bytes()),
+            Policy(**manifest["policy"]),
+            holdout,
+            json.loads((folder / CARD).read_bytes()),
+        )
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as archive:
+        return dict(archive)

@@ -1,0 +1,149 @@
+"""Fitting XGBoost on the engine's arrays."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from gpufraud.engine import Array, Engine, cores, to_host
+from gpufraud.errors import InputError
+from gpufraud.model.trees import Trees
+from gpufraud.training.folds import Fold
+
+MAX_BIN = 256
+ROUNDS_PER_CHECK = 10
+PATIENCE = 3  # checks
+
+# Good on every data set tried, and cheap. The search starts here.
+QUICK = {
+    "learning_rate": 0.1,
+    "max_depth": 7,
+    "min_child_weight": 2.0,
+    "subsample": 0.8,
+    "colsample_bytree": 0.4,
+    "reg_lambda": 5.0,
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows to learn from. Only `features` is on the device; it has one feature a row."""
+
+    features: Array
+    label: np.ndarray
+    weight: np.ndarray  # how many rows each stands for
+    time: np.ndarray
+    engine: Engine
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def rows(self, rows: np.ndarray) -> "Examples":
+        features = self.features.take(self.engine.xp.asarray(rows), axis=1)
+        return Examples(features, self.label[rows], self.weight[rows], self.time[rows], self.engine)
+
+    def columns(self, places: list[int]) -> "Examples":
+        return replace(self, features=self.features[self.engine.xp.asarray(places, dtype="int64")])
+
+    def quantized(self, max_bin: int, like: Any = None) -> Any:
+        # Bins ignore the weights, which gives the frauds' range its share of them.
+        rows = self.engine.xp.ascontiguousarray(self.features.T)
+        self.engine.synchronize()  # XGBoost reads on a stream of its own
+        return xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like)
+
+
+def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[str, Any]:
+    """XGBoost's full parameters. `gpu_hist` in the user's settings is today's `hist`."""
+    fixed = {"objective": "binary:logistic", "base_score": 0.5, "booster": "gbtree"}
+    for name, value in fixed.items():
+        if settings.get(name, value) != value:
+            raise InputError(f"search.xgboost: {name} must stay {value}")
+    start = {"max_bin": MAX_BIN, "seed": seed, "nthread": cores(), "verbosity": 0}
+    return {**start, **settings, **fixed, "tree_method": "hist", "device": engine.device}
+
+
+def as_trees(booster: Any) -> Trees:
+    return Trees(bytes(booster.save_raw("json")))
+
+
+def fit(params: Mapping[str, Any], train: Any, trees: int, deadline: float = math.inf) -> Any:
+    booster = xgboost.Booster(dict(params), [train])
+    for round_ in range(trees):
+        booster.update(train, round_)
+        if time.monotonic() > deadline and round_ >= ROUNDS_PER_CHECK:
+            break
+    return booster
+
+
+@dataclass(frozen=True)
+class Fitted:
+    booster: Any
+    trees: int  # at the best check
+    score: float
+    margins: np.ndarray  # of the validation rows, at the best check
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class FoldMatrices:
+    """A fold's rows, binned once for every trial."""
+
+    def __init__(self, examples: Examples, fold: Fold, max_bin: int, bins: Any = None) -> None:
+        self.train = examples.rows(fold.train).quantized(max_bin, like=bins)
+        self.valid = examples.rows(fold.valid).quantized(max_bin, like=self.train)
+
+    def fit(
+        self,
+        params: Mapping[str, Any],
+        measure: Callable[[np.ndarray], float],
+        max_trees: int,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> Fitted:
+        """Boost until the validation rows' score stops rising."""
+        booster = xgboost.Booster(dict(params), [self.train, self.valid])
+        best = Fitted(booster, 0, -math.inf, np.zeros(0))
+        for trees in range(1, max_trees + 1):
+            booster.update(self.train, trees - 1)
+            if trees % ROUNDS_PER_CHECK and trees < max_trees:
+                continue
+            if should_stop():
+                raise OutOfTime
+            margins = to_host(
+                booster.predict(self.valid, output_margin=True, validate_features=False)
+            )
+            if (score := measure(margins)) > best.score:
+                best = Fitted(booster, trees, score, margins)
+            elif trees - best.trees >= PATIENCE * ROUNDS_PER_CHECK:
+                break
+        return best
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A small, fixed model on a forward split, for judging features."""
+
+    gain: np.ndarray  # by feature
+    margins: np.ndarray  # of the validation rows
+    seconds_per_cell: float  # of one tree, for each row and feature
+
+
+PROBE_TREES = 40
+
+
+def probe(examples: Examples, fold: Fold, seed: int) -> Probe:
+    settings = {**QUICK, "learning_rate": 0.25, "max_depth": 6, "max_bin": 64}
+    train = examples.rows(fold.train).quantized(64)
+    began = time.monotonic()
+    booster = fit(parameters(settings, examples.engine, seed), train, PROBE_TREES)
+    cells = PROBE_TREES * len(fold.train) * len(examples.features)
+    seconds = (time.monotonic() - began) / cells
+    gains = booster.get_score(importance_type="total_gain")
+    gain = np.array([gains.get(f"f{place}", 0.0) for place in range(len(examples.features))])
+    valid = examples.rows(fold.valid).features.T
+    return Probe(gain, to_host(booster.inplace_predict(valid, predict_type="margin")), seconds)

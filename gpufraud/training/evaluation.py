@@ -1,0 +1,41 @@
+"""The figures that a model's card gives for its holdout."""
+
+from typing import Any
+
+import numpy as np
+
+from gpufraud.engine import to_host
+from gpufraud.model.metrics import Ranking, flagged_figures, labelled_figures, without_nan
+from gpufraud.model.policy import Policy
+from gpufraud.training.prepare import Prepared
+
+
+def holdout_figures(
+    prepared: Prepared, policy: Policy, score: np.ndarray, amount: np.ndarray
+) -> dict[str, Any]:
+    periods, clock = prepared.periods, prepared.table.schema.clock
+    rows = periods.holdout
+    label, decision = periods.label[rows], policy.decision(score, amount)
+    figures: dict[str, Any] = {
+        **(labelled_figures(label, score, decision > 0, amount) or {}),
+        "period": [clock.describe(int(periods.time[row])) for row in rows[[0, -1]]],
+        "segments": {},
+    }
+    if policy.decline_above is not None:
+        figures["declined"] = flagged_figures(label, decision == 2, amount)
+    for name, by in list(prepared.entities.items())[:1]:
+        returning = _has_history(prepared, by)[rows]
+        for words, chosen in ("with", returning), ("without", ~returning):
+            figures["segments"][f"{name} {words} history"] = {
+                "rows": int(chosen.sum()),
+                "frauds": int(label[chosen].sum()),
+                **Ranking.of(label[chosen], score[chosen]).figures(),
+            }
+    return without_nan(figures)
+
+
+def _has_history(prepared: Prepared, by: tuple[str, ...]) -> np.ndarray:
+    engine, inputs = prepared.table.engine, prepared.featurizer.inputs(prepared.table)
+    key = inputs.key(by)
+    repeated = engine.array(engine.frame({"key": key}).duplicated())
+    return to_host(repeated & (key != 0))

@@ -1,0 +1,85 @@
+"""The two final fits: the holdout's model, and the refit on all rows with the same recipe."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufraud.config import Config
+from gpufraud.model.trees import Trees, averaged
+from gpufraud.training import boosting
+from gpufraud.training.folds import make_folds
+from gpufraud.training.prepare import Prepared
+from gpufraud.training.trials import Trial
+
+UNSEARCHED_TREES = 120
+FEWEST_TREES = 40  # early stopping on a handful of frauds can ask for absurdly few
+MOST_SLOWING = 4.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: dict[str, Any]
+    trees: int
+
+
+class FinalFits:
+    def __init__(self, prepared: Prepared, config: Config) -> None:
+        self._prepared, self._config = prepared, config
+        periods = prepared.periods
+        self.holdout_rows = self._members(periods.sample[periods.known_at_holdout])
+        self.refit_rows = self._members(periods.sample)
+
+    def _members(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows of each model that is averaged; a refit is one model."""
+        config, periods = self._config, self._prepared.periods
+        if config.search.final == "refit":
+            return [rows]
+        calendar = self._prepared.table.schema.clock.calendar
+        folds = make_folds(
+            periods.time[rows], periods.label[rows], calendar, config.delay, config.search
+        )
+        return [rows[fold.train] for fold in folds[1]] or [rows]
+
+    def _searched(self, trial: Trial | None) -> Recipe:
+        settings = {**(trial.settings if trial else boosting.QUICK), **self._config.search.xgboost}
+        # The final models see more rows than a fold's, and can use a few more trees.
+        trees = 1.2 * np.mean(trial.trees) if trial else UNSEARCHED_TREES
+        return Recipe(settings, max(FEWEST_TREES, round(trees)))
+
+    def _most_slowing(self, recipe: Recipe) -> float:
+        search = self._config.search
+        most = 1.0 if {"learning_rate", "eta"} & set(search.xgboost) else MOST_SLOWING
+        return min(most, search.max_trees / (recipe.trees * len(self.refit_rows)))
+
+    def seconds(self, trial: Trial | None, slowing: float = 1.0) -> float:
+        """How long both fits should take, with the learning rate divided by `slowing`."""
+        prepared, recipe = self._prepared, self._searched(trial)
+        rate = (
+            trial.seconds_per_tree_row
+            if trial
+            else prepared.seconds_per_cell * len(prepared.features)
+        )
+        rows = sum(map(len, self.holdout_rows + self.refit_rows))
+        scored = 0.04 * len(prepared.periods.holdout) * len(self.holdout_rows)
+        return rate * (rows + scored) * recipe.trees * min(slowing, self._most_slowing(recipe))
+
+    def recipe(self, trial: Trial | None, seconds: float) -> Recipe:
+        """The trial's settings, learning as slowly as the time allows."""
+        recipe = self._searched(trial)
+        most = self._most_slowing(recipe)
+        affordable = most * seconds / max(self.seconds(trial, math.inf), 1e-9)
+        slowing = min(most, max(affordable, 0.4))
+        settings = {"learning_rate": min(recipe.settings["learning_rate"] / slowing, 0.5)}
+        settings = recipe.settings | settings | self._config.search.xgboost
+        return Recipe(settings, max(1, round(recipe.trees * slowing)))
+
+    def fit(self, recipe: Recipe, members: list[np.ndarray]) -> Trees:
+        engine = self._prepared.table.engine
+        params = boosting.parameters(recipe.settings, engine, self._config.search.seed)
+        matrices = (self._prepared.examples(rows).quantized(params["max_bin"]) for rows in members)
+        models = [
+            boosting.as_trees(boosting.fit(params, train, recipe.trees)) for train in matrices
+        ]
+        return models[0] if len(models) == 1 else averaged(models)

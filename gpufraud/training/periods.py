@@ -1,0 +1,148 @@
+"""Which rows are trained on, which are held out, and which stand in for the rest."""
+
+import time as wall_clock
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufraud.config import Config
+from gpufraud.data.table import LABEL, Table
+from gpufraud.data.times import Clock
+from gpufraud.engine import to_host
+from gpufraud.errors import InputError
+from gpufraud.features.history.log import EventLog, known_at
+from gpufraud.progress import Progress
+
+HOLDOUT_SHARE = 0.2
+FEWEST_FRAUDS = 5
+LEGIT_PER_FRAUD = 5
+FEWEST_LEGIT = 30_000
+SMALLEST_LEGIT_SHARE = 0.1
+FINAL = 2**62
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Host arrays with an entry for each row of the table, and lists of rows."""
+
+    time: np.ndarray
+    label: np.ndarray  # NaN where unknown
+    trainable: np.ndarray
+    holdout_start: int  # the first row that nothing is learnt from before the refit
+    sample: np.ndarray  # every trainable fraud, and a share of the other trainable rows
+    legit_share: float
+    known_at_holdout: np.ndarray  # for each sampled row: may the holdout's model train on it?
+
+    @property
+    def holdout(self) -> np.ndarray:
+        return self.trainable[np.searchsorted(self.trainable, self.holdout_start) :]
+
+    @property
+    def development(self) -> np.ndarray:
+        """The sampled rows before the holdout."""
+        return self.sample[: np.searchsorted(self.sample, self.holdout_start)]
+
+    def weight(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(self.label[rows] == 1, 1, 1 / self.legit_share).astype(np.float32)
+
+
+def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
+    time, delay = to_host(log.time), config.delay
+    as_of = _labels_as_of(table, time, _labels(table, log, delay, FINAL)[0], config, progress)
+    label, reported = _labels(table, log, delay, as_of)
+    usable = ~np.isnan(label) & ~to_host(log.declined)
+    if left_out := int((~usable).sum()):
+        progress.note(
+            f"{left_out:,} unlabelled or declined rows feed history but are not trained on."
+        )
+    trainable = np.flatnonzero(usable & (time <= as_of - delay))
+    if young := int(usable.sum()) - len(trainable):
+        progress.note(
+            f"{young:,} rows are younger than the label delay ({config.label_delay}), so their "
+            "chargebacks may be missing. They are not trained on or reported."
+        )
+    advice = "; if the labels are complete, use --set labels_as_of=final" if young else ""
+    _check_classes(label[trainable], FEWEST_FRAUDS, "the rows to train on", advice)
+    begins = time[trainable[int(len(trainable) * (1 - HOLDOUT_SHARE))]]
+    holdout_start = int(np.searchsorted(time, begins))
+    earlier = trainable < holdout_start
+    if not earlier.any():
+        raise InputError("most rows have the same time, so no later ones can be held out")
+    _check_classes(label[trainable[earlier]], 2, "the first four fifths of the rows", advice)
+    _check_classes(
+        label[trainable[~earlier]], 1, "the last fifth of the rows (the holdout)", advice
+    )
+
+    fraud = label[trainable] == 1
+    share = config.search.legit_share or _legit_share(fraud[earlier])
+    sample = trainable[
+        fraud | (np.random.default_rng(config.search.seed).random(len(fraud)) < share)
+    ]
+    known = (time[sample] + delay <= begins) & (reported[sample] <= begins)
+    if not known.any() or np.ptp(time[sample[known]]) < 2 * delay or label[sample[known]].sum() < 2:
+        known = sample < holdout_start
+        progress.note(
+            "The data is too short to leave a label delay before the holdout, so the holdout's "
+            "model is trained on all earlier rows, which flatters it somewhat."
+        )
+    return Periods(time, label, trainable, holdout_start, sample, share, known)
+
+
+def _legit_share(fraud: np.ndarray) -> float:
+    wanted = max(LEGIT_PER_FRAUD * fraud.sum(), FEWEST_LEGIT)
+    return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
+
+
+def _labels(table: Table, log: EventLog, delay: int, as_of: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label by its latest verdict at `as_of`, and when that verdict came."""
+    time = to_host(log.time)
+    row, verdict_time, fraud = map(to_host, vars(log.verdicts).values())
+    label = to_host(table.array(LABEL)) * 0 if table.has(LABEL) else np.zeros(len(time), np.float32)
+    known = known_at(time[row], verdict_time, delay, np)
+    order = np.argsort(known, kind="stable")
+    # A row still too young for training keeps its verdict, so that it is counted as read.
+    order = order[(known[order] <= as_of) | (time[row[order]] + delay > as_of)]
+    label[row[order]] = fraud[order]
+    reported = np.full(len(time), -FINAL)
+    reported[row[order]] = known[order]
+    return label, reported
+
+
+def _labels_as_of(
+    table: Table, time: np.ndarray, label: np.ndarray, config: Config, progress: Progress
+) -> int:
+    clock = table.schema.clock
+    if config.labels_as_of == "final":
+        return FINAL
+    if config.labels_as_of:
+        try:
+            return Clock(clock.unit, calendar=clock.calendar).parse(config.labels_as_of)
+        except ValueError:
+            raise InputError("labels_as_of must be `final` or a time, such as 2026-03-31") from None
+    if _fraud_falls_away(time, label, config.delay):
+        progress.note(
+            "Fraud falls away at the end of the data, as it does while chargebacks are pending, "
+            f"so labels are taken as of its last row ({clock.describe(int(time[-1]))})."
+        )
+        return int(time[-1])
+    progress.note("Labels are taken as of today.")
+    return wall_clock.time_ns() // 1000 if clock.calendar else FINAL
+
+
+def _fraud_falls_away(time: np.ndarray, label: np.ndarray, delay: int) -> bool:
+    known = ~np.isnan(label)
+    mature = known & (time <= time[-1] - delay) & (time > time[-1] - 4 * delay)
+    youngest = known & (time > time[-1] - delay // 3)
+    if mature.sum() < youngest.sum() or not youngest.any():
+        return False
+    expected, seen = label[mature].mean() * youngest.sum(), label[youngest].sum()
+    return bool(seen < 0.5 * expected and seen < expected - 2.5 * np.sqrt(expected))
+
+
+def _check_classes(label: np.ndarray, fewest: int, which: str, advice: str) -> None:
+    frauds = int(label.sum())
+    if min(frauds, len(label) - frauds) < fewest:
+        raise InputError(
+            f"{which} hold {frauds:,} frauds and {len(label) - frauds:,} legitimate rows; "
+            f"a model needs at least {fewest} of each class there{advice}"
+        )

@@ -1,0 +1,209 @@
+"""From loaded data to a trained `Bundle`. Imports neither BentoML nor Dask."""
+
+import hashlib
+import json
+import math
+import platform
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from gpufraud import __version__
+from gpufraud.config import Config
+from gpufraud.data.hashing import Hasher
+from gpufraud.data.load import TrainingData
+from gpufraud.data.table import ID, INPUT_ROW
+from gpufraud.durations import DAY
+from gpufraud.engine import to_host
+from gpufraud.errors import InputError
+from gpufraud.model.batch import amounts
+from gpufraud.model.bundle import Bundle
+from gpufraud.model.metrics import without_nan
+from gpufraud.progress import Progress
+from gpufraud.training import boosting
+from gpufraud.training.budget import Budget
+from gpufraud.training.decisions import calibrate, with_thresholds
+from gpufraud.training.evaluation import holdout_figures
+from gpufraud.training.final import MOST_SLOWING, FinalFits
+from gpufraud.training.folds import make_folds
+from gpufraud.training.prepare import Prepared, prepare
+from gpufraud.training.search import best_trial, run_search
+from gpufraud.training.study import Study
+from gpufraud.training.trials import Trial, Validator
+from gpufraud.training.workers import Threads
+
+FINAL_SHARE = 0.6  # the most of the time left that slower learning may take from the search
+
+
+@dataclass(frozen=True)
+class Trained:
+    bundle: Bundle
+    # Training's own features and margins for `TrainingData.last_rows`, for the parity check.
+    last_features: np.ndarray
+    last_margins: np.ndarray
+
+
+def train(
+    data: TrainingData, hash_key: str, budget: Budget, progress: Progress, studies: Path | None
+) -> Trained:
+    table, config, engine = data.table, data.config, data.table.engine
+    _check_settings(data)
+    fingerprint = _fingerprint(data)
+    prepared = prepare(data, hash_key, budget, progress)
+    engine.release()
+    finals = FinalFits(prepared, config)
+    # Measuring the holdout, the parity check and saving all grow with the data.
+    closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(prepared.entities))
+
+    progress.stage("Searching")
+    study = Study(studies, _problem(fingerprint, prepared, config))
+    scheme, trials = _search(prepared, config, finals, budget, closing_seconds, study, progress)
+    best = best_trial(trials)
+    recipe = finals.recipe(best, budget.left() - closing_seconds)
+
+    progress.stage("Measuring on the holdout")
+    periods = prepared.periods
+    holdout = prepared.examples(periods.holdout)
+    margins = finals.fit(recipe, finals.holdout_rows).margins(holdout.features, engine)
+    policy = calibrate(margins, holdout.label)
+    score, amount = policy.score(margins), amounts(table)[periods.holdout]
+    days = max(np.ptp(holdout.time) / DAY, 1 / 24)
+    policy = with_thresholds(policy, config.decision, score, holdout.label, days)
+
+    progress.stage("Refitting on all rows")
+    trees = finals.fit(recipe, finals.refit_rows)
+    labelled = ~np.isnan(periods.label)
+    card = {
+        "device": engine.device,
+        "rows": int(labelled.sum()),
+        "frauds": int(periods.label[labelled].sum()),
+        "duplicates": len(table.row_of_input) - len(table),
+        "columns": len(table.schema.columns),
+        "period": [table.schema.clock.describe(int(time)) for time in periods.time[[0, -1]]],
+        "trained_until": int(periods.time[periods.trainable[-1]]),
+        "features": len(prepared.features),
+        "feature_names": prepared.featurizer.names,
+        "entities": [list(key) for key in prepared.entities.values()],
+        "dropped": prepared.dropped,
+        "skipped": prepared.skipped,
+        "trials": len(trials),
+        "cv": {"scheme": scheme, "objective": config.search.objective, **_mean_figures(best)},
+        "holdout": holdout_figures(prepared, policy, score, amount),
+        "policy": asdict(policy),
+        "xgboost": {**recipe.settings, "trees": recipe.trees},
+        "legit_share": periods.legit_share,
+        "search": without_nan([asdict(trial) for trial in trials]),
+        "notes": progress.notes,
+        "fingerprint": fingerprint,
+        "config": config.model_dump(mode="json"),
+        "libraries": _library_versions(),
+    }
+    featurizer = prepared.featurizer
+    log = prepared.log.keeping(*featurizer.logged).moved(to_host)
+    schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
+    held_out = {"row": periods.holdout, "label": holdout.label, "score": score, "amount": amount}
+    last = prepared.features[:, -len(data.last_rows) :]
+    bundle = Bundle(schema, featurizer, log, trees, policy, held_out, card)
+    return Trained(bundle, to_host(last), trees.margins(last, engine))
+
+
+def _check_settings(data: TrainingData) -> None:
+    config = data.config
+    if config.decision.review_cost and not config.amount:
+        raise InputError("decision.review_cost weighs reviews against amounts; use --amount")
+    if config.search.objective == "card_precision" and not config.entities:
+        raise InputError("the objective card_precision needs the card; name it first with --entity")
+    params = boosting.parameters(config.search.xgboost, data.table.engine, config.search.seed)
+    if config.search.xgboost:
+        try:
+            xgboost.train({**params, "device": "cpu"}, xgboost.DMatrix(np.eye(2), [0, 1]), 1)
+        except xgboost.core.XGBoostError as error:
+            raise InputError(f"search.xgboost: {str(error).splitlines()[0]}") from None
+
+
+def _search(
+    prepared: Prepared,
+    config: Config,
+    finals: FinalFits,
+    budget: Budget,
+    closing_seconds: float,
+    study: Study,
+    progress: Progress,
+) -> tuple[str, list[Trial]]:
+    search, table, rows = config.search, prepared.table, prepared.periods.development
+    examples = prepared.examples(rows)
+    scheme, folds = make_folds(
+        examples.time, examples.label, table.schema.clock.calendar, config.delay, search
+    )
+    if scheme != search.validation:
+        progress.note(f"The data is too short for {search.validation}; trials use {scheme}.")
+    cards = None
+    if search.objective == "card_precision":
+        inputs = prepared.featurizer.inputs(table, table.engine.xp.asarray(rows))
+        cards = to_host(inputs.key(next(iter(prepared.entities.values()))))
+    validator = Validator(examples, folds, search, config.decision.false_positive_rate, cards)
+    most_for_finals = FINAL_SHARE * (budget.left() - closing_seconds)
+
+    def deadline(trial: Trial | None) -> float:
+        if budget.seconds == math.inf:
+            return math.inf
+        slowed = min(finals.seconds(trial, MOST_SLOWING), most_for_finals)
+        return budget.deadline - closing_seconds - max(finals.seconds(trial), slowed)
+
+    with closing(Threads(validator, search)) as workers:
+        trials = run_search(workers, search, study, deadline, progress)
+    if not any(trial.state == "complete" for trial in trials):
+        progress.note("The budget left no time for a full trial, so known good settings are used.")
+    return scheme, trials
+
+
+def _mean_figures(trial: Trial | None) -> dict[str, Any]:
+    names = ("roc_auc", "average_precision", "recall_at_1pct_fpr")
+    folds = trial.figures if trial else []
+    means = {name: float(np.mean([f[name] for f in folds])) if folds else None for name in names}
+    return {"folds": len(folds), **means}
+
+
+def _fingerprint(data: TrainingData) -> str:
+    """Of the rows' values in time order, whatever file, format or model name they came with."""
+    table, xp = data.table, data.table.engine.xp
+    salt = 2 * xp.arange(len(table)) * 0x1E3779B97F4A7C15 + 1
+
+    def digest(name: str) -> int:
+        values = table.array(name)
+        if name in table.levels:
+            levels = xp.asarray(np.append(_PLAIN_HASHER.levels(table.levels[name]), 0))
+            values = levels[values]
+        elif values.dtype.kind == "f":
+            values = xp.where(xp.isnan(values), np.inf, values).view(
+                f"int{8 * values.dtype.itemsize}"
+            )
+        return int((values * salt).sum())
+
+    names = [name for name in table.frame.columns if name not in (ID, INPUT_ROW)]
+    parts = [names, table.engine.map(digest, names)]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _problem(fingerprint: str, prepared: Prepared, config: Config) -> str:
+    """Names what a trial's score depends on. Trials of the same problem can be reused."""
+    settings = config.model_dump(exclude={"search": {"budget", "trials", "parallel", "scheduler"}})
+    rows = prepared.periods.development
+    digest = hashlib.sha256(rows.tobytes() + prepared.periods.label[rows].tobytes())
+    versions = [__version__, xgboost.__version__, prepared.table.engine.device]
+    digest.update(json.dumps([fingerprint, settings, prepared.featurizer.names, versions]).encode())
+    return digest.hexdigest()
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "gpufraud": __version__}
+    return versions | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+_LIBRARIES = ("xgboost", "optuna", "numpy", "pandas", "pyarrow")
+_PLAIN_HASHER = Hasher("fingerprint")
