@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 
 Step: TypeAlias = Callable[["Inputs"], Any]
 
-_ARITHMETIC = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
+_ARITHMETIC: dict[type, Callable[[Any, Array, Array], Array]] = {
+    ast.Add: lambda xp, x, y: x + y,
+    ast.Sub: lambda xp, x, y: x - y,
+    ast.Mult: lambda xp, x, y: x * y,
+    ast.Div: lambda xp, x, y: x / y,
+    # Spelt out, since NumPy makes 1 // 0.1 nine and CuPy makes it ten.
+    ast.FloorDiv: lambda xp, x, y: xp.floor(x / y),
+    ast.Mod: lambda xp, x, y: x - xp.floor(x / y) * y,
+    ast.Pow: lambda xp, x, y: x**y,
 }
 _ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 
@@ -119,7 +120,7 @@ class Expression:
                 return lambda inputs: constant
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 operation, a, b = _ARITHMETIC[type(sign)], self._number(left), self._number(right)
-                return lambda inputs: operation(a(inputs), b(inputs))
+                return lambda inputs: operation(inputs.xp, a(inputs), b(inputs))
             case ast.UnaryOp(ast.USub(), operand):
                 a = self._number(operand)
                 return lambda inputs: -a(inputs)
