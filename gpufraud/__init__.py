@@ -15,6 +15,7 @@ _MODULES = {
     "simulate": "simulation",
     "load": "scoring",
     "Model": "scoring",
+    "doctor": "doctor",
 }
 __all__ = ["InputError", *_MODULES]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpufraud import __version__
-from gpufraud.cli import data, score, tune
+from gpufraud.cli import data, doctor, score, tune
 from gpufraud.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,6 +14,7 @@ app.command()(tune.tune)
 app.command()(score.score)
 app.command()(data.features)
 app.command()(data.simulate)
+app.command()(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:

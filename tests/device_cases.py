@@ -1,0 +1,60 @@
+"""A whole tune that reaches all the array code of training, for any engine."""
+
+import numpy as np
+import pyarrow as pa
+
+from gpufraud.api.comparisons import read_sample, sample, scoring_differences, train_sample
+
+EVERY_RULE = {
+    "max_vif": 10,
+    "block_correlation": 0.9,
+    "min_time_consistency": 0.35,
+    "max_adversarial_auc": 0.9,
+}
+PLANTED = {
+    "refund_reason": "the label in disguise",
+    "line": "a row number",
+    "currency": "constant",
+    "rare": "missing",
+    "copy": "the same as",
+    "block_b": "missing together",
+    "drifting": "drifts",
+    "turncoat": "unstable in time",
+}
+
+
+def with_planted_columns(payments):
+    """Something for each cleaning rule to find."""
+    rng, size = np.random.default_rng(0), len(payments)
+    fraud, line = payments["fraud"].to_numpy(), np.arange(size)
+    noise, gaps = rng.normal(size=(6, size)), rng.random(size) < 0.5
+    columns = {
+        "refund_reason": pa.array(np.full(size, "stolen"), mask=~fraud),
+        "line": line,
+        "currency": np.full(size, "EUR"),
+        "rare": pa.array(noise[0], mask=line % 4000 > 0),
+        "copy": payments["latitude"],
+        "block_a": pa.array(noise[1], mask=gaps),
+        "block_b": pa.array(noise[1].round(1), mask=gaps),
+        "C1": noise[2],
+        "C2": noise[3],
+        "C3": noise[2] + noise[3],
+        "drifting": noise[4] + 4 * (line > 0.4 * size),
+        "turncoat": np.where(fraud, line < 0.4 * size, noise[5] > 0),
+    }
+    return pa.table({**dict(zip(payments.column_names, payments.columns, strict=True)), **columns})
+
+
+def check_whole_tune(engine):
+    earlier, later = map(with_planted_columns, sample())
+    data = read_sample(engine, earlier, cleaning=EVERY_RULE, categories=["customer", "terminal"])
+    bundle = train_sample(data)
+    card = bundle.card
+    assert card["device"] == engine.device
+    # A terminal's place names it as well as its id does.
+    assert any({"terminal", "latitude", "longitude"} & set(key) for key in card["entities"])
+    assert card["holdout"]["roc_auc"] > 0.7
+    for name, reason in PLANTED.items():
+        assert reason in card["dropped"].get(name, "kept"), name
+    assert scoring_differences(bundle, later, engine) == []
+    return bundle
