@@ -71,6 +71,8 @@ class Engine:
     def array(self, series: Any) -> Array:
         """A frame's column as an array on the device, with NaN for missing values."""
         if self.frame_library == "cudf":
+            if not len(series):  # it may have no buffer, and then cuDF refuses to hand it over
+                return self.xp.empty(0, dtype=series.dtype)
             missing = {"na_value": math.nan} if series.dtype.kind == "f" else {}
             return series.to_cupy(**missing)
         return self.xp.asarray(series.to_numpy())

@@ -17,3 +17,19 @@ def home(tmp_path, monkeypatch):
     """An empty registry for one test."""
     monkeypatch.setenv("BENTOML_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(params=["numpy", "stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def engine(request):
+    """Each engine in turn: the CPU, strict stand-ins for CuPy and cuDF, and a GPU if one works."""
+    from strict_engine import stand_in_engine
+
+    from gpufraud.engine import CPU, choose_engine, gpu_obstacle
+
+    if request.param == "stand-in":
+        with stand_in_engine() as stand_in:
+            yield stand_in
+    elif request.param == "gpu" and gpu_obstacle():
+        pytest.skip(gpu_obstacle())
+    else:
+        yield CPU if request.param == "numpy" else choose_engine("cuda")

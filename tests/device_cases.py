@@ -1,9 +1,13 @@
 """A whole tune that reaches all the array code of training, for any engine."""
 
+import importlib
+
 import numpy as np
 import pyarrow as pa
 
 from gpufraud.api.comparisons import read_sample, sample, scoring_differences, train_sample
+from gpufraud.api.frames import like_source
+from gpufraud.engine import CPU
 
 EVERY_RULE = {
     "max_vif": 10,
@@ -58,3 +62,14 @@ def check_whole_tune(engine):
         assert reason in card["dropped"].get(name, "kept"), name
     assert scoring_differences(bundle, later, engine) == []
     return bundle
+
+
+def check_frames_in_and_out(engine):
+    """For an engine with cuDF."""
+    plain = sample()[0][:50].to_pandas().set_axis(np.arange(50)[::-1] * 3)
+    frame = importlib.import_module("cudf").from_pandas(plain)
+    assert read_sample(engine, frame).table.schema == read_sample(CPU, plain).table.schema
+    kept = np.arange(50) % 2 == 0
+    answer = like_source(pa.table({"score": np.ones(25)}), frame, kept)
+    assert type(answer) is type(frame)
+    assert answer.to_pandas().index.tolist() == plain.index[kept].tolist()

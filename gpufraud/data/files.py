@@ -112,7 +112,9 @@ def _stack(tables: list[pa.Table]) -> pa.Table:
 
 
 def _from_frame(frame: Any, reading: Reading) -> pa.Table:
-    if hasattr(frame, "to_arrow"):
+    if type(frame).__module__.startswith("cudf"):
+        frame = frame.to_arrow(preserve_index=False)  # or its index would become a feature
+    elif hasattr(frame, "to_arrow"):
         frame = frame.to_arrow()
     if isinstance(frame, pa.Table):
         return frame.select(reading.wanted(frame.column_names))
