@@ -1,0 +1,90 @@
+"""BentoML's model store, written in its own layout, since importing BentoML takes over a second.
+
+A folder enters and leaves the store by one rename, so BentoML never sees half of one. While a
+change is under way it has a folder in `pending`, by which `sweep` finishes or undoes it after a
+crash. Callers hold the ledger's write lock.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Container
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpufraud import __version__
+from gpufraud.registry.version import BENTOML_INFO, seal
+
+
+def home() -> Path:
+    """gpufraud's folder under BENTOML_HOME."""
+    given = os.environ.get("BENTOML_HOME") or "~/bentoml"
+    return Path(os.path.expandvars(given)).expanduser().absolute() / "gpufraud"
+
+
+class Store:
+    def __init__(self, own_folder: Path) -> None:
+        self._models, self._pending = own_folder.parent / "models", own_folder / "pending"
+
+    def path(self, name: str, folder: str) -> Path:
+        return self._models / name / folder
+
+    def add(self, name: str, number: int, write: Callable[[Path], None]) -> str:
+        """Returns the new folder's name, which is the version in BentoML's tag."""
+        # A Bento finds its model by tag, and another machine may have its own `name:3`.
+        folder = f"{number}-{secrets.token_hex(6)}"
+        staged = self.mark(name, folder) / "new"
+        staged.mkdir()
+        write(staged)
+        seal(staged, name, number)
+        (staged / BENTOML_INFO).write_text(_bentoml_info(name, folder))
+        for path in (*staged.rglob("*"), staged):
+            _flush(path)
+        target = self.path(name, folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.rename(target)
+        _flush(target.parent)
+        return folder
+
+    def mark(self, name: str, folder: str) -> Path:
+        """Have the next `sweep` remove this folder, unless the ledger lists it then."""
+        marker = self._pending / f"{name}@{folder}"
+        marker.mkdir(parents=True, exist_ok=True)
+        return marker
+
+    def sweep(self, registered: Container[tuple[str, str]]) -> None:
+        for marker in list(self._pending.glob("*@*")):
+            name, _, folder = marker.name.partition("@")
+            path = self.path(name, folder)
+            if (name, folder) not in registered and path.exists():
+                path.rename(marker / "old")
+            # BentoML works this file out again when it is absent.
+            (path.parent / "latest").unlink(missing_ok=True)
+            shutil.rmtree(marker)
+
+
+def _bentoml_info(name: str, folder: str) -> str:
+    """JSON is valid YAML. Without a `module`, BentoML imports nothing on the model's behalf."""
+    info = {
+        "name": name,
+        "version": folder,
+        "module": "",
+        "labels": {},
+        "options": {},
+        "metadata": {},
+        "context": {"framework_name": "gpufraud", "framework_versions": {"gpufraud": __version__}},
+        "signatures": {},
+        "api_version": "v1",
+        "creation_time": datetime.now(UTC).isoformat(),
+    }
+    return json.dumps(info, indent=1)
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder, or flush a file opened for reading
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,104 @@
+"""One version's folder: a bundle's files, sealed with their checksums."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpufraud.errors import InputError
+
+if TYPE_CHECKING:
+    from gpufraud.model.bundle import Bundle
+
+FORMAT = 1
+SEAL = "version.json"
+BENTOML_INFO = "model.yaml"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    path: Path
+
+    @classmethod
+    def from_folder(cls, folder: str | Path) -> "Version":
+        """Needs no ledger, so it reads the version inside a Bento or an unpacked export."""
+        seal = _read_seal(Path(folder), "the model")
+        return cls(seal["name"], seal["number"], Path(folder))
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.number}"
+
+    @property
+    def tag(self) -> str:
+        """Its tag in BentoML's model store."""
+        return f"{self.name}:{self.path.name}"
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        return _read_seal(self.path, self.ref)["sha256"]
+
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        self._verify("card.json")
+        return json.loads((self.path / "card.json").read_bytes())
+
+    def verify(self) -> None:
+        for file in self.checksums:
+            self._verify(file)
+
+    def load(self) -> "Bundle":
+        from gpufraud.model.bundle import Bundle
+
+        self.verify()
+        try:
+            return Bundle.load(self.path)
+        except InputError as error:
+            raise InputError(f"{self.ref}: {error}") from None
+
+    def _verify(self, file: str) -> None:
+        if not (self.path / file).is_file():
+            raise _damaged(self.ref, f"{file} is missing")
+        if _checksum(self.path / file) != self.checksums.get(file):
+            raise _damaged(self.ref, f"{file} does not match its checksum")
+
+
+def seal(folder: Path, name: str, number: int) -> None:
+    """Record whose files these are, and their checksums."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    document = {"format": FORMAT, "name": name, "number": number, "sha256": checksums}
+    (folder / SEAL).write_text(json.dumps(document, indent=1))
+
+
+def _read_seal(folder: Path, subject: str) -> dict[str, Any]:
+    try:
+        document = json.loads((folder / SEAL).read_bytes())
+    except FileNotFoundError:
+        raise _damaged(subject, f"{SEAL} is missing") from None
+    except ValueError:
+        document = None
+    match document:
+        case {"format": int(found)} if found > FORMAT:
+            raise InputError(
+                f"{subject} has format {found} and this gpufraud reads up to {FORMAT}; "
+                "upgrade gpufraud"
+            )
+        case {"format": int(), "name": str(), "number": int(), "sha256": dict(files)} if not any(
+            Path(file).is_absolute() or ".." in Path(file).parts for file in files
+        ):
+            return document
+    raise _damaged(subject, f"{SEAL} cannot be read")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _damaged(subject: str, cause: str) -> InputError:
+    return InputError(f"{subject} is damaged: {cause}; import a good copy, or use another version")
