@@ -58,6 +58,12 @@ _NUMERIC: dict[str, Callable[..., Array]] = {
 }
 
 
+def _uses_column(tree: ast.expr) -> bool:
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    return any(name.id == "col" or name not in called for name in names)
+
+
 class Expression:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -65,17 +71,14 @@ class Expression:
         try:
             tree = ast.parse(source.strip(), mode="eval").body
             self.is_text = self._is_text(tree)
-            self._step = self._column(tree) if self.is_text else self._number(tree)
-        except (SyntaxError, RecursionError, OverflowError, re.error) as error:
+            self._step = self._column(tree) if self.is_text else self._finite(tree)
+        except (SyntaxError, RecursionError, MemoryError, OverflowError, re.error) as error:
             raise InputError(f"{source!r} is not an expression: {error}") from None
         if not self.inputs:
             raise InputError(f"{source!r} uses no column")
 
     def __call__(self, inputs: "Inputs") -> Any:
-        result = self._step(inputs)
-        if self.is_text:
-            return result
-        return inputs.xp.where(abs(result) <= LARGEST, result, math.nan)[()]
+        return self._step(inputs)
 
     @staticmethod
     def _is_text(node: ast.expr) -> bool:
@@ -96,7 +99,20 @@ class Expression:
         match node:
             case ast.Call(ast.Name(called), [subject, *rest], []) if called in text.FUNCTIONS:
                 return self._text_call(called, self._column(subject), rest)
-        return self._number(node)
+        step = self._finite(node)
+        if not _uses_column(node):
+            raise self._wrong(f"{ast.unparse(node)} must be a column, or be made from one")
+        return step
+
+    def _finite(self, node: ast.expr) -> Step:
+        """A step whose infinite or overlarge results are missing."""
+        step = self._number(node)
+
+        def finite(inputs: "Inputs") -> Array:
+            result = step(inputs)
+            return inputs.xp.where(abs(result) <= LARGEST, result, math.nan)[()]
+
+        return finite
 
     def _text_call(self, called: str, subject: Step, rest: list[ast.expr]) -> Step:
         patterns = [str(self._constant(argument)) for argument in rest]
@@ -155,8 +171,9 @@ class Expression:
             return self._among(left, [self._constant(item) for item in right.elts], wanted)
         if not isinstance(sign, ast.Eq | ast.NotEq):
             raise self._wrong("compare with ==, !=, <, <=, >, >=, or in [...]")
-        if isinstance(right, ast.Constant):
-            return self._among(left, [right.value], wanted)
+        for subject, other in (left, right), (right, left):
+            if not _uses_column(other):
+                return self._among(subject, [self._constant(other)], wanted)
         a, b = self._column(left), self._column(right)
 
         def same(inputs: "Inputs") -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
+from gpufraud.data.values import LARGEST
 from gpufraud.engine import Array, to_host
 from gpufraud.features.feature import Feature
 from gpufraud.features.inputs import Inputs, TableInputs
@@ -59,5 +60,6 @@ def fit_lookup(inputs: TableInputs, features: Sequence[Feature]) -> Lookup:
         else:
             method = {"distinct": "nunique"}.get(feature.stat, feature.stat)
             fitted = to_host(engine.array(groups[f"of {place}"].agg(method).astype("float64")))
+            fitted = fitted.clip(-LARGEST, LARGEST)
         values[feature.name] = np.concatenate([[math.nan, unseen], fitted[kept]]).astype("float32")
     return Lookup(np.concatenate([[NOBODY, NOBODY], keys[kept]]), values)

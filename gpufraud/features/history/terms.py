@@ -24,7 +24,8 @@ def choose_scale(numbers: Array, xp: Any) -> float:
     spread = xp.sort(sizes[:: max(1, len(sizes) // 10_000)])
     # One sentinel such as 1e18 must not round every real value to nothing.
     largest = min(float(sizes.max()), 1e4 * float(spread[int(0.99 * (len(spread) - 1))]))
-    return 10.0 ** min(math.floor(math.log10(_TYPICAL_LIMIT / largest)), 12)
+    # Below 1e-19 a total could exceed float32, and XGBoost refuses infinite values.
+    return 10.0 ** max(-19, min(math.floor(math.log10(_TYPICAL_LIMIT / largest)), 12))
 
 
 def term_of(number: Array, part: str, scale: float, xp: Any) -> Array:
