@@ -7,14 +7,14 @@ change inside the slice first moves the events from there on into the recent par
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gpufraud.data.hashing import NOBODY
+from gpufraud.data.hashing import NOBODY, combine
 from gpufraud.engine import CPU, Scalars
 from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch
@@ -58,6 +58,7 @@ class LiveStream:
         self.times = memoryview(stream.times)
         self.totals = [memoryview(stream.running_total(term)) for term in self.terms]
         self.rows = (stream.events & batch.RANK_MASK).astype(np.uint32)
+        self.run_values = stream.history.log.hashes.get(self.source.runs_of or "", self.rows[:0])
         used = np.flatnonzero(np.diff(stream.offsets))
         used = used[np.argsort(stream.keys.hashes[used])]
         self._keys = memoryview(np.append(stream.keys.hashes[used], _HALF - 1))
@@ -89,13 +90,13 @@ class Line:
     def seen_from(self, now: int, logged_row: int | None) -> "Line":
         self.now, self.end = now, self.after(now)
         if logged_row is not None and self.stream.source.kind not in OUTCOMES:
-            self.end = self.after(now - 1) + self._ties_before(logged_row)
+            self.end = self.after(now - 1) + len(self.ties_before(logged_row))
         return self
 
-    def _ties_before(self, logged_row: int) -> int:
+    def ties_before(self, logged_row: int) -> np.ndarray:
         times, start, stop = self.stream.times, self.start, self._indexed_stop
         ties = slice(*(edge(times, self.now, start, stop) for edge in (bisect_left, bisect_right)))
-        return int((self.stream.rows[ties] < logged_row).sum())
+        return self.stream.rows[ties][self.stream.rows[ties] < logged_row]
 
     def since(self, window: int | None) -> int:
         return self.start if window is None else self.after(self.now - window)
@@ -176,7 +177,19 @@ class RowPast:
         if line is None:
             line = self._lines[source] = self.streams[source].line(self.key_in(source))
             line.seen_from(self.now, self.logged_row)
+            if self.logged_row is not None and source.kind == RUN_STARTS:
+                line.end -= self._runs_begun_earlier(line, self.logged_row)
         return line
+
+    def _runs_begun_earlier(self, starts: Line, logged_row: int) -> int:
+        """How many tied rows began a run when they were indexed, but follow a late row now."""
+        source, values = starts.stream.source, starts.stream.run_values
+        pairs, joined = self.streams[Source(ROWS, source.where, same=source.runs_of)], 0
+        for value in values[starts.ties_before(logged_row)].tolist():
+            line = pairs.line(combine([self.key, value]))
+            if (end := line.after(self.now - 1)) > line.start:
+                joined += not batch.breaks_run(line.time(end - 1), self.now, source.gap)
+        return joined
 
     def belongs(self, source: Source) -> bool:
         return belongs(source, self._event.numbers)
@@ -252,11 +265,11 @@ class LiveHistory:
             self._change_outcomes(past, after - before, ())
 
     @contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """Rows recorded inside are forgotten at the end."""
+    def rehearsal(self) -> Iterator[Callable[[], None]]:
+        """Rows recorded inside are forgotten at the end, unless the function given is called."""
         self._undo = []
         try:
-            yield
+            yield self._undo.clear
         finally:
             for line, time, terms in reversed(self._undo):
                 line.insert(time, ()) if terms is None else line.remove(time)
