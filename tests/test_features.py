@@ -1,0 +1,153 @@
+"""Features from a config: fitted look-ups, and cases small enough to check by eye."""
+
+import random
+import statistics
+from itertools import permutations
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from feature_cases import by_name, features_of, planned, read, row_inputs
+
+from gpufraud.engine import to_host
+
+DAY = 86_400
+
+
+def card_history(columns, engine, stats, of="amount", **settings):
+    history = [{"of": of, "stats": stats}]
+    return features_of(columns, engine, entities={"card": "card"}, history=history, **settings)
+
+
+def test_totals_land_on_the_right_rows_in_any_file_order(engine):
+    columns = {"time": [1, 2, 3, 4], "card": list("BABA"), "amount": [1, 2, 3, 4]}
+    for order in permutations(range(4)):
+        shuffled = {name: [values[at] for at in order] for name, values in columns.items()}
+        totals = card_history(shuffled, engine, "sum")["amount_sum_by_card_all"]
+        assert totals == [[1, 2, 4, 6][at] for at in order]
+
+
+def test_tied_rows_count_in_order_of_arrival(engine):
+    columns = {"time": [100, 100, 101], "card": list("AAA")}
+    assert card_history(columns, engine, "count")["count_by_card"] == [1, 2, 3]
+
+
+def test_rows_without_a_card_are_not_one_customer(engine):
+    columns = {"time": [1, 2, 3], "card": [None, None, "A"]}
+    assert card_history(columns, engine, "count")["count_by_card"] == [None, None, 1]
+
+
+def test_a_fraud_is_known_only_after_the_delay(engine):
+    columns = {"time": [DAY, 5 * DAY, 9 * DAY], "card": list("AAA"), "fraud": [1, 0, 0]}
+    found = card_history(columns, engine, "sum", of="label", label_delay="7d")
+    assert found["frauds_by_card"] == [0, 0, 1]
+
+
+def test_a_label_time_replaces_the_delay_and_a_declined_row_has_no_outcome(engine):
+    columns = {
+        "time": [0, 0, 0, 2 * DAY, 8 * DAY, 21 * DAY],
+        "card": list("AAAAAA"),
+        "fraud": [1, 1, 1, 0, None, 0],
+        "reported": [DAY, 20 * DAY, DAY, None, None, None],
+        "refused": [0, 0, 1, 0, 0, 0],
+    }
+    settings = {"label_delay": "7d", "label_time": "reported", "declined": "refused"}
+    found = card_history(columns, engine, ["sum", "count"], of="label", **settings)
+    assert found["frauds_by_card"] == [0, 0, 0, 1, 1, 2]
+    assert found["known_outcomes_by_card"] == [0, 0, 0, 1, 2, 4]
+
+
+def test_a_ratio_to_a_zero_mean_is_missing(engine):
+    columns = {"time": [1, 2, 3], "card": list("AAA"), "amount": [0, 0, 10]}
+    found = card_history(columns, engine, ["ratio", "zscore"])
+    assert found["amount_ratio_by_card_all"] == found["amount_zscore_by_card_all"] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        [20.01, -20.01, 0.07, -5],
+        [5_000_000_000, 5_000_100_000, 4_999_000_000, 12_500],
+        [1e-7, 3e-7, 2e-7, 9e-7],
+        [5e30, 1e30, 2e30, 2e30],
+    ],
+)
+def test_refunds_and_amounts_of_any_size_have_right_sums(engine, amounts):
+    columns = {"time": [1, 2, 3, 4], "card": list("AAAA"), "amount": amounts}
+    found = card_history(columns, engine, ["sum", "std"], amount="amount")
+    assert found["amount_sum_by_card_all"] == pytest.approx(np.cumsum(amounts), rel=1e-6)
+    deviations = [statistics.stdev(amounts[:size]) for size in (2, 3, 4)]
+    assert found["amount_std_by_card_all"][1:] == pytest.approx(deviations, rel=1e-5)
+
+
+def test_a_sum_too_large_for_the_model_is_not_infinite(engine):
+    columns = {"time": [1, 2, 3], "card": list("AAA"), "amount": [3e38, 3e38, -3e38]}
+    stats = ["sum", "std", "change"]
+    aggregates = [{"of": "amount", "by": "card", "stats": "std"}]
+    found = card_history(columns, engine, stats, amount="amount", aggregates=aggregates)
+    assert [name for name, values in found.items() if {np.inf, -np.inf} & set(values)] == []
+
+
+def test_one_sentinel_does_not_round_the_real_amounts_away(engine):
+    columns = {"time": range(200), "card": ["B", *"A" * 199], "amount": [1e18, *[0.25] * 199]}
+    found = card_history(columns, engine, "mean", amount="amount")
+    assert found["amount_mean_by_card_all"][1:] == [0.25] * 199
+
+
+def test_look_ups_know_only_the_rows_that_they_learnt_from(engine):
+    columns = {
+        "time": range(10),
+        "shop": ["b", "a", "a", "b", "a", "once", None, "b", "b", "new"],
+        "price": [1, 2, 4, None, 4, 9, 9, 100, 100, 100],
+    }
+    aggregates = [{"of": "price", "by": "shop", "stats": ["mean", "std", "distinct"]}]
+    found = features_of(columns, engine, 7, frequencies=["shop"], aggregates=aggregates)
+
+    def by_shop(a, b, unseen):
+        expected = {"a": a, "b": b, "once": unseen, "new": unseen, None: None}
+        return pytest.approx([expected[shop] for shop in columns["shop"]])
+
+    assert found["shop"] == by_shop(0, 1, 2)
+    assert found["frequency_of_shop"] == by_shop(3, 2, 1)
+    assert found["price_mean_by_shop"] == by_shop(10 / 3, 1, None)
+    assert found["price_std_by_shop"] == by_shop(statistics.stdev([2, 4, 4]), None, None)
+    assert found["price_distinct_by_shop"] == by_shop(2, 1, None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_request_gets_the_row_and_fitted_features_of_its_row_in_a_table(engine, seed):
+    rng = random.Random(seed)
+    choices = {
+        "shop": [*"abcdefghijklmnopqrstuvwxyz", None],
+        "card": [*range(-3, 20), 2**62, None],
+        "price": [0.1, -0.0, 0.0, 19.99, 1e-9, 16_777_217.5, -3e38, None],
+        "size": [1, 2, 16_777_217, None],
+        "mail": ["a@gmail.com", "b@GMAIL.com", " 7 ", "7", "é", "NA", None],
+    }
+    columns = {"time": range(120), **{n: rng.choices(v, k=120) for n, v in choices.items()}}
+    keys = ["shop", "card", "price", "size", "provider", "half", "pair"]
+    table, config = read(
+        columns,
+        engine,
+        categories=["card"],
+        entities={"pair": ["price", "mail"]},
+        derived={"provider": "email_provider(mail)", "half": "price / 2 + card"},
+        frequencies=[*keys, ["size", "card"]],
+        aggregates=[{"of": ["price", "card"], "by": keys, "stats": ["mean", "std", "distinct"]}],
+        history=[],
+    )
+    featurizer = planned(table, config, learnt_from=60)
+    served = np.empty((120, len(featurizer.features)), np.float32)
+    for row, out in zip(pa.table(columns).to_pylist(), served, strict=True):
+        featurizer.fill_row(row_inputs(row, table, featurizer), out)
+    np.testing.assert_array_equal(served, to_host(featurizer.transform(table)).T)
+
+
+@pytest.mark.parametrize("cards", [[13926, 5], [13926.0, 5.0], ["13926", "5"], ["13926.0", "x"]])
+@pytest.mark.parametrize("categories", [[], ["card"]])
+def test_a_card_is_one_card_however_it_is_written(engine, cards, categories):
+    trained = read({"time": [1, 2, 3], "card": [13926] * 3}, engine, frequencies=["card"])
+    featurizer = planned(*trained)
+    featurizer = featurizer.with_features([f for f in featurizer.features if f.kind == "fitted"])
+    later, _ = read({"time": [4, 5], "card": cards}, engine, categories=categories)
+    assert by_name(featurizer, later)["frequency_of_card"] == [3, 1]

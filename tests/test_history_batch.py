@@ -1,0 +1,83 @@
+"""History features of many rows at once, against the row-by-row reference and the rules of time."""
+
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+from history_cases import (
+    DELAY,
+    FEATURES,
+    assert_same,
+    batch_features,
+    in_time_order,
+    random_rows,
+)
+from history_reference import reference
+
+
+@cache
+def expected(seed, size):
+    rows = in_time_order(random_rows(seed, size))
+    by_id = {
+        row["id"]: [reference(feature, row, rows[:place], DELAY) for feature in FEATURES]
+        for place, row in enumerate(rows)
+    }
+    return np.array([by_id[number] for number in range(size)], np.float64)
+
+
+@pytest.mark.parametrize(("seed", "size"), list(enumerate([1, 2, 5, *[50] * 9])))
+def test_every_statistic_equals_the_reference(engine, seed, size):
+    found = batch_features(random_rows(seed, size), engine)
+    assert_same(found, expected(seed, size), exactly=False)
+
+
+def test_the_cases_give_every_feature_several_values():
+    values = np.concatenate([expected(seed, 50) for seed in range(3, 12)]).T
+    dull = [f.name for f, v in zip(FEATURES, values, strict=True) if len(set(v[v == v])) < 2]
+    assert dull == []
+
+
+@pytest.mark.parametrize("size", [0, 1, 20])
+def test_some_rows_in_any_order_get_the_values_that_they_have_among_all(engine, size):
+    rows, places = random_rows(4, 50), random.Random(size).choices(range(50), k=size)
+    found = batch_features(rows, engine, only=np.array(places, np.int64))
+    assert_same(found, batch_features(rows, engine)[places])
+
+
+def test_a_feature_does_not_depend_on_which_others_are_built():
+    rows = random_rows(5, 50)
+    together = batch_features(rows)
+    for at in random.Random(0).sample(range(len(FEATURES)), 40):
+        alone = FEATURES[at : at + 1]
+        assert_same(batch_features(rows, features=alone), together[:, [at]], alone)
+
+
+@pytest.mark.parametrize("missing", ["card", "amount", "country", "online"])
+def test_a_column_without_any_value(engine, missing):
+    rows = in_time_order([{**row, missing: None} for row in random_rows(6, 12)])
+    lines = [[reference(f, r, rows[:at], DELAY) for f in FEATURES] for at, r in enumerate(rows)]
+    assert_same(batch_features(rows, engine), lines, exactly=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_later_rows_and_labels_not_yet_known_change_nothing(engine, seed):
+    rows, rng = in_time_order(random_rows(seed, 60)), random.Random(seed)
+    cut = rng.randrange(20, 50)
+    now = rows[cut - 1]["time"]
+
+    def with_other_future_verdicts(row):
+        def is_known(at):
+            return (row["time"] + DELAY if at is None else max(at, row["time"] + 1)) <= now
+
+        others = [(None, rng.random() < 0.5), (now + 1, rng.random() < 0.5), (row["time"], True)]
+        kept = [verdict for verdict in row["verdicts"] if is_known(verdict[0])]
+        return {**row, "verdicts": kept + [v for v in others if not is_known(v[0])]}
+
+    # Even rows at the same moment are later, if they come later in the file.
+    later = [
+        {**row, "id": 100 + row["id"], "time": now + rng.choice([0, 1, DELAY])}
+        for row in random_rows(seed + 100, 25)
+    ]
+    changed = [*map(with_other_future_verdicts, rows[:cut]), *later]
+    assert_same(batch_features(changed, engine)[:cut], batch_features(rows, engine)[:cut])

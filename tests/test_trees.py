@@ -1,0 +1,66 @@
+"""Walking the trees for one row gives XGBoost's own margin."""
+
+import numpy as np
+import orjson
+import pytest
+import xgboost
+
+from gpufraud.engine import CPU
+from gpufraud.model.trees import averaged
+from gpufraud.training import boosting
+
+
+def examples(seed):
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(600, 5)).round(1).astype(np.float32)
+    features[:, 4] *= 1e37
+    label = features[:, 0] * features[:, 1] + rng.normal(size=600) > 0.5
+    features[rng.random(features.shape) < np.where(label, 0.3, 0.1)[:, None]] = np.nan
+    return features, label
+
+
+def trained(seed, rounds=20, **settings):
+    params = boosting.parameters({"nthread": 1, **settings}, CPU, seed)
+    booster = boosting.fit(params, xgboost.QuantileDMatrix(*examples(seed)), rounds)
+    return booster, boosting.as_trees(booster)
+
+
+def probes(trees):
+    """New rows, and rows whose values sit exactly on thresholds or just below."""
+    model = orjson.loads(trees.document)["learner"]["gradient_booster"]["model"]
+    edges = np.float32([edge for tree in model["trees"] for edge in tree["split_conditions"]])
+    on_edges = np.random.default_rng(0).choice(edges, (100, 5))
+    extremes = np.float32([[value] * 5 for value in (np.nan, 3.4e38, -3.4e38, 0)])
+    below = np.nextafter(on_edges, np.float32(-3.4e38))
+    return np.concatenate([examples(99)[0][:100], on_edges, below, extremes])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_depth": 1},
+        {"max_depth": 12, "min_child_weight": 0.1},
+        {"gamma": 1e9},  # trees of one leaf
+        {"gamma": 4.0},
+        {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 20},
+        {"num_parallel_tree": 3, "subsample": 0.5},
+        {"scale_pos_weight": 9.0, "max_delta_step": 1.0},
+    ],
+    ids=str,
+)
+def test_one_row_and_many_get_the_margin_of_xgboost(settings):
+    booster, trees = trained(0, **settings)
+    rows = probes(trees)
+    expected = booster.inplace_predict(rows, predict_type="margin")
+    np.testing.assert_array_equal(trees.margins(rows.T, CPU), expected)
+    np.testing.assert_allclose([trees.margin(row) for row in rows], expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, {"num_parallel_tree": 2}], ids=str)
+def test_averaged_trees_give_the_mean_of_their_members(engine, settings):
+    members = [trained(seed, 5 + seed, max_depth=2 + seed, **settings) for seed in range(3)]
+    mean = averaged([trees for _, trees in members])
+    rows = probes(members[2][1])
+    expected = np.mean([b.inplace_predict(rows, predict_type="margin") for b, _ in members], axis=0)
+    np.testing.assert_allclose(mean.margins(engine.xp.asarray(rows.T), engine), expected, atol=2e-6)
+    np.testing.assert_allclose([mean.margin(row) for row in rows], expected, atol=2e-6)
