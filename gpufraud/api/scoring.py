@@ -12,12 +12,13 @@ from gpufraud.api.frames import id_column, like_source
 from gpufraud.data.files import check_output, write_table
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import Table
-from gpufraud.engine import choose_engine, memory_advice
+from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.metrics import labelled_figures
 from gpufraud.model.policy import DECISIONS
+from gpufraud.model.reasons import Explainer
 from gpufraud.registry import Registry
 
 
@@ -34,23 +35,33 @@ class Model:
     def card(self) -> dict[str, Any]:
         return self.bundle.card
 
-    def score(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
+    def score(
+        self, transactions: Any, *side_files: Any, labels: Any = None, explain: bool = False
+    ) -> Any:
         """A frame of id, `score` and `decision`, with the kind and index of the frame given.
 
         `labels` is a chargeback file or frame, whose verdicts feed history once they are known.
+        `explain` adds `reasons`.
         """
         table, scores = self._score([transactions, *side_files], labels)
-        return like_source(_results(table, scores), transactions)
+        return like_source(self._results(table, scores, explain), transactions)
 
     def score_to_file(
-        self, files: Sequence[Path], out: Path, labels: Path | None = None, kaggle: bool = False
+        self,
+        files: Sequence[Path],
+        out: Path,
+        labels: Path | None = None,
+        kaggle: bool = False,
+        explain: bool = False,
     ) -> dict[str, Any]:
         """Returns a summary, with metrics if the rows have labels."""
         check_output(out, [*files, *filter(None, [labels])])
         if kaggle and not self.bundle.schema.id:
             raise InputError(f"a Kaggle submission needs ids, and {self.ref} has none")
+        if kaggle and explain:
+            raise InputError("a Kaggle submission has no place for reasons; leave --explain out")
         table, scores = self._score(files, labels)
-        results = _results(table, scores)
+        results = self._results(table, scores, explain)
         if kaggle:
             results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
         write_table(results, out)
@@ -64,6 +75,14 @@ class Model:
                 scores.label, scores.score, scores.decision > 0, scores.amount
             ),
         }
+
+    def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:
+        results = _results(table, scores)
+        if not explain:
+            return results
+        reasons = map(Explainer(self.bundle).reasons, to_host(scores.features).T)
+        texts = pa.array(("; ".join(r["text"] for r in row) for row in reasons), pa.string())
+        return results.append_column("reasons", texts.take(table.row_of_input))
 
     def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores]:
         bundle, engine = self.bundle, choose_engine(self.device)

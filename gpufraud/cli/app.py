@@ -6,12 +6,18 @@ from typing import Annotated
 import typer
 
 from gpufraud import __version__
-from gpufraud.cli import data, doctor, score, tune
+from gpufraud.cli import bundle, data, doctor, live, models, score, tune
 from gpufraud.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(tune.tune)
 app.command()(score.score)
+app.command()(live.serve)
+app.command()(live.ingest)
+app.command()(live.monitor)
+app.command()(live.decisions)
+app.command()(bundle.bundle)
+app.add_typer(models.app, name="models")
 app.command()(data.features)
 app.command()(data.simulate)
 app.command()(doctor.doctor)

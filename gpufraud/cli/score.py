@@ -16,12 +16,14 @@ def score(
     files: Annotated[list[Path], Argument(help="The transactions, then any side files.")],
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
     labels: Labels = None,
+    explain: Annotated[bool, Option("--explain", help="Add what raised each score.")] = False,
     kaggle: Annotated[bool, Option("--kaggle", help="Write TransactionID,isFraud.")] = False,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a file of transactions. No stored state changes."""
-    summary = gpufraud.load(model, device or "auto").score_to_file(files, out, labels, kaggle)
+    loaded = gpufraud.load(model, device or "auto")
+    summary = loaded.score_to_file(files, out, labels, kaggle, explain)
     if as_json:
         print_json(summary)
         return

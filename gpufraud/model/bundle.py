@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from gpufraud.model.trees import Trees
 
 FORMAT = 1
 MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
+DISTRIBUTIONS = "distributions.npz"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Bundle:
     # the model that had not seen them.
     holdout: Mapping[str, np.ndarray]
     card: dict[str, Any]  # config, data fingerprint, metrics and library versions
+    distributions: Mapping[str, np.ndarray] = field(default_factory=dict)  # see `drift`
 
     def save(self, folder: Path) -> None:
         featurizer, log = self.featurizer, self.log
@@ -65,6 +67,7 @@ class Bundle:
         history |= {f"numbers{n}": values for n, values in enumerate(log.numbers.values())}
         for name, arrays in ("lookups", lookups), ("history", history), ("holdout", self.holdout):
             np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
+        np.savez(folder / DISTRIBUTIONS, allow_pickle=False, **self.distributions)
 
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
@@ -107,6 +110,7 @@ class Bundle:
             Policy(**manifest["policy"]),
             holdout,
             json.loads((folder / CARD).read_bytes()),
+            _read_arrays(folder / DISTRIBUTIONS) if (folder / DISTRIBUTIONS).exists() else {},
         )
 
 

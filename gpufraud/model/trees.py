@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from gpufraud.engine import Array, Engine, to_host
+
+
+class _Nodes(NamedTuple):
+    """The nodes of all trees, end to end. A leaf is its own left child."""
+
+    levels: list[np.ndarray]  # the nodes at each depth
+    column: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    value: np.ndarray
+    cover: np.ndarray
 
 
 class Trees:
@@ -17,7 +28,7 @@ class Trees:
         self.document = document
 
     def __len__(self) -> int:
-        return len(self._walk[0])
+        return len(self._nodes.levels[0])
 
     def booster(self, device: str = "cpu") -> Any:
         import xgboost
@@ -35,15 +46,40 @@ class Trees:
 
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""
-        nodes, column, threshold, left, leaf, depth = self._walk
+        leaves = self._nodes.value.take(self._path(features)[-1])
+        return float(leaves.cumsum()[-1])  # in order and in float32, as XGBoost adds
+
+    def contributions(self, features: np.ndarray) -> np.ndarray:
+        """What each feature adds to one transaction's margin: at each split on its paths, the
+        change in the mean leaf (Saabas's method, XGBoost's `approx_contribs`)."""
+        path, width = np.array(self._path(features)), len(features)
+        gains = np.diff(self._mean_leaf.take(path), axis=0)
+        sums = np.bincount(self._nodes.column.take(path[:-1]).ravel(), gains.ravel(), 2 * width)
+        return sums[:width] + sums[width:]
+
+    def _path(self, features: np.ndarray) -> list[np.ndarray]:
+        """Each tree's node at every depth."""
+        levels, column, threshold, left, *_ = self._nodes
         # Each feature twice, with missing values sent left and sent right.
         values = np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)])
-        for _ in range(depth):
+        path = [nodes := levels[0]]
+        for _ in levels[1:]:
             nodes = left.take(nodes) + (values.take(column.take(nodes)) >= threshold.take(nodes))
-        return float(leaf.take(nodes).cumsum()[-1])  # in order and in float32, as XGBoost adds
+            path.append(nodes)
+        return path
 
     @cached_property
-    def _walk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    def _mean_leaf(self) -> np.ndarray:
+        nodes = self._nodes
+        mean, cover = nodes.value.astype(np.float64), np.maximum(nodes.cover, 1e-30)
+        for level in reversed(nodes.levels):
+            splits = level[nodes.left[level] != level]
+            children = nodes.left[splits] + np.arange(2)[:, None]
+            mean[splits] = (mean[children] * cover[children]).sum(0) / cover[children].sum(0)
+        return mean
+
+    @cached_property
+    def _nodes(self) -> _Nodes:
         learner = orjson.loads(self.document)["learner"]
         trees = learner["gradient_booster"]["model"]["trees"]
         width = int(learner["learner_model_param"]["num_feature"])
@@ -52,21 +88,23 @@ class Trees:
             return np.concatenate([np.array(tree[name], dtype) for tree in trees])
 
         sizes = [len(tree["left_children"]) for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
+        levels = [np.cumsum([0, *sizes[:-1]])]
         children = joined("left_children", np.intp)  # the right child always follows the left
         is_leaf = children < 0
-        left = np.where(is_leaf, np.arange(len(children)), children + np.repeat(roots, sizes))
+        left = np.where(is_leaf, np.arange(len(children)), children + np.repeat(levels[0], sizes))
         column = joined("split_indices", np.intp) + width * (1 - joined("default_left", np.intp))
         values = joined("split_conditions", np.float32)
-        depth, level = 0, roots
-        while len(level := level[~is_leaf[level]]):
-            depth, level = depth + 1, np.concatenate([left[level], left[level] + 1])
+        while len(splits := levels[-1][~is_leaf[levels[-1]]]):
+            levels.append(np.concatenate([left[splits], left[splits] + 1]))
         threshold = np.where(is_leaf, np.float32(np.nan), values)
-        return roots, np.where(is_leaf, 0, column), threshold, left, values, depth
+        cover = joined("sum_hessian", np.float64)
+        return _Nodes(levels, np.where(is_leaf, 0, column), threshold, left, values, cover)
 
 
 def averaged(members: Sequence[Trees]) -> Trees:
     """One set of trees whose margin is the mean of the members' margins."""
+    if len(members) == 1:
+        return members[0]
     documents = [orjson.loads(member.document) for member in members]
     trees = [t for d in documents for t in d["learner"]["gradient_booster"]["model"]["trees"]]
     for number, tree in enumerate(trees):

@@ -23,6 +23,7 @@ from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.model.batch import amounts
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.drift import distributions
 from gpufraud.model.metrics import without_nan
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
@@ -31,7 +32,8 @@ from gpufraud.training.decisions import calibrate, with_thresholds
 from gpufraud.training.evaluation import holdout_figures
 from gpufraud.training.final import MOST_SLOWING, FinalFits
 from gpufraud.training.folds import make_folds
-from gpufraud.training.prepare import Prepared, prepare
+from gpufraud.training.prepare import prepare
+from gpufraud.training.prepared import Prepared
 from gpufraud.training.search import best_trial, run_search
 from gpufraud.training.study import Study
 from gpufraud.training.trials import Trial, Validator
@@ -66,17 +68,17 @@ def train(
     best = best_trial(trials)
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
+    progress.stage("Fitting for the holdout and on all rows")
+    holdout_trees, trees = finals.fit_both(recipe)
     progress.stage("Measuring on the holdout")
     periods = prepared.periods
     holdout = prepared.examples(periods.holdout)
-    margins = finals.fit(recipe, finals.holdout_rows).margins(holdout.features, engine)
+    margins = holdout_trees.margins(holdout.features, engine)
     policy = calibrate(margins, holdout.label)
     score, amount = policy.score(margins), amounts(table)[periods.holdout]
     days = max(np.ptp(holdout.time) / DAY, 1 / 24)
     policy = with_thresholds(policy, config.decision, score, holdout.label, days)
 
-    progress.stage("Refitting on all rows")
-    trees = finals.fit(recipe, finals.refit_rows)
     labelled = ~np.isnan(periods.label)
     card = {
         "device": engine.device,
@@ -90,7 +92,7 @@ def train(
         "feature_names": prepared.featurizer.names,
         "entities": [list(key) for key in prepared.entities.values()],
         "dropped": prepared.dropped,
-        "skipped": prepared.skipped,
+        "skipped": prepared.plan.skipped,
         "trials": len(trials),
         "cv": {"scheme": scheme, "objective": config.search.objective, **_mean_figures(best)},
         "holdout": holdout_figures(prepared, policy, score, amount),
@@ -107,8 +109,10 @@ def train(
     log = prepared.log.keeping(*featurizer.logged).moved(to_host)
     schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
     held_out = {"row": periods.holdout, "label": holdout.label, "score": score, "amount": amount}
-    last = prepared.features[:, -len(data.last_rows) :]
-    bundle = Bundle(schema, featurizer, log, trees, policy, held_out, card)
+    last = prepared.examples(prepared.rows[-len(data.last_rows) :]).features
+    bundle = Bundle(
+        schema, featurizer, log, trees, policy, held_out, card, distributions(holdout.features)
+    )
     return Trained(bundle, to_host(last), trees.margins(last, engine))
 
 

@@ -61,7 +61,7 @@ class LiveStream:
         self.run_values = stream.history.log.hashes.get(self.source.runs_of or "", self.rows[:0])
         used = np.flatnonzero(np.diff(stream.offsets))
         used = used[np.argsort(stream.keys.hashes[used])]
-        self._keys = memoryview(np.append(stream.keys.hashes[used], _HALF - 1))
+        self._keys = np.append(stream.keys.hashes[used], _HALF - 1).data
         self._starts = memoryview(stream.offsets[used])
         self._stops = memoryview(stream.offsets[used + 1])
         self.changed: dict[int, Line] = {}

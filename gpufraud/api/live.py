@@ -1,0 +1,43 @@
+"""`ingest`, `monitor` and `decisions`: the verbs on a model's live state."""
+
+from pathlib import Path
+from typing import Any
+
+from gpufraud.data.files import check_output, write_table
+from gpufraud.errors import InputError
+from gpufraud.registry import Registry
+from gpufraud.serving import ingest as ingesting
+from gpufraud.serving.decisions import decision_log
+from gpufraud.serving.monitor import report
+from gpufraud.serving.state import read_records
+from gpufraud.serving.stores import open_store
+from gpufraud.serving.versions import resolve
+
+
+def ingest(model: str, *files: Any, labels: Any = None, state: str | None = None) -> dict[str, Any]:
+    """Add transactions (a file or frame, then its side files) and chargebacks to live history."""
+    if not files and labels is None:
+        raise InputError("give a transaction file, or a chargeback file with --labels")
+    served = resolve(model)
+    return ingesting.ingest(served, open_store(served.name, state), files, labels)
+
+
+def monitor(model: str, state: str | None = None) -> dict[str, Any]:
+    """The version's health. `problems` is empty if all is well."""
+    served = resolve(model)
+    return report(served, open_store(served.name, state))
+
+
+def decisions(model: str, out: str | Path | None = None, state: str | None = None) -> Any:
+    """The first answers of every version of the model, in the order given.
+
+    Returns a frame, or writes to `out` and returns the Arrow table that was written.
+    """
+    if out:
+        check_output(Path(out))
+    name = Registry().resolve(model).name
+    log = decision_log(name, read_records(open_store(name, state)))
+    if not out:
+        return log.to_pandas()
+    write_table(log, Path(out))
+    return log

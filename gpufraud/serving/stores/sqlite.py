@@ -1,0 +1,99 @@
+"""The log in a SQLite file, shared by the workers of one host."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpufraud.serving.stores.interface import LOST, Block, StoreError, wait_for
+
+_LONGEST_JOURNAL = 8192  # pages
+_SETUP = (
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = NORMAL",  # a commit survives the process; `flush` syncs it to disk
+    "PRAGMA wal_autocheckpoint = 0",
+    f"PRAGMA journal_size_limit = {2 * 4096 * _LONGEST_JOURNAL}",
+    "CREATE TABLE IF NOT EXISTS log (position INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+)
+_READ = "SELECT position, iif(position > ?1, data, '') FROM log WHERE position >= ?1 ORDER BY 1"
+_APPEND = "INSERT INTO log SELECT ?1 + 1, ?2 WHERE ?1 = ifnull((SELECT max(position) FROM log), 0)"
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self._thread = threading.local()
+        self._opened = False
+
+    def __str__(self) -> str:
+        return f"the state file {self._path}"
+
+    def read(self, after: int) -> list[Block]:
+        rows = self._run(_READ, after)
+        if after and not rows:
+            raise StoreError(f"{self} {LOST}")
+        return [Block(*row) for row in rows if row[0] > after]
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        self._run("BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            if self._thread.connection.in_transaction:
+                self._run("ROLLBACK")
+
+    def append(self, after: int, blocks: Sequence[bytes]) -> None:
+        for previous, data in enumerate(blocks, after):
+            self._run(_APPEND, previous, data)
+            if not self._thread.changed:
+                raise StoreError(f"{self} does not end where this writer last read it")
+        self._run("COMMIT")
+
+    def merge(self, positions: Sequence[int], data: bytes) -> bool:
+        with self.turn():
+            self._run("DELETE FROM log WHERE position BETWEEN ? AND ?", positions[0], positions[-1])
+            if self._thread.changed != len(positions):
+                return False
+            self._run("INSERT INTO log VALUES (?, ?)", positions[-1], data)
+            self._run("COMMIT")
+        return True
+
+    def flush(self) -> None:
+        pages = self._run("PRAGMA wal_checkpoint(PASSIVE)")[0][1]
+        if not self._path.exists():  # SQLite would go on writing to the deleted file
+            raise StoreError(f"{self} {LOST}")
+        if pages > _LONGEST_JOURNAL:
+            # The journal starts over only after a checkpoint that no write overtook.
+            wait_for(lambda: not self._run("PRAGMA wal_checkpoint(FULL)")[0][0], self)
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        rows: list[Any] = []
+
+        def attempt() -> bool:
+            try:
+                cursor = self._connection().execute(statement, values)
+                rows.extend(cursor)
+            except (sqlite3.Error, OSError) as error:
+                if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                    return False
+                raise StoreError(f"{self} cannot be used: {error}") from None
+            self._thread.changed = cursor.rowcount
+            return True
+
+        wait_for(attempt, self)
+        return rows
+
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._thread, "connection"):
+            if not self._opened:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A second thread must not put an empty file in place of a deleted one.
+            address = f"{self._path.as_uri()}?mode={'rw' if self._opened else 'rwc'}"
+            connection = sqlite3.connect(address, timeout=0, isolation_level=None, uri=True)
+            for statement in _SETUP:
+                connection.execute(statement)
+            self._thread.connection, self._opened = connection, True
+        return self._thread.connection

@@ -1,0 +1,45 @@
+"""One worker process of the service: its desk, its upkeep, and its two calls."""
+
+import gc
+import sys
+from typing import Any
+
+from gpufraud.errors import InputError
+from gpufraud.serving.desk import Desk
+from gpufraud.serving.index import logger
+from gpufraud.serving.metrics import Metrics
+from gpufraud.serving.openapi import specification
+from gpufraud.serving.requests import MOST_BYTES, TooLarge, read_body
+from gpufraud.serving.settings import Settings
+from gpufraud.serving.stores import StoreError, open_store
+from gpufraud.serving.upkeep import Upkeep
+from gpufraud.serving.versions import Served
+
+
+class Worker:
+    most_bytes = MOST_BYTES
+
+    def __init__(self, served: Served, settings: Settings) -> None:
+        self.metrics, self._has_key = Metrics(), bool(settings.api_key)
+        self.desk = Desk(served, open_store(served.name, settings.state))
+        self.upkeep = Upkeep(self.desk, settings, self.metrics)
+        self.upkeep.start()
+        # Neither the collector's walks nor the upkeep thread may hold a request for milliseconds.
+        gc.freeze()
+        gc.set_threshold(700, 10, 1000)
+        sys.setswitchinterval(0.0002)
+        logger.info(f"Serving {served.ref}, with live history in {self.desk.store}")
+
+    def answer(self, path: str, body: bytes) -> tuple[int, dict[str, Any]]:
+        """The status and document for a POST to /score or /label."""
+        try:
+            if len(body) > MOST_BYTES:
+                raise TooLarge(f"the body may have {MOST_BYTES >> 20} MiB; send fewer items")
+            if path == "/label":
+                return 200, self.desk.label(**read_body(body, "labels"))
+            return 200, self.desk.score(**read_body(body, "transactions", ("explain", "dry_run")))
+        except InputError as error:
+            return {StoreError: 503, TooLarge: 413}.get(type(error), 400), {"error": str(error)}
+
+    def specification(self) -> dict[str, Any]:
+        return specification(self.desk.index.served, self._has_key)
