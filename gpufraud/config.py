@@ -89,8 +89,9 @@ class History(Section):
 
 class Discovery(Section):
     enabled: bool | None = None  # by default, when no entities are given
-    max_entities: int = Field(8, ge=1)
-    max_columns: int = Field(4, ge=1)
+    max_entities: int = Field(default=16, ge=1)
+    max_columns: int = Field(default=4, ge=1)
+    max_ratios: int = Field(default=4, ge=0)
 
 
 class Cleaning(Section):
@@ -105,6 +106,7 @@ class Cleaning(Section):
     block_correlation: Share | None = None
     min_time_consistency: Share | None = None
     max_adversarial_auc: Share | None = None
+    min_history_gain: Share | None = 0.01
     importance_kept: Share | None = 0.99
 
     @pydantic.field_validator("*", mode="before")
@@ -116,18 +118,19 @@ class Cleaning(Section):
 class Search(Section):
     budget: Annotated[Duration, BeforeValidator(_seconds_if_bare)] = "300s"
     trials: Annotated[int, Field(ge=1)] | None = None  # replaces the budget
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     validation: Literal["month-group-kfold", "forward", "prequential", "stratified"] = (
         "month-group-kfold"
     )
-    folds: int = Field(6, ge=2)
+    folds: int = Field(default=6, ge=2)
     objective: Literal["roc_auc", "average_precision", "recall_at_fpr", "card_precision"] = (
         "average_precision"
     )
-    cards_per_day: int = Field(100, ge=1)  # the k of card precision@k
+    cards_per_day: int = Field(default=100, ge=1)  # the k of card precision@k
     final: Literal["refit", "fold-average"] = "refit"
     legit_share: Share | None = None  # by default chosen from the number of frauds
-    max_trees: int = Field(2000, ge=1)
+    soften_bursts: bool = True
+    max_trees: int = Field(default=2000, ge=1)
     parallel: Annotated[int, Field(ge=1)] | None = None
     scheduler: str | None = None
     xgboost: dict[str, Any] = {}  # fixed settings, which the search leaves alone
@@ -177,6 +180,7 @@ class Config(Section):
     label_time: str | None = None
     labels_as_of: Text | None = None  # a time, or "final"
     declined: str | None = None
+    train_from: Text | None = None  # earlier rows feed history only
 
     derived: dict[str, Text] = {}
     helpers: dict[str, Text] = {}  # derived columns that are not features themselves

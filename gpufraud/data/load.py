@@ -32,7 +32,7 @@ def load_for_training(config: Config, frame: Any, engine: Engine, hasher: Hasher
     """Read the config's files, or `frame` in their place, and work out how to read them."""
     roles = {loose(name) for name in (config.id, config.amount, *config.time) if name}
     roles.update(loose(name) for name in (config.label_time, *_side_keys(config)) if name)
-    keys = {c for c in (parts[0] for parts in config.entities.values() if len(parts) == 1)}
+    keys = {parts[0] for parts in config.entities.values() if len(parts) == 1}
     keys = keys.difference(config.keep).union(config.categories)
     reading = Reading(
         config.encoding,

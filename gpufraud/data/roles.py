@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -44,7 +45,7 @@ def no_such_column(name: str, known: list[str], setting: str) -> InputError:
 
 def resolve_roles(raw: Raw, config: Config) -> Config:
     """The config with its label, time, id and amount settled, in the file's spelling."""
-    given = {
+    given: dict[str, list[Any]] = {
         "label": [config.label],
         "time": config.time,
         "id": [config.id],

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +51,7 @@ class Table:
     def array(self, name: str) -> Array:
         return self.engine.array(self.frame[name])
 
-    def column(self, name: str, rows: Array | None = None) -> Array | Coded:
+    def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]
         return Coded(values, self.levels[name]) if name in self.levels else values
 

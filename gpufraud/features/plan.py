@@ -16,15 +16,25 @@ from gpufraud.features.inputs import SECONDS
 MOST_CODES = 250  # a category with more values is described by its frequency alone
 AMOUNT_ROLE = "amount"
 
-STANDARD_HISTORY = [
-    History(stats=["count"], over=["1h", "1d", "7d", "30d"]),
-    History(stats=["since_last"]),
-    History(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
-    History(of=[AMOUNT_ROLE], stats=["std", "ratio", "zscore"], over=["30d"]),
-    History(of=[LABEL_ROLE], stats=["count", "mean", "rate", "streak"]),
-    History(of=[LABEL_ROLE], stats=["since_first", "since_last"]),
-    History(of=[LABEL_ROLE], stats=["mean"], over=["7d", "30d"]),
-]
+STANDARD_HISTORY = [History(of=[LABEL_ROLE], stats=["mean"])]
+# Each of these groups is a large gain on some data and a loss on other data, so training tries it.
+OPTIONAL_HISTORY = {
+    "recent fraud": [
+        History(of=[LABEL_ROLE], stats=["streak", "since_last"]),
+        History(of=[LABEL_ROLE], stats=["sum", "mean"], over=["1d", "7d", "14d", "30d"]),
+    ],
+    "spending": [
+        History(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
+        History(of=[AMOUNT_ROLE], stats=["std"], over=["7d", "30d"]),
+        History(of=[AMOUNT_ROLE], stats=["ratio", "zscore"], over=["30d", "all"]),
+    ],
+    "velocity": [
+        History(stats=["count"], over=["1h", "1d", "7d", "30d"]),
+        History(of=[AMOUNT_ROLE], stats=["sum"], over=["1d"]),
+        History(stats=["since_last"]),
+    ],
+}
+MOST_OPTIONAL_ENTITIES = 4  # of the discovered ones
 
 
 def _built_in(table: Table) -> tuple[dict[str, str], dict[str, str]]:
@@ -74,7 +84,8 @@ class Plan:
         return {name: expression.source for name, expression in self._expressions.items()}
 
     def add_helper(self, name: str, source: str) -> None:
-        self._add_derived({name: source})
+        if not self._has(name):
+            self._add_derived({name: source})
 
     def is_category(self, name: str) -> bool:
         if name in self._expressions:
@@ -113,11 +124,24 @@ class Plan:
 
     def history_features(self, entities: Mapping[str, tuple[str, ...]]) -> list[Feature]:
         declared = self._config.history
-        standard = [
-            s for s in STANDARD_HISTORY if self._table.schema.amount or AMOUNT_ROLE not in s.of
-        ]
+        specs = [*(STANDARD_HISTORY if declared is None else declared), *self._config.extra_history]
+        return self._history(specs, entities)
+
+    def optional_history(self, entities: Mapping[str, tuple[str, ...]]) -> dict[str, list[Feature]]:
+        """By group; none where the config lists its own history."""
+        chosen = dict(list(entities.items())[: len(self.entities) + MOST_OPTIONAL_ENTITIES])
+        has_amount = self._table.schema.amount
+        return {
+            name: self._history([s for s in specs if has_amount or AMOUNT_ROLE not in s.of], chosen)
+            for name, specs in OPTIONAL_HISTORY.items()
+            if self._config.history is None
+        }
+
+    def _history(
+        self, specs: list[History], entities: Mapping[str, tuple[str, ...]]
+    ) -> list[Feature]:
         features = []
-        for spec in [*(standard if declared is None else declared), *self._config.extra_history]:
+        for spec in specs:
             keys = [self._key(name) for name in spec.by] or list(entities.items())
             features += [f for f in self._expand(spec, keys) if self._available(f.columns, f.name)]
         return list(dict.fromkeys(features))

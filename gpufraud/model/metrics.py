@@ -57,7 +57,7 @@ class Ranking:
         """95% intervals of unweighted rows, by a Poisson bootstrap."""
         random = np.random.default_rng(0)
         draws = [
-            list(Ranking(*map(random.poisson, vars(self).values())).figures().values())
+            list(Ranking(*(random.poisson(n) for n in vars(self).values())).figures().values())
             for _ in range(RESAMPLES)
         ]
         edges = np.nanquantile(draws, [0.025, 0.975], axis=0)

@@ -38,22 +38,31 @@ class Examples:
     weight: np.ndarray  # how many rows each stands for
     time: np.ndarray
     engine: Engine
+    bursts: np.ndarray | None = None  # the same number for one card's rows in one week
 
     def __len__(self) -> int:
         return len(self.label)
 
     def rows(self, rows: np.ndarray) -> "Examples":
         features = self.features.take(self.engine.xp.asarray(rows), axis=1)
-        return Examples(features, self.label[rows], self.weight[rows], self.time[rows], self.engine)
+        bursts = None if self.bursts is None else self.bursts[rows]
+        label, weight, time = self.label[rows], self.weight[rows], self.time[rows]
+        return Examples(features, label, weight, time, self.engine, bursts)
 
     def columns(self, places: list[int]) -> "Examples":
         return replace(self, features=self.features[self.engine.xp.asarray(places, dtype="int64")])
 
     def quantized(self, max_bin: int, like: Any = None) -> Any:
-        # Bins ignore the weights, which gives the frauds' range its share of them.
         rows = self.engine.xp.ascontiguousarray(self.features.T)
         self.engine.synchronize()  # XGBoost reads on a stream of its own
-        return xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like)
+        matrix = xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like)
+        if self.bursts is not None:
+            # Fifty frauds on one card are one lesson, not fifty; left alone, trees learn the card.
+            weight, fraud = np.ones(len(self), np.float32), self.label == 1
+            _, burst, sizes = np.unique(self.bursts[fraud], return_inverse=True, return_counts=True)
+            weight[fraud] = sizes[burst] ** -0.5
+            matrix.set_weight(weight)
+        return matrix
 
 
 def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpufraud.config import Cleaning
-from gpufraud.engine import Array, to_host
+from gpufraud.engine import Array, Frame, to_host
 from gpufraud.features.feature import Feature
 from gpufraud.model.metrics import Ranking
 from gpufraud.training.boosting import Examples, probe
@@ -23,7 +23,7 @@ Drops: TypeAlias = Iterator[tuple[int, str]]  # a feature's place, and why it go
 
 
 class Screen:
-    """Applies the rules in turn to a set of features; `dropped` gathers the reasons."""
+    """Applies rules in turn to a set of features."""
 
     def __init__(
         self,
@@ -39,15 +39,16 @@ class Screen:
         classes = (np.flatnonzero(examples.label == value) for value in (0, 1))
         thinned = [rows[:: len(rows) // MOST_ROWS + 1] for rows in classes]
         self._some = examples.rows(np.sort(np.concatenate(thinned)))
-        self.dropped: dict[str, str] = {}
-        self.kept = list(range(len(features)))
+        self._dropped: dict[str, str] = {}
+        self._kept = list(range(len(features)))
 
-    def drop_false_signals(self) -> None:
+    def false_signals(self) -> dict[str, str]:
         """Columns that would score well in training and mean nothing in the service."""
         self._apply(self._leaks, self._rules.leak_auc)
         self._apply(self._copies_of_time, self._rules.time_correlation)
+        return self._dropped
 
-    def drop_useless(self) -> None:
+    def useless(self) -> dict[str, str]:
         rules = self._rules
         self._apply(self._empty_or_dominated, True)
         self._apply(self._duplicates, rules.duplicates)
@@ -55,19 +56,20 @@ class Screen:
         self._apply(self._collinear, rules.max_vif)
         self._apply(self._inconsistent, rules.min_time_consistency)
         self._apply(self._adversarial, rules.max_adversarial_auc)
+        return self._dropped
 
     def _apply(self, rule: Callable[[float], Drops], setting: float | None) -> None:
         drops = dict(rule(setting)) if setting else {}
         drops = {p: why for p, why in drops.items() if self._name(p) not in self._protected}
-        self.dropped |= {self._name(place): why for place, why in drops.items()}
-        self.kept = [place for place in self.kept if place not in drops]
+        self._dropped |= {self._name(place): why for place, why in drops.items()}
+        self._kept = [place for place in self._kept if place not in drops]
 
     def _name(self, place: int) -> str:
         return self._features[place].name
 
     def _families(self, family_of: Callable[[int], object]) -> list[list[int]]:
         families: dict[object, list[int]] = {}
-        for place in self.kept:
+        for place in self._kept:
             if self._features[place].kind == "row" and (family := family_of(place)):
                 families.setdefault(family, []).append(place)
         return [family for family in families.values() if len(family) > 1]
@@ -97,7 +99,7 @@ class Screen:
     def _lone_aucs(self, target: np.ndarray, part: np.ndarray) -> Iterator[tuple[int, float]]:
         """Each feature's AUC alone: a table of its bins, fitted on part 0 and tried on part 1."""
         group = self._xp.asarray((2 * part + target).astype(np.int64))
-        for place in self.kept:
+        for place in self._kept:
             others, hits, tried_others, tried_hits = self._counts(place, group, 6)[:4]
             rate = (hits + hits.sum() / max(1, hits.sum() + others.sum())) / (hits + others + 1)
             weights = np.concatenate([tried_others, tried_hits])
@@ -124,7 +126,7 @@ class Screen:
 
     def _copies_of_time(self, limit: float) -> Drops:
         order = self._xp.arange(len(self._some)) / len(self._some) - 0.5
-        for place in self.kept:
+        for place in self._kept:
             bins = self._bins[place]
             sums = self._xp.bincount(bins, weights=order, minlength=BINS)
             sizes = self._xp.maximum(self._xp.bincount(bins, minlength=BINS), 1)
@@ -132,12 +134,12 @@ class Screen:
                 yield place, "a row number or a copy of the time"
 
     @cached_property
-    def _frame(self) -> object:
-        return self._engine.frame({str(place): self._some.features[place] for place in self.kept})
+    def _frame(self) -> Frame:
+        return self._engine.frame({str(place): self._some.features[place] for place in self._kept})
 
     def _empty_or_dominated(self, _: float) -> Drops:
         rows, rules = len(self._some), self._rules
-        for place in self.kept:
+        for place in self._kept:
             counts = self._frame[str(place)].value_counts()
             present = int(counts.sum())
             commonest = max(rows - present, int(counts.max()) if present else 0)
@@ -149,9 +151,10 @@ class Screen:
                 yield place, f"{counts.max() / rows:.2%} one value"
 
     def _duplicates(self, _: float) -> Drops:
-        xp, seen = self._xp, {}
+        xp = self._xp
+        seen: dict[int, int] = {}
         salt = xp.asarray(np.random.default_rng(0).integers(2**62, size=len(self._all)))
-        for place in self.kept:
+        for place in self._kept:
             bits = xp.nan_to_num(self._all.features[place], nan=-3e38).view("int32")
             if (first := seen.setdefault(int((bits * salt).sum()), place)) != place:
                 yield place, f"the same as {self._name(first)}"
@@ -174,7 +177,8 @@ class Screen:
 
         for block in self._families(gaps):
             block.sort(key=lambda place: -self._frame[str(place)].nunique())
-            alike, chosen = abs(self._correlations(block)) >= limit, []
+            alike = abs(self._correlations(block)) >= limit
+            chosen: list[int] = []
             for at, place in enumerate(block):
                 if standing := [block[other] for other in chosen if alike[at, other]]:
                     yield place, f"missing together with {self._name(standing[0])}, and like it"
@@ -195,7 +199,7 @@ class Screen:
             margins = probe(self._all.columns(places), fold, self._seed).margins
             return Ranking.of(self._all.label[fold.valid], margins).roc_auc()
 
-        kept = self.kept
+        kept = self._kept
         floor = auc(kept) - AUC_NOISE
         for drops in sorted(filter(None, candidates), key=len, reverse=True)[:4]:
             if auc(fewer := [place for place in kept if place not in drops]) >= floor:
@@ -221,11 +225,3 @@ class Screen:
             # Labels pile up with time by their nature; that is no drift.
             if auc > limit and self._features[place].kind != "label":
                 yield place, f"drifts: it tells early rows from late ones at AUC {auc:.2f}"
-
-
-def unimportant(gain: np.ndarray, share_kept: float) -> Drops:
-    """The weakest features, which together hold the last `1 - share_kept` of the gain."""
-    order = np.argsort(-gain, kind="stable")
-    before = np.cumsum(gain[order]) - gain[order]
-    for place in order[before >= share_kept * gain.sum()] if gain.any() else ():
-        yield int(place), f"unimportant: {gain[place] / gain.sum():.3%} of a forward model's gain"

@@ -6,7 +6,7 @@ column at a time; each winner joins the model, so that the next must add somethi
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -22,8 +22,10 @@ Key: TypeAlias = tuple[str, ...]
 
 FEWEST_VALUES = 20  # for a column to start a key
 BEAM = 2
-BINS = 64
-SMALLEST_GAIN = 0.003  # of the loss
+BINS = 16
+SMALLEST_GAIN = 0.001  # of the loss
+# Part steps leave room for a second key that recognises the same cards another way.
+LEARNING_RATE = 0.3
 RANK_BITS = 26  # the rest of an int64 identifies the key
 RANK_MASK = 2**RANK_BITS - 1
 
@@ -104,9 +106,8 @@ class KeyHistory:
 
     def _share_bins(self, frauds: Array, legit: Array) -> Array:
         rows = frauds + legit
-        size = (rows > 0) * 1 + (rows > 2) + (rows > 10)
-        share = sum((frauds > rows * edge) * 1 for edge in (0, 0.03, 0.1, 0.3, 0.6, 0.9))
-        return 4 * share + size
+        share = sum((frauds > rows * edge) * 1 for edge in (0.05, 0.25, 0.6))
+        return self._xp.where(frauds > 0, 3 + 2 * share + (frauds > 1), (rows > 0) * 1 + (rows > 2))
 
     def _behaviour(self, tokens: Array, order: Array) -> list[Array]:
         xp, rows = self._xp, self._rows[order]
@@ -148,13 +149,13 @@ class Residuals:
     def gain(self, bins: Array) -> Array:
         """Each half's steps are tried on the other half, so that chance gains nothing."""
         push, curve, step = self._sums(bins)
-        return (step[::-1] * push - step[::-1] ** 2 * curve / 2).sum()
+        tried = step[::-1] / 2
+        return (tried * push - tried**2 * curve / 2).sum()
 
     def absorb(self, bins: Array) -> None:
-        for _ in range(3):
-            push, curve, _ = self._sums(bins)
-            step = self._xp.clip(push.sum(axis=0) / (curve.sum(axis=0) + 3), -1, 1)
-            self._set(self._margin + step[bins])
+        push, curve, _ = self._sums(bins)
+        step = self._xp.clip(push.sum(axis=0) / (curve.sum(axis=0) + 3), -2, 2)
+        self._set(self._margin + LEARNING_RATE * step[bins])
 
 
 class KeySearch:
@@ -171,14 +172,16 @@ class KeySearch:
         self._bins: dict[Key, list[Array]] = {}
         self._tried: set[frozenset[str]] = set()
 
-    def run(self, settings: Discovery, known: Sequence[Key]) -> Iterator[Found]:
-        self._measure(known)
+    def run(self, settings: Discovery, known: Sequence[Key]) -> list[Found]:
+        starts = [
+            (name,) for name, column in self._columns.items() if column.values >= FEWEST_VALUES
+        ]
+        self._measure([*known, *starts])
         for key in known:
             self._absorb(key)
-        self._measure(
-            [(n,) for n, column in self._columns.items() if column.values >= FEWEST_VALUES]
-        )
-        for _ in range(settings.max_entities):
+        whole_loss = self._residuals.loss
+        removed: dict[Key, float] = {}
+        for _ in range(3 * settings.max_entities):
             gains = self._gains(list(self._bins))
             for size in range(1, settings.max_columns):
                 beam = sorted((key for key in gains if len(key) == size), key=lambda k: -gains[k])
@@ -187,13 +190,18 @@ class KeySearch:
             # A longer key must earn its extra column.
             best = max(gains, key=lambda key: gains[key] * 0.97 ** len(key), default=None)
             loss = self._residuals.loss
-            if best is None or gains[best] < max(SMALLEST_GAIN * loss, 5):
-                return
-            self._absorb(best)
-            yield Found(best, 1 - self._residuals.loss / loss)
+            if best is None or gains[best] < max(SMALLEST_GAIN * loss, 4):
+                break
+            # A lone column stays in the race, or its own longer keys would take its place.
+            self._absorb(best, again=len(best) == 1)
+            if best not in known:
+                removed[best] = removed.get(best, 0) + (loss - self._residuals.loss) / whole_loss
+            if len(removed) == settings.max_entities:
+                break
+        return [Found(key, gain) for key, gain in removed.items()]
 
-    def _absorb(self, key: Key) -> None:
-        for bins in self._bins.pop(key, ()):
+    def _absorb(self, key: Key, again: bool = True) -> None:
+        for bins in self._bins.get(key, ()) if again else self._bins.pop(key):
             self._residuals.absorb(bins)
 
     def _gains(self, keys: list[Key]) -> dict[Key, float]:

@@ -1,98 +1,93 @@
 """Sets entity discovery up on a table: its candidate columns, its rows and its base model."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.data.table import Table
 from gpufraud.durations import DAY
-from gpufraud.engine import Array
-from gpufraud.features.featurizer import Featurizer
-from gpufraud.features.history.log import EventLog
-from gpufraud.features.inputs import SECONDS
-from gpufraud.features.plan import Plan
+from gpufraud.features.inputs import SECONDS, TableInputs
 from gpufraud.training import discovery
-from gpufraud.training.boosting import Examples, probe
+from gpufraud.training.boosting import probe
 from gpufraud.training.decisions import calibrate
 from gpufraud.training.folds import Fold, has_both_classes
 from gpufraud.training.periods import Periods
+from gpufraud.training.prepared import Prepared
 
 MOST_ROWS = 2_000_000
 MOST_VALIDATION_ROWS = 30_000
-MOST_CELLS = 60_000_000  # rows times candidate columns
+MOST_COLUMNS = 50  # by their use to the base model
+MOST_CODES = 10  # besides those, by their number of values
+SAMPLED_VALUES = 50_000
 
 
 def discover_entities(
-    table: Table,
-    log: EventLog,
-    periods: Periods,
-    plan: Plan,
-    featurizer: Featurizer,
-    examples: Examples,
-    barred: Collection[str],
-    config: Config,
-    deadline: float,
-) -> list[discovery.Found]:
-    """`examples` holds the featurizer's features for the development rows. Keys that use a day
-    count add its date to the plan."""
+    prepared: Prepared, barred: Collection[str], config: Config, deadline: float
+) -> tuple[list[discovery.Found], np.ndarray]:
+    """The entities, and each feature's gain in the base model. A key made with a day count adds
+    its date to the plan."""
+    table, periods, examples = prepared.table, prepared.periods, prepared.development()
     engine, xp = table.engine, table.engine.xp
     first, end = max(0, periods.holdout_start - MOST_ROWS), periods.holdout_start
     fold = _validation(periods, first, config.delay)
     if not has_both_classes(fold, examples.label):
-        return []
-    base = probe(examples, fold, config.search.seed)
-    label = examples.label[fold.valid]
+        return [], np.zeros(len(prepared.features))
+    base, label = probe(examples, fold, config.search.seed), examples.label[fold.valid]
     policy = calibrate(base.margins, label)
     margin = xp.asarray(policy.slope * base.margins.astype(np.float64) + policy.intercept)
 
-    inputs = replace(featurizer, derived=plan.derived).inputs(table, slice(first, end))
-    names = [name for name in table.schema.columns if name not in barred]
+    featurizer, amount = prepared.featurizer, table.schema.amount
+    inputs = featurizer.inputs(table, slice(first, end))
     gain = {f.columns[0]: value for f, value in zip(featurizer.features, base.gain, strict=True)}
-    # Categories first, then the numbers that the base model found most useful.
-    names.sort(key=lambda name: (not plan.is_category(name), -gain.get(name, np.inf)))
-    names = names[: max(20, MOST_CELLS // (end - first))]
-    known = [part for key in plan.entities.values() for part in key]
-
-    def candidate(numbered: tuple[int, str]) -> discovery.Candidate:
-        return discovery.as_candidate(inputs.as_hashes(inputs[numbered[1]]), engine, numbered[0])
-
-    names = list(dict.fromkeys(names + known))
-    columns = dict(zip(names, engine.map(candidate, enumerate(names)), strict=True))
-    columns = {n: c for n, c in columns.items() if n in known or 1 < c.values < 0.8 * (end - first)}
-
-    whole = [n for n in columns if not plan.is_category(n) and _is_whole(inputs.numbers(n))]
-    anchors = [columns[n] for n in columns if n in whole or plan.is_category(n)]
-    anchors = sorted(anchors, key=lambda column: -column.values)[:3]
-    day = log.time[first:end] // DAY
-    counts = [name for name in whole if columns[name].values >= discovery.FEWEST_VALUES]
-    tests = engine.map(
-        lambda n: discovery.is_day_count(inputs.numbers(n), day, anchors, engine), counts
-    )
-    dates = {f"{name}_date": name for name, is_count in zip(counts, tests, strict=True) if is_count}
-    for number, (date, name) in enumerate(dates.items(), len(names)):
-        if date not in table.schema.columns and date not in plan.derived:
-            plan.add_helper(date, f"col({SECONDS!r}) // 86400 - col({name!r})")
-            hashes = inputs.as_hashes(day - inputs.numbers(name))
-            columns[date] = discovery.as_candidate(hashes, engine, number)
-        elif date not in columns:
-            columns[date] = candidate((number, date))
-
-    amount = table.schema.amount
+    columns = _candidates(prepared, inputs, barred, gain, first)
     past = discovery.KeyHistory(
-        featurizer.history(log.take(xp.arange(first, end), xp), engine),
+        featurizer.history(prepared.log.take(xp.arange(first, end), xp), engine),
         xp.asarray(periods.development[fold.valid] - first),
         xp.nan_to_num(abs(inputs.numbers(amount))) if amount else None,
         labels=table.span >= 2 * config.delay,
     )
     residuals = discovery.Residuals(margin, xp.asarray(label), engine)
     search = discovery.KeySearch(columns, past, residuals, engine, deadline)
-    return list(search.run(config.discovery, list(plan.entities.values())))
+    return list(search.run(config.discovery, list(prepared.entities.values()))), base.gain
 
 
-def _is_whole(numbers: Array) -> bool:
-    return not (numbers % 1 > 0).any()
+def _candidates(
+    prepared: Prepared,
+    inputs: TableInputs,
+    barred: Collection[str],
+    gain: Mapping[str, float],
+    first: int,
+) -> dict[str, discovery.Candidate]:
+    table, plan, engine = prepared.table, prepared.plan, prepared.table.engine
+    end = prepared.periods.holdout_start
+    some = prepared.featurizer.inputs(table, slice(max(first, end - SAMPLED_VALUES), end))
+    names = [name for name in table.schema.columns if name not in barred]
+    values = {name: len(engine.factorize(some.hashes(name))[1]) for name in names}
+    names = [name for name in names if 1 < values[name] < 0.98 * min(SAMPLED_VALUES, end - first)]
+    whole = [n for n in names if not plan.is_category(n) and not (some.numbers(n) % 1 > 0).any()]
+    codes = [name for name in names if name in whole or plan.is_category(name)]
+    codes = sorted(codes, key=lambda name: -values[name])[:MOST_CODES]
+    useful = sorted(names, key=lambda name: -gain.get(name, 0))[:MOST_COLUMNS]
+    known = [part for key in prepared.entities.values() for part in key]
+    names = list(dict.fromkeys(codes + useful + known))
+
+    def candidate(numbered: tuple[int, str]) -> discovery.Candidate:
+        return discovery.as_candidate(inputs.as_hashes(inputs[numbered[1]]), engine, numbered[0])
+
+    columns = dict(zip(names, engine.map(candidate, enumerate(names)), strict=True))
+    day, anchors = prepared.log.time[first:end] // DAY, [columns[name] for name in codes[:4]]
+
+    def is_day_count(name: str) -> bool:
+        return discovery.is_day_count(inputs.numbers(name), day, anchors, engine)
+
+    counts = [name for name in whole if values[name] >= discovery.FEWEST_VALUES]
+    for name, is_count in zip(counts, engine.map(is_day_count, counts), strict=True):
+        date = f"{name}_date"
+        if is_count and date not in table.schema.columns and date not in columns:
+            plan.add_helper(date, f"col({SECONDS!r}) // 86400 - col({name!r})")
+            hashes = inputs.as_hashes(day - inputs.numbers(name))
+            columns[date] = discovery.as_candidate(hashes, engine, len(columns))
+    return columns
 
 
 def _validation(periods: Periods, first: int, delay: int) -> Fold:
@@ -100,7 +95,5 @@ def _validation(periods: Periods, first: int, delay: int) -> Fold:
     rows = periods.development
     time = periods.time[rows]
     begins = min(max(time[len(rows) * 2 // 5], time[0] + delay * 4 // 3), time[len(rows) * 3 // 4])
-    valid = np.flatnonzero((time >= begins) & (rows >= first))
-    train = np.flatnonzero(time < begins)
-    thin = [part[:: len(part) // MOST_VALIDATION_ROWS + 1] for part in (train, valid)]
-    return Fold(*thin)
+    train, valid = np.flatnonzero(time < begins), np.flatnonzero((time >= begins) & (rows >= first))
+    return Fold(*(part[:: len(part) // MOST_VALIDATION_ROWS + 1] for part in (train, valid)))

@@ -7,7 +7,7 @@ import numpy as np
 from gpufraud.engine import to_host
 from gpufraud.model.metrics import Ranking, flagged_figures, labelled_figures, without_nan
 from gpufraud.model.policy import Policy
-from gpufraud.training.prepare import Prepared
+from gpufraud.training.prepared import Prepared
 
 
 def holdout_figures(

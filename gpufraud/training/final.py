@@ -1,6 +1,7 @@
 """The two final fits: the holdout's model, and the refit on all rows with the same recipe."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from gpufraud.config import Config
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.folds import make_folds
-from gpufraud.training.prepare import Prepared
+from gpufraud.training.prepared import Prepared
 from gpufraud.training.trials import Trial
 
 UNSEARCHED_TREES = 120
@@ -75,11 +76,19 @@ class FinalFits:
         settings = recipe.settings | settings | self._config.search.xgboost
         return Recipe(settings, max(1, round(recipe.trees * slowing)))
 
-    def fit(self, recipe: Recipe, members: list[np.ndarray]) -> Trees:
+    def fit_each(self, recipe: Recipe, members: list[np.ndarray]) -> list[Trees]:
+        """A model for each list of rows. A GPU has room for several at once."""
         engine = self._prepared.table.engine
         params = boosting.parameters(recipe.settings, engine, self._config.search.seed)
-        matrices = (self._prepared.examples(rows).quantized(params["max_bin"]) for rows in members)
-        models = [
-            boosting.as_trees(boosting.fit(params, train, recipe.trees)) for train in matrices
-        ]
-        return models[0] if len(models) == 1 else averaged(models)
+
+        def fit(rows: np.ndarray) -> Trees:
+            train = self._prepared.examples(rows).quantized(params["max_bin"])
+            return boosting.as_trees(boosting.fit(params, train, recipe.trees))
+
+        with ThreadPoolExecutor(len(members) if engine.on_gpu else 1) as pool:
+            return list(pool.map(fit, members))
+
+    def fit_both(self, recipe: Recipe) -> tuple[Trees, Trees]:
+        """The holdout's model and the refit."""
+        models, split = self.fit_each(recipe, self.holdout_rows + self.refit_rows), len(self.holdout_rows)
+        return averaged(models[:split]), averaged(models[split:])

@@ -61,6 +61,9 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
             f"{young:,} rows are younger than the label delay ({config.label_delay}), so their "
             "chargebacks may be missing. They are not trained on or reported."
         )
+    if config.train_from:
+        earliest = _moment(table.schema.clock, "train_from", config.train_from)
+        trainable = trainable[time[trainable] >= earliest]
     advice = "; if the labels are complete, use --set labels_as_of=final" if young else ""
     _check_classes(label[trainable], FEWEST_FRAUDS, "the rows to train on", advice)
     begins = time[trainable[int(len(trainable) * (1 - HOLDOUT_SHARE))]]
@@ -115,10 +118,7 @@ def _labels_as_of(
     if config.labels_as_of == "final":
         return FINAL
     if config.labels_as_of:
-        try:
-            return Clock(clock.unit, calendar=clock.calendar).parse(config.labels_as_of)
-        except ValueError:
-            raise InputError("labels_as_of must be `final` or a time, such as 2026-03-31") from None
+        return _moment(clock, "labels_as_of", config.labels_as_of)
     if _fraud_falls_away(time, label, config.delay):
         progress.note(
             "Fraud falls away at the end of the data, as it does while chargebacks are pending, "
@@ -127,6 +127,13 @@ def _labels_as_of(
         return int(time[-1])
     progress.note("Labels are taken as of today.")
     return wall_clock.time_ns() // 1000 if clock.calendar else FINAL
+
+
+def _moment(clock: Clock, setting: str, text: str) -> int:
+    try:
+        return Clock(clock.unit, calendar=clock.calendar).parse(text)
+    except ValueError:
+        raise InputError(f"{setting}: {text!r} is not a time, such as 2026-03-31") from None
 
 
 def _fraud_falls_away(time: np.ndarray, label: np.ndarray, delay: int) -> bool:

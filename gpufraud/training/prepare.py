@@ -1,116 +1,63 @@
 """From a table to the features that a model will use: clean, discover, build, select."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data.load import TrainingData
-from gpufraud.data.table import Table
-from gpufraud.engine import Array
 from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer, with_reports
-from gpufraud.features.history.log import EventLog
 from gpufraud.features.plan import Plan, unique
 from gpufraud.progress import Progress
-from gpufraud.training.boosting import Examples, probe
+from gpufraud.training import selection
 from gpufraud.training.budget import Budget
-from gpufraud.training.cleaning import Screen, unimportant
+from gpufraud.training.cleaning import Screen
 from gpufraud.training.entities import discover_entities
-from gpufraud.training.folds import forward_fold, has_both_classes
-from gpufraud.training.periods import HOLDOUT_SHARE, Periods, split_periods
+from gpufraud.training.periods import HOLDOUT_SHARE, split_periods
+from gpufraud.training.prepared import Prepared
 
-DISCOVERY_SHARE = 0.2  # of the budget
-
-
-@dataclass(frozen=True)
-class Prepared:
-    table: Table
-    periods: Periods
-    featurizer: Featurizer
-    log: EventLog
-    rows: np.ndarray  # those that training needs: the sample, the holdout and the last few
-    features: Array  # of `rows`
-    entities: dict[str, tuple[str, ...]]
-    dropped: dict[str, str]
-    skipped: dict[str, str]
-    seconds_per_cell: float = 0.0
-
-    def examples(self, rows: np.ndarray) -> Examples:
-        periods, engine = self.periods, self.table.engine
-        features = self.features.take(engine.xp.asarray(np.searchsorted(self.rows, rows)), axis=1)
-        return Examples(
-            features, periods.label[rows], periods.weight(rows), periods.time[rows], engine
-        )
-
-    def only(self, places: list[int], dropped: dict[str, str]) -> "Prepared":
-        return replace(
-            self,
-            featurizer=self.featurizer.with_features([self.featurizer.features[p] for p in places]),
-            features=self.features[self.table.engine.xp.asarray(places, dtype="int64")],
-            dropped=self.dropped | dropped,
-        )
-
-    def plus(self, features: Sequence[Feature], plan: Plan) -> "Prepared":
-        """With these features built too."""
-        table, old, xp = self.table, self.featurizer, self.table.engine.xp
-        taken = {*old.names, *self.dropped}
-        new = [feature for feature in unique(features) if feature.name not in taken]
-        both = replace(old, features=(*old.features, *new), derived=plan.derived)
-        both = both.fitted(table, self.periods.holdout_start)
-        added, rows = both.with_features(new), xp.asarray(self.rows)
-        log = with_reports(both.log(table), table)
-        matrix = added.matrix(
-            added.inputs(table, rows), len(rows), both.history(log, table.engine), rows
-        )
-        return replace(
-            self, featurizer=both, log=log, features=xp.concatenate([self.features, matrix])
-        )
+DISCOVERY_SHARE = 0.25  # of the budget
 
 
 def prepare(data: TrainingData, hash_key: str, budget: Budget, progress: Progress) -> Prepared:
-    table, config = data.table, data.config
-    plan, prepared = _with_entities(data, hash_key, budget, progress)
+    config = data.config
+    prepared = _with_entities(data, hash_key, budget, progress)
     progress.stage("Building features")
-    prepared = prepared.plus(
-        _keyed_features(plan, prepared.entities, table, config, progress), plan
-    )
-    _note_skipped(plan, progress)
+    features, optional = _keyed_features(data, prepared.plan, prepared.entities, progress)
+    prepared = prepared.plus(features)
+    if config.search.soften_bursts:
+        prepared = prepared.with_bursts()
     progress.stage("Selecting features")
-    screen = _screen(prepared, config)
-    screen.drop_useless()
-    if not screen.kept:
+    prepared = prepared.without(_screen(prepared, config).useless())
+    if not prepared.features:
         raise InputError("no column is left to learn from: each is constant, empty or a leak")
-    return _by_importance(prepared.only(screen.kept, screen.dropped), config)
+    return selection.important(selection.helpful_groups(prepared, optional, config), config)
 
 
 def every_feature(
     data: TrainingData, hash_key: str, budget: Budget, progress: Progress
 ) -> Featurizer:
     """The features before selection. Data too small to train on still has them."""
-    table, config = data.table, data.config
-    plan = Plan(config, table)
+    plan = Plan(data.config, data.table)
     entities, columns = plan.entities, plan.column_features()
-    learnt_from = max(1, int(len(table) * (1 - HOLDOUT_SHARE)))
+    learnt_from = max(1, int(len(data.table) * (1 - HOLDOUT_SHARE)))
     try:
-        plan, prepared = _with_entities(data, hash_key, budget, progress)
+        prepared = _with_entities(data, hash_key, budget, progress)
     except InputError as error:
         progress.note(f"No search for leaks or entities was made, since {error}.")
     else:
-        entities, columns = prepared.entities, list(prepared.featurizer.features)
-        learnt_from = prepared.periods.holdout_start
-    features = unique(columns + _keyed_features(plan, entities, table, config, progress))
-    _note_skipped(plan, progress)
-    return Featurizer(tuple(features), plan.derived, hash_key, config.delay).fitted(
-        table, learnt_from
-    )
+        plan, entities = prepared.plan, prepared.entities
+        columns, learnt_from = list(prepared.featurizer.features), prepared.periods.holdout_start
+    features = unique(columns + _keyed_features(data, plan, entities, progress)[0])
+    featurizer = Featurizer(tuple(features), plan.derived, hash_key, data.config.delay)
+    return featurizer.fitted(data.table, learnt_from)
 
 
 def _with_entities(
     data: TrainingData, hash_key: str, budget: Budget, progress: Progress
-) -> tuple[Plan, Prepared]:
+) -> Prepared:
     """The plain columns without false signals, and the given and discovered entities."""
     table, config = data.table, data.config
     plan = Plan(config, table)
@@ -120,28 +67,21 @@ def _with_entities(
     needed = np.zeros(len(table), bool)
     needed[periods.sample] = needed[periods.holdout] = needed[-len(data.last_rows) :] = True
     rows = np.flatnonzero(needed)
-    nothing = table.engine.xp.empty((0, len(rows)), dtype="float32")
-    prepared = Prepared(
-        table, periods, featurizer, log, rows, nothing, plan.entities, {}, plan.skipped
-    )
-    prepared = prepared.plus(plan.column_features(), plan)
+    prepared = Prepared(table, periods, plan, featurizer, log, rows, [], plan.entities)
+    prepared = prepared.plus(plan.column_features())
 
     progress.stage("Cleaning")
-    screen = _screen(prepared, config)
-    screen.drop_false_signals()
-    barred = {f.columns[0] for f in prepared.featurizer.features if f.name in screen.dropped}
-    for name, reason in screen.dropped.items():
+    reasons = _screen(prepared, config).false_signals()
+    barred = {f.columns[0] for f in prepared.featurizer.features if f.name in reasons}
+    for name, reason in reasons.items():
         progress.note(f"Left out {name}, {reason}. To use it, list it under `keep`.")
-    prepared = prepared.only(screen.kept, screen.dropped)
+    prepared = prepared.without(reasons)
 
     wanted = config.discovery.enabled
-    if not screen.kept or not (not plan.entities if wanted is None else wanted):
-        return plan, prepared
+    if not prepared.features or not (not config.entities if wanted is None else wanted):
+        return prepared
     progress.stage("Looking for entities")
-    found = discover_entities(
-        *(table, log, periods, plan, prepared.featurizer, prepared.examples(periods.development)),
-        *(barred, config, budget.after_share(DISCOVERY_SHARE)),
-    )
+    found, gain = discover_entities(prepared, barred, config, budget.after_share(DISCOVERY_SHARE))
     entities = {"+".join(entity.key): entity.key for entity in found}
     gains = ", ".join(f"{name} ({f.gain:.1%})" for name, f in zip(entities, found, strict=True))
     progress.note(
@@ -149,56 +89,37 @@ def _with_entities(
         if found
         else "Found no column or combination whose history helps; name one with --entity."
     )
-    return plan, replace(prepared, entities=prepared.entities | entities)
+    prepared = replace(prepared, entities=prepared.entities | entities)
+    return (
+        selection.with_ratios(prepared, gain, config) if config.discovery.max_ratios else prepared
+    )
 
 
 def _keyed_features(
-    plan: Plan,
-    entities: dict[str, tuple[str, ...]],
-    table: Table,
-    config: Config,
-    progress: Progress,
-) -> list[Feature]:
+    data: TrainingData, plan: Plan, entities: dict[str, tuple[str, ...]], progress: Progress
+) -> tuple[list[Feature], dict[str, list[Feature]]]:
+    """The fitted and history features, and the groups of them that must prove their worth."""
+    optional = plan.optional_history(entities)
     features = plan.fitted_features() + plan.history_features(entities)
-    of_labels = [feature for feature in features if feature.kind == "label"]
-    if of_labels and table.span < 2 * config.delay:
-        progress.note(
-            f"The data spans less than two label delays ({config.label_delay} each), so fraud "
-            "history is left out."
-        )
-        return [feature for feature in features if feature.kind != "label"]
-    return features
-
-
-def _note_skipped(plan: Plan, progress: Progress) -> None:
+    features += [feature for group in optional.values() for feature in group]
+    declared = set(plan.history_features(entities))
+    optional = {name: [f for f in group if f not in declared] for name, group in optional.items()}
     if plan.skipped:
-        absent = sorted({reason.removeprefix("no column ") for reason in plan.skipped.values()})
-        absent = [name for name in absent if name not in plan.skipped]
+        absent = {reason.removeprefix("no column ") for reason in plan.skipped.values()}
         progress.note(
             f"Skipped {len(plan.skipped)} features and keys whose columns are absent: "
-            f"{', '.join(absent)}."
+            f"{', '.join(sorted(absent.difference(plan.skipped)))}."
         )
+    if any(f.kind == "label" for f in features) and data.table.span < 2 * data.config.delay:
+        progress.note(
+            f"The data spans less than two label delays ({data.config.label_delay} each), so "
+            "fraud history is left out."
+        )
+        features = [feature for feature in features if feature.kind != "label"]
+    return features, optional
 
 
 def _screen(prepared: Prepared, config: Config) -> Screen:
     features = prepared.featurizer.features
     protected = [f.name for f in features if not f.uses_history and f.columns[0] in config.keep]
-    examples = prepared.examples(prepared.periods.development)
-    return Screen(features, examples, config.cleaning, protected, config.search.seed)
-
-
-def _by_importance(prepared: Prepared, config: Config) -> Prepared:
-    examples = prepared.examples(prepared.periods.development)
-    fold = forward_fold(examples.time, share=0.1)
-    if not has_both_classes(fold, examples.label):
-        return prepared
-    model, names = probe(examples, fold, config.search.seed), prepared.featurizer.names
-    share = config.cleaning.importance_kept
-    drops = (
-        {p: why for p, why in unimportant(model.gain, share) if names[p] not in config.keep}
-        if share
-        else {}
-    )
-    kept = [place for place in range(len(names)) if place not in drops]
-    prepared = prepared.only(kept, {names[place]: why for place, why in drops.items()})
-    return replace(prepared, seconds_per_cell=model.seconds_per_cell)
+    return Screen(features, prepared.development(), config.cleaning, protected, config.search.seed)

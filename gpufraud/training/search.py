@@ -16,7 +16,7 @@ from gpufraud.training.workers import Pending, Workers
 
 # Name: lowest, highest, and whether the scale is logarithmic. The learning rate is not searched:
 # a lower one is nearly always better, so the final fits lower it as far as time allows.
-SPACE = {
+SPACE: dict[str, tuple[Any, Any, bool]] = {
     "max_depth": (3, 12, False),
     "min_child_weight": (0.1, 30.0, True),
     "subsample": (0.5, 1.0, False),
@@ -87,7 +87,8 @@ class _Sampler:
         # A resumed study with the first seed would suggest its first trials again.
         self._seed = (search.seed + 7919 * len(trials)) % 2**32
         self._space = {name: ends for name, ends in SPACE.items() if name not in search.xgboost}
-        self._untold, self._study = list(trials), None
+        self._untold = list(trials)
+        self._study: Any = None
 
     def ask(self, number: int) -> tuple[Any, dict[str, Any]]:
         if number < len(STARTS):

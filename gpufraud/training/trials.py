@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -76,7 +77,7 @@ class Validator:
             try:
                 fitted = matrices.fit(
                     params,
-                    lambda margins, rows=fold.valid: self._measure(rows, margins),
+                    partial(self._measure, fold.valid),
                     min(MOST_SEARCH_TREES, search.max_trees),
                     should_stop,
                 )

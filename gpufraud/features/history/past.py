@@ -49,7 +49,9 @@ class Past(Protocol):
     """The past of one entity, seen from the rows being scored."""
 
     xp: Any
-    now: Array
+
+    @property
+    def now(self) -> Array: ...
 
     def timeline(self, source: Source) -> Timeline: ...
 

@@ -1,0 +1,78 @@
+"""Time to the best validation score of a plain Optuna and XGBoost script, on the same features.
+
+Both are scored by mean AUC on all rows of the same month folds. Our time is a search of N trials
+plus fitting its chosen recipe on every fold; N grows until the script's best score is reached.
+"""
+
+import argparse
+import math
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from common import report, scratch
+from peers import plain_search
+
+import gpufraud
+from gpufraud.api.sources import configure, read_training_data
+from gpufraud.model.metrics import Ranking
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
+from gpufraud.training.final import FinalFits
+from gpufraud.training.folds import make_folds
+from gpufraud.training.prepare import prepare
+from gpufraud.training.search import best_trial, run_search
+from gpufraud.training.study import Study
+from gpufraud.training.trials import Validator
+from gpufraud.training.workers import Threads
+
+
+def ours(prepared, config, trials, every_row, folds):
+    began, search = time.perf_counter(), config.search.model_copy(update={"trials": trials})
+    sample = prepared.development()
+    own_folds = make_folds(sample.time, sample.label, False, config.delay, search)[1]
+    with closing(Threads(Validator(sample, own_folds, search, None, None), search)) as workers:
+        tried = run_search(workers, search, Study(None, ""), lambda _: math.inf, Progress())
+    finals, scores = FinalFits(prepared, config), []
+    recipe = finals.recipe(best_trial(tried), math.inf)
+    members = [np.intersect1d(fold.train, prepared.periods.development) for fold in folds]
+    for fold, trees in zip(folds, finals.fit_each(recipe, members), strict=True):
+        valid = every_row.rows(fold.valid)
+        scores.append(Ranking.of(valid.label, trees.margins(valid.features, valid.engine)).roc_auc())
+    return time.perf_counter() - began, float(np.mean(scores))
+
+
+def main(data, device, seconds, customers=200_000):
+    with scratch() as folder:
+        if not data:
+            gpufraud.simulate(folder, "ieee-cis", customers=customers)
+        options = {"device": device, "objective": "roc_auc"}
+        config, _ = configure("ieee-cis", data or folder, options)
+        loaded = read_training_data(config, None, "benchmark", Progress())
+    prepared = prepare(loaded, "benchmark", Budget(0, math.inf), Progress())
+    rows = np.arange(prepared.periods.holdout_start)
+    matrix = prepared.featurizer.transform(loaded.table, loaded.table.engine.xp.asarray(rows))
+    every_row = replace(prepared, rows=rows, features=list(matrix), bursts=None).examples(rows)
+    folds = make_folds(every_row.time, every_row.label, False, config.delay, config.search)[1]
+
+    pairs = [(fold.train, fold.valid) for fold in folds]
+    by_row = every_row.engine.xp.ascontiguousarray(matrix.T)
+    results, trials, total = plain_search.search(by_row, every_row.label, pairs, device, seconds)
+    reached, best = max(results, key=lambda result: result[1])
+    report("plain Optuna + XGBoost", trials=trials, seconds=total, AUC=f"{best:.4f}", best_at=reached)
+    for count in 1, 3, 8, 20:
+        took, auc = ours(prepared, loaded.config, count, every_row, folds)
+        report(f"  gpufraud, {count} trials", seconds=took, AUC=f"{auc:.4f}", ratio=reached / took)
+        if auc >= best or took > reached:
+            break
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="IEEE-CIS's folder; by default simulated")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--seconds", type=float, default=300, help="the script's time")
+    parser.add_argument("--customers", type=int, default=200_000, help="of the simulated data")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,111 @@
+"""Choosing features by what a small model does with them on a forward split."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from gpufraud.config import Config
+from gpufraud.features.feature import Feature
+from gpufraud.training.boosting import Examples, probe
+from gpufraud.training.decisions import calibrate
+from gpufraud.training.folds import Fold, forward_fold, has_both_classes
+from gpufraud.training.prepared import Prepared
+
+RATIO_COLUMNS = 8
+SMALLEST_RATIO_GAIN = 0.03  # of the model's gain
+FEWEST_FRAUDS_TO_JUDGE = 30
+
+
+def _loss(examples: Examples, fold: Fold, margins: np.ndarray) -> float:
+    label = examples.label[fold.valid]
+    score = calibrate(margins, label).score(margins.astype(np.float64)).clip(1e-9, 1 - 1e-9)
+    return -float(np.log(np.where(label == 1, score, 1 - score)).mean())
+
+
+def helpful_groups(
+    prepared: Prepared, groups: dict[str, list[Feature]], config: Config
+) -> Prepared:
+    """Keep each group of features only if it lowers the loss on later rows.
+
+    Importance cannot decide this: a count that tells one burst of fraud from another looks
+    important on the rows that it memorises.
+    """
+    smallest, examples = config.cleaning.min_history_gain, prepared.development()
+    fold = forward_fold(examples.time)
+    frauds = min(examples.label[rows].sum() for rows in (fold.train, fold.valid))
+    if (
+        not smallest
+        or frauds < FEWEST_FRAUDS_TO_JUDGE
+        or not has_both_classes(fold, examples.label)
+    ):
+        return prepared
+    place_of = {name: place for place, name in enumerate(prepared.featurizer.names)}
+    members = {
+        name: [place_of[feature.name] for feature in group if feature.name in place_of]
+        for name, group in groups.items()
+    }
+    kept = sorted(set(place_of.values()).difference(*members.values()))
+    if not kept or not any(members.values()):
+        return prepared
+
+    def loss(places: list[int]) -> float:
+        return _loss(
+            examples, fold, probe(examples.columns(places), fold, config.search.seed).margins
+        )
+
+    lowest, reasons = loss(kept), {}
+    for name, places in members.items():
+        tried = loss(kept + places) if places else lowest
+        if (gain := 1 - tried / lowest) >= smallest:
+            kept, lowest = kept + places, tried
+        else:
+            reason = f"{name} features change the loss on later rows by {-gain:+.1%}"
+            reasons |= {prepared.featurizer.names[place]: reason for place in places}
+    return prepared.without(reasons)
+
+
+def important(prepared: Prepared, config: Config) -> Prepared:
+    """Drop the weakest features, which together hold the last share of a model's gain."""
+    examples, share = prepared.development(), config.cleaning.importance_kept
+    fold = forward_fold(examples.time, share=0.1)
+    if not has_both_classes(fold, examples.label):
+        return prepared
+    model, names = probe(examples, fold, config.search.seed), prepared.featurizer.names
+    gain, order = model.gain, np.argsort(-model.gain, kind="stable")
+    stronger = np.cumsum(gain[order]) - gain[order]
+    reasons = {
+        names[place]: f"unimportant: {gain[place] / gain.sum():.3%} of a forward model's gain"
+        for place in (order[stronger >= share * gain.sum()] if share and gain.any() else ())
+        if names[place] not in config.keep
+    }
+    return replace(prepared.without(reasons), seconds_per_cell=model.seconds_per_cell)
+
+
+def with_ratios(prepared: Prepared, gain: np.ndarray, config: Config) -> Prepared:
+    """Add the few ratios of strong, non-negative columns that a model leans on. Trees can only
+    approximate a ratio, in many steps."""
+    features, plan = prepared.featurizer.features, prepared.plan
+    strong = [
+        features[place].name
+        for place in np.argsort(-gain, kind="stable")
+        if features[place].kind == "row"
+        and features[place].name in prepared.table.schema.columns
+        and gain[place] > 0
+        and not (prepared.features[place] < 0).any()
+    ][:RATIO_COLUMNS]
+    names = []
+    for top, bottom in combinations(strong, 2):
+        names.append(f"{top}_per_{bottom}")
+        plan.add_helper(names[-1], f"(col({top!r}) + 0.5) / (col({bottom!r}) + 0.5)")
+    tried = prepared.plus(
+        [Feature("row", of=(name,)) for name in names if not plan.is_category(name)]
+    )
+    examples = tried.development()
+    fold = forward_fold(examples.time)
+    if len(tried.features) == len(features) or not has_both_classes(fold, examples.label):
+        return prepared
+    gain = probe(examples, fold, config.search.seed).gain
+    best = len(features) + np.argsort(-gain[len(features) :], kind="stable")
+    best = best[gain[best] > SMALLEST_RATIO_GAIN * gain.sum()][: config.discovery.max_ratios]
+    return prepared.plus([tried.featurizer.features[place] for place in best])
