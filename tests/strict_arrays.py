@@ -37,10 +37,13 @@ class Call(NamedTuple):
 CALLS: dict[Call, str] = {}  # and where each was first made
 
 
-def record(owner, name, arguments=None, keywords=None):
-    def plain(value):
-        return value if value is None or type(value) in (str, bool) else OPAQUE
+def plain(value):
+    """An argument as it is recorded: options in full, data not at all."""
+    is_axis = type(value) is int and -1 <= value <= 1
+    return value if is_axis or value is None or type(value) in (str, bool) else OPAQUE
 
+
+def record(owner, name, arguments=None, keywords=None):
     named = tuple((key, plain(value)) for key, value in (keywords or {}).items())
     call = Call(owner, name, None if arguments is None else tuple(map(plain, arguments)), named)
     if call not in CALLS:
