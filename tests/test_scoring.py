@@ -24,7 +24,11 @@ SETTINGS = {
     "entities": {"customer": "customer", "terminal": "terminal"},
     "derived": {"provider": "email_provider(email)"},
     "frequencies": ["customer"],
-    "extra_history": [{"of": "device", "stats": ["distinct", "is_new"], "over": "7d"}],
+    "history": [
+        {"of": "amount", "stats": ["count", "mean", "std", "ratio"], "over": ["7d", "30d"]},
+        {"of": "device", "stats": ["distinct", "is_new", "since_last"], "over": "7d"},
+        {"of": "label", "stats": ["count", "mean", "streak", "since_last"], "over": ["7d", "all"]},
+    ],
     "cleaning": {"importance_kept": None, "time_correlation": None},
     "search.trials": 1,
 }
