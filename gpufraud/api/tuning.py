@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufraud.api.sources import configure, read_training_data
+from gpufraud.api.unseen import score_with_production
 from gpufraud.engine import memory_advice
 from gpufraud.model.parity import check_parity
 from gpufraud.progress import Progress
@@ -71,14 +72,16 @@ def tune(
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice():
         loaded = read_training_data(config, frame, hash_key, progress)
+        rival = score_with_production(loaded, progress)  # first, so that the budget covers it
         trained = train(loaded, hash_key, budget, progress, studies=home() / "studies.sqlite")
         progress.stage("Checking that the service gives the same scores")
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")
-    version, alias = registry.register(config.name, trained.bundle)
+    bundle = rival.kept_in(trained.bundle) if rival else trained.bundle
+    version, alias = registry.register(config.name, bundle)
     if budget.left() < -max(3, budget.seconds / 10):
         progress.note(
             f"The smallest possible run on this data needs about {budget.spent():.0f}s, more "
             "than the budget."
         )
-    return Run(version.ref, alias, trained.bundle.card, budget.spent())
+    return Run(version.ref, alias, bundle.card, budget.spent())

@@ -163,6 +163,11 @@ class Registry:
                     f"{version.ref} has the alias {held[0]}; remove that first with "
                     f"`gpufraud models unalias {name}@{held[0]}`"
                 )
+            if bentos := self._store.bentos_with(version.tag):
+                raise InputError(
+                    f"a Bento needs {version.ref}; remove that first with "
+                    f"`bentoml delete {' '.join(bentos)}`"
+                )
             self._store.mark(name, version.path.name)
             ledger.execute("DELETE FROM versions WHERE name = ? AND number = ?", (name, number))
             _record(ledger, version, "delete", None, reason)

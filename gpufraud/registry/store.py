@@ -26,9 +26,15 @@ def home() -> Path:
 class Store:
     def __init__(self, own_folder: Path) -> None:
         self._models, self._pending = own_folder.parent / "models", own_folder / "pending"
+        self._bentos = own_folder.parent / "bentos"
 
     def path(self, name: str, folder: str) -> Path:
         return self._models / name / folder
+
+    def bentos_with(self, tag: str) -> list[str]:
+        """A Bento built here has no copy of its model until it is exported."""
+        files = sorted(self._bentos.glob("*/*/bento.yaml"))
+        return [":".join(file.parts[-3:-1]) for file in files if tag.encode() in file.read_bytes()]
 
     def add(self, name: str, number: int, write: Callable[[Path], None]) -> str:
         """Returns the new folder's name, which is the version in BentoML's tag."""

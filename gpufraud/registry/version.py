@@ -59,6 +59,8 @@ class Version:
             return Bundle.load(self.path)
         except InputError as error:
             raise InputError(f"{self.ref}: {error}") from None
+        except (LookupError, OSError, TypeError, ValueError) as error:
+            raise _damaged(self.ref, f"its files are no bundle ({error!r:.200})") from None
 
     def _verify(self, file: str) -> None:
         if not (self.path / file).is_file():

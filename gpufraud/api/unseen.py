@@ -1,0 +1,124 @@
+"""Scores of rows that a version was not trained on, for the promotion gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpufraud.data.load import TrainingData, load_for_scoring
+from gpufraud.data.table import INPUT_ROW, LABEL, TIME, Table
+from gpufraud.engine import Engine, to_host
+from gpufraud.errors import InputError
+from gpufraud.features.featurizer import with_reports
+from gpufraud.features.history.log import EventLog
+from gpufraud.model.batch import merged_log
+from gpufraud.model.bundle import Bundle
+from gpufraud.progress import Progress
+from gpufraud.registry import Registry, Version
+from gpufraud.registry.gate import RIVAL, RIVAL_SCORE, NoFairComparison, Paired, scorer_id
+from gpufraud.training.periods import FINAL, _labels, split_periods
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Production's scores of a training table. A bundle has no raw rows to get them from later."""
+
+    version: Version
+    score: np.ndarray  # for each row of the table; NaN where there is no fair one
+
+    def kept_in(self, bundle: Bundle) -> Bundle:
+        holdout = {**bundle.holdout, RIVAL_SCORE: self.score[bundle.holdout["row"]]}
+        card = {**bundle.card, RIVAL: scorer_id(self.version)}
+        return replace(bundle, holdout=holdout, card=card)
+
+
+def score_with_production(data: TrainingData, progress: Progress) -> Rival | None:
+    """Of the holdout's rows, those later than production's training rows."""
+    registry, table = Registry(), data.table
+    if data.config.name not in registry.names():
+        return None
+    version = registry.resolve(data.config.name)
+    try:
+        time, trained_until = to_host(table.array(TIME)), version.card["trained_until"]
+        if time[-1] <= trained_until:
+            return None
+        progress.stage(f"Scoring the holdout with {version.ref}")
+        bundle = version.load()
+        table = _as_read_by(bundle, table)
+    except InputError as error:
+        progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
+        return None
+    holdout = split_periods(table, _bare_log(bundle, table), data.config, Progress()).holdout
+    rows, score = holdout[time[holdout] > trained_until], np.full(len(table), np.nan)
+    if not len(rows):
+        return None
+    score[rows] = _score_rows(bundle, table, rows)
+    return Rival(version, score)
+
+
+def scores_of_files(
+    candidate: Bundle, baseline: Bundle, sources: Sequence[Any], labels: Any, engine: Engine
+) -> Paired:
+    """Both versions' scores of the labelled rows that are later than both were trained on."""
+
+    def read(bundle: Bundle) -> Table:
+        own = sources[: 1 + len(bundle.schema.side_keys)]
+        return load_for_scoring(own, bundle.schema, engine, bundle.featurizer.hasher, labels)
+
+    _check_same_clock(candidate, baseline.schema.clock.calendar)
+    table = read(candidate)
+    if labels is None and not table.has(LABEL):
+        column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
+        raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
+    log = _bare_log(candidate, table)
+    label = _labels(table, log, candidate.featurizer.delay, FINAL)[0]
+    trained_until = max(bundle.card["trained_until"] for bundle in (candidate, baseline))
+    usable = (to_host(log.time) > trained_until) & ~np.isnan(label) & ~to_host(log.declined)
+    rows, other = np.flatnonzero(usable), read(baseline)
+    same_rows = other.row_of_input[to_host(table.array(INPUT_ROW))[rows]]
+    source = f"the given rows after {table.schema.clock.describe(trained_until)}"
+    scores = _score_rows(candidate, table, rows), _score_rows(baseline, other, same_rows)
+    return Paired(source, label[rows], *scores)
+
+
+def _bare_log(bundle: Bundle, table: Table) -> EventLog:
+    """The table's times and verdicts, without the columns that features need."""
+    return with_reports(bundle.featurizer.with_features([]).log(table), table)
+
+
+def _check_same_clock(bundle: Bundle, calendar: bool) -> None:
+    if bundle.schema.clock.calendar != calendar:
+        raise NoFairComparison("one version's times are dates and the other's are not")
+
+
+def _as_read_by(bundle: Bundle, table: Table) -> Table:
+    """A table that was read for another version, with the column types that this one expects."""
+    _check_same_clock(bundle, table.schema.clock.calendar)
+    specs = bundle.schema.columns
+    if absent := [name for name in specs if not table.has(name)]:
+        raise InputError(f"it uses the column {absent[0]!r}, which this run does not read")
+    inputs = bundle.featurizer.inputs(table)
+    numbers = {
+        name: inputs.numbers(name).astype(spec.kind)
+        for name, spec in specs.items()
+        if spec.kind not in ("category", table.schema.columns[name].kind)
+    }
+    if not numbers:
+        return table
+    arrays = {name: table.array(name) for name in table.frame.columns} | numbers
+    levels = {name: values for name, values in table.levels.items() if name not in numbers}
+    return replace(table, frame=table.engine.frame(arrays), levels=levels)
+
+
+def _score_rows(bundle: Bundle, table: Table, rows: np.ndarray) -> np.ndarray:
+    if not len(rows):
+        return np.zeros(0)
+    featurizer, engine, known = bundle.featurizer, table.engine, bundle.log
+    if not table.schema.id or table.schema.id != bundle.schema.id:
+        # Rows in both cannot be matched, and counting them twice would handicap this version.
+        known = known.take(np.flatnonzero(known.time < int(table.array(TIME)[0])), np)
+    log, places = merged_log(known.moved(engine.xp.asarray), featurizer.log(table), table)
+    chosen, history = engine.xp.asarray(rows), featurizer.history(log, engine)
+    matrix = featurizer.matrix(featurizer.inputs(table, chosen), len(rows), history, places[chosen])
+    return bundle.policy.score(bundle.trees.margins(matrix, engine))

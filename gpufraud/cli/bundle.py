@@ -1,0 +1,18 @@
+"""`gpufraud bundle`."""
+
+import gpufraud
+from gpufraud.cli.display import print_json
+from gpufraud.cli.options import AsJson, ModelRef
+
+
+def bundle(model: ModelRef, as_json: AsJson = False) -> None:
+    """Build a Bento: one version with the service, to run or containerize with BentoML."""
+    built = gpufraud.build_bento(model)
+    if as_json:
+        print_json(built)
+        return
+    tag = built["bento"]
+    print(f"Built {tag}, pinned to {built['model']}.\n")
+    print(f"Serve it         bentoml serve {tag}")
+    print(f"Move it          bentoml export {tag} {tag.partition(':')[0]}.tar")
+    print(f"Build an image   bentoml containerize {tag}")
