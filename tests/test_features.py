@@ -3,13 +3,17 @@
 import random
 import statistics
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import yaml
 from feature_cases import by_name, features_of, planned, read, row_inputs
 
-from gpufraud.engine import to_host
+from gpufraud.engine import CPU, to_host
+from gpufraud.errors import InputError
+from gpufraud.features.history.statistics import STATISTICS
 
 DAY = 86_400
 
@@ -151,3 +155,26 @@ def test_a_card_is_one_card_however_it_is_written(engine, cards, categories):
     featurizer = featurizer.with_features([f for f in featurizer.features if f.kind == "fitted"])
     later, _ = read({"time": [4, 5], "card": cards}, engine, categories=categories)
     assert by_name(featurizer, later)["frequency_of_card"] == [3, 1]
+
+
+def test_a_filter_on_text_is_refused_since_it_would_match_nothing():
+    columns = {"time": [1, 2], "card": list("AA"), "online": ["yes", "no"]}
+    with pytest.raises(InputError, match="'online' is a category"):
+        features_of(columns, CPU, history=[{"stats": "count", "by": "card", "where": "online"}])
+
+
+def test_the_manuals_example_works_and_it_lists_every_statistic():
+    manual = (Path(__file__).parents[1] / "docs" / "features.md").read_text(encoding="utf-8")
+    settings = yaml.safe_load(manual.split("```yaml")[1].split("```")[0])
+    numbers = ("time", "amount", "items", "card_age_days", "latitude", "longitude")
+    texts = ("email", "card_id", "postcode", "merchant_id", "country")
+    columns = dict.fromkeys(numbers, (1, 2)) | dict.fromkeys(texts, ("a", "b"))
+    found = features_of(columns, CPU, amount="amount", **settings)
+    for name in (
+        "amount_mean_by_card_30d",
+        "frauds_by_shop_7d",
+        "country_distinct_by_card_7d_when_night",
+    ):
+        assert name in found
+        assert f"`{name}`" in manual
+    assert [s for kind in STATISTICS.values() for s in kind if f"`{s}`" not in manual] == []

@@ -148,6 +148,11 @@ class Plan:
 
     def _expand(self, spec: History, keys: list[tuple[str, tuple[str, ...]]]) -> Iterator[Feature]:
         of_labels = spec.of == [LABEL_ROLE]
+        if spec.where and self._has(spec.where) and self.is_category(spec.where):
+            raise InputError(
+                f"history: where needs numbers, but {spec.where!r} is a category; declare a "
+                f"helper such as {spec.where} == 'yes', and name that"
+            )
         known = STATISTICS["label" if of_labels else "history"]
         for (entity, by), stat, over in product(keys, spec.stats, spec.over):
             if stat not in known:

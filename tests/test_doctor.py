@@ -1,0 +1,42 @@
+"""`gpufraud doctor`, with the stand-in in place of a GPU."""
+
+import json
+
+import numpy as np
+import pytest
+import strict_arrays
+from strict_engine import stand_in_engine
+from typer.testing import CliRunner
+
+from gpufraud.api import comparisons, doctor
+from gpufraud.cli.app import app
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(comparisons, "COMPARISONS", {"features": comparisons.feature_differences})
+    with stand_in_engine() as engine:
+        monkeypatch.setattr(doctor, "choose_engine", lambda device: engine)
+        yield
+
+
+def test_without_a_gpu_it_gives_versions_and_the_reason():
+    result = CliRunner().invoke(app, ["doctor", "--device", "cpu", "--json"])
+    report = json.loads(result.stdout)
+    assert result.exit_code == 0
+    assert report["versions"]["numpy"] == np.__version__
+    assert (report["device"], report["differences"]) == ("cpu (pandas, NumPy): as asked", {})
+
+
+def test_a_device_that_computes_wrongly_fails_with_the_features_name(gpu, monkeypatch):
+    monkeypatch.setitem(strict_arrays._DIFFERENT, "arcsin", lambda x: np.arcsin(x) * 1.00001)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "latitude_longitude_distance_by_customer_2d differs" in result.stdout
+
+
+def test_a_device_that_crashes_fails_with_the_place(gpu, monkeypatch):
+    monkeypatch.setattr(strict_arrays, "LACKING_FUNCTIONS", {"log1p"})
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "AttributeError in gpufraud/features/expressions.py" in result.stdout
