@@ -97,7 +97,11 @@ def _gate(
         f"{figure['baseline']:.3f} (95% of the difference: {figure['interval'][0]:+.3f} to "
         f"{figure['interval'][1]:+.3f})"
     )
-    return comparison, finding, "--force promotes it all the same" if verdict == "worse" else ""
+    if verdict != "worse":
+        return comparison, finding, ""
+    # Holdout scores come from before the refit, so the refitted version may yet do better.
+    retry = f"to judge it after its refit, {_FILE_ADVICE}; " if on is None else ""
+    return comparison, finding, f"{retry}--force promotes it all the same"
 
 
 def _compare(candidate: Version, baseline: Version, on: Any, labels: Any) -> dict[str, Any]:
