@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_versions_of_the_same_data_are_compared_on_their_common_holdout(versions
 
 
 def test_a_file_counts_only_labelled_rows_later_than_both_were_trained_on(versions):
-    frame, new = days(75, 100), len(days(80, 100))
+    frame, new = days(65, 100), len(days(80, 100))
     frame = frame.astype({kit.LABEL: float})
     frame.loc[frame.index[-100:], kit.LABEL] = np.nan
     comparison = gpufraud.compare_versions("pay:2", on=frame)
@@ -134,6 +135,17 @@ def test_a_file_counts_only_labelled_rows_later_than_both_were_trained_on(versio
         figure = comparison["figures"]["average_precision"]
         assert figure[side] == pytest.approx(average_precision_score(label, score))
     assert "worse than pay:1" in refusal("pay:3", on=frame)
+
+
+def test_both_versions_get_the_same_history(versions):
+    frame, model = days(80, 100), gpufraud.load("pay:2")
+    comparison = gpufraud.compare_versions("pay:2", on=frame)
+    assert "both lack history from 2018-06-09" in comparison["source"]
+    log = model.bundle.log.take(np.arange(len(days(0, 70))), np)
+    score = replace(model, bundle=replace(model.bundle, log=log)).score(frame)["score"]
+    figure = comparison["figures"]["roc_auc"]["candidate"]
+    assert figure == pytest.approx(roc_auc_score(frame[kit.LABEL], score))
+    assert figure != pytest.approx(roc_auc_score(frame[kit.LABEL], batch("pay:2", frame)))
 
 
 def test_a_chargeback_file_may_supply_the_labels(versions):
@@ -152,6 +164,9 @@ def test_the_bootstrap_is_paired():
     assert judge(Paired("", label, score - 0.1 * label, score))["verdict"] == "worse"
     assert judge(Paired("", label, score + 0.1 * label, score))["verdict"] == "better"
     assert judge(Paired("", label, score, 3 * score))["verdict"] == "not clearly different"
+    slight = judge(Paired("", label, score - 0.02 * label, score))
+    assert slight["figures"]["average_precision"]["interval"][1] < 0
+    assert slight["verdict"] == "not clearly different"
     with pytest.raises(NoFairComparison, match="9 frauds"):
         judge(Paired("", label[91:], score[91:], score[91:]))
 

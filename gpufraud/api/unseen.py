@@ -77,9 +77,20 @@ def scores_of_files(
     usable = (to_host(log.time) > trained_until) & ~np.isnan(label) & ~to_host(log.declined)
     rows, other = np.flatnonzero(usable), read(baseline)
     same_rows = other.row_of_input[to_host(table.array(INPUT_ROW))[rows]]
-    source = f"the given rows after {table.schema.clock.describe(trained_until)}"
+    describe = table.schema.clock.describe
+    source = f"the given rows after {describe(trained_until)}"
+    # The later bundle would otherwise win by its fresher history alone.
+    older, newer = sorted((candidate.log.time, baseline.log.time), key=lambda time: time[-1])
+    end = int(older[-1]) + 1
+    if len(log) and ((newer >= end) & (newer < int(log.time[0]))).any():
+        source += f" (both lack history from {describe(end)} until the file begins)"
+    candidate, baseline = _history_before(end, candidate), _history_before(end, baseline)
     scores = _score_rows(candidate, table, rows), _score_rows(baseline, other, same_rows)
     return Paired(source, label[rows], *scores)
+
+
+def _history_before(time: int, bundle: Bundle) -> Bundle:
+    return replace(bundle, log=bundle.log.take(np.flatnonzero(bundle.log.time < time), np))
 
 
 def _bare_log(bundle: Bundle, table: Table) -> EventLog:
@@ -114,11 +125,11 @@ def _as_read_by(bundle: Bundle, table: Table) -> Table:
 def _score_rows(bundle: Bundle, table: Table, rows: np.ndarray) -> np.ndarray:
     if not len(rows):
         return np.zeros(0)
-    featurizer, engine, known = bundle.featurizer, table.engine, bundle.log
+    featurizer, engine = bundle.featurizer, table.engine
     if not table.schema.id or table.schema.id != bundle.schema.id:
         # Rows in both cannot be matched, and counting them twice would handicap this version.
-        known = known.take(np.flatnonzero(known.time < int(table.array(TIME)[0])), np)
-    log, places = merged_log(known.moved(engine.xp.asarray), featurizer.log(table), table)
+        bundle = _history_before(int(table.array(TIME)[0]), bundle)
+    log, places = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
     chosen, history = engine.xp.asarray(rows), featurizer.history(log, engine)
     matrix = featurizer.matrix(featurizer.inputs(table, chosen), len(rows), history, places[chosen])
     return bundle.policy.score(bundle.trees.margins(matrix, engine))

@@ -1,5 +1,8 @@
 """`gpufraud bundle`."""
 
+import shlex
+from pathlib import Path
+
 import gpufraud
 from gpufraud.cli.display import print_json
 from gpufraud.cli.options import AsJson, ModelRef
@@ -14,5 +17,7 @@ def bundle(model: ModelRef, as_json: AsJson = False) -> None:
     tag = built["bento"]
     print(f"Built {tag}, pinned to {built['model']}.\n")
     print(f"Serve it         bentoml serve {tag}")
-    print(f"Move it          bentoml export {tag} {tag.partition(':')[0]}.tar")
+    # BentoML takes a relative path to start at the root of the file system.
+    archive = shlex.quote(str(Path.cwd() / f"{tag.partition(':')[0]}.tar"))
+    print(f"Move it          bentoml export {tag} {archive}")
     print(f"Build an image   bentoml containerize {tag}")

@@ -12,6 +12,8 @@ from gpufraud.registry.version import Version
 
 FEWEST_OF_EACH_CLASS = 10  # with fewer, hardly any model could be shown to be worse
 DECIDING = ("average_precision", "roc_auc")  # the first with a clear difference decides
+# A holdout's model has older rows than production, which can cost an equal recipe this much.
+SMALLEST_DIFFERENCE = 0.01
 # `tune` leaves production's scores in a bundle's holdout, and says whose they are in its card.
 RIVAL_SCORE, RIVAL = "rival_score", "holdout_rival"
 
@@ -86,14 +88,20 @@ def judge(paired: Paired) -> dict[str, Any]:
             FIGURES, *measured(np.ones(rows)), intervals, strict=True
         )
     }
-    clear = (name for name in DECIDING if np.prod(figures[name]["interval"]) > 0)
-    decided_by = next(clear, DECIDING[0])
-    low, high = figures[decided_by]["interval"]
+    verdicts = {name: _verdict(figures[name]) for name in DECIDING}
+    decided_by = next((name for name in DECIDING if verdicts[name]), DECIDING[0])
     return {
-        "verdict": "worse" if high < 0 else "better" if low > 0 else "not clearly different",
+        "verdict": verdicts[decided_by] or "not clearly different",
         "decided_by": decided_by,
         "source": paired.source,
         "rows": rows,
         "frauds": frauds,
         "figures": figures,
     }
+
+
+def _verdict(figure: dict[str, Any]) -> str | None:
+    low, high = figure["interval"]
+    if low <= 0 <= high or abs(figure["difference"]) < SMALLEST_DIFFERENCE:
+        return None
+    return "worse" if high < 0 else "better"
