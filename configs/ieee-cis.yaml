@@ -149,6 +149,7 @@ frequencies:
   - [card1, addr1, P_emaildomain]
 
 aggregates:
+  - {of: [amount, C1, C13], by: [card, card_address], stats: [mean, std]}
   - of: [amount, D4, D9, D10, D11, D15]
     by: &groups [card, card_address, card_email, card_details]
     stats: [mean, std]

@@ -106,7 +106,7 @@ class Cleaning(Section):
     block_correlation: Share | None = None
     min_time_consistency: Share | None = None
     max_adversarial_auc: Share | None = None
-    min_history_gain: Share | None = 0.01
+    min_group_gain: Share | None = 0.01
     importance_kept: Share | None = 0.99
 
     @pydantic.field_validator("*", mode="before")

@@ -1,4 +1,4 @@
-"""The only module that imports cuDF or CuPy, or asks which device is in use.
+"""The only module that imports cuDF, CuPy or dask-cuda, or asks which device is in use.
 
 Frames (cuDF or pandas) and arrays (CuPy or NumPy) are chosen independently. All other code is
 written against the API that each pair shares, and reaches the differences through an `Engine`.
@@ -26,6 +26,7 @@ Frame: TypeAlias = Any  # a pandas or cuDF data frame
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SEARCH_BLOCK = 1 << 16
 _INSTALL = 'install the GPU extra with pip install ".[cu13]" (".[cu12]" for a CUDA 12 driver)'
 
 
@@ -87,6 +88,21 @@ class Engine:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Array work side by side on the CPU, and in turn on a GPU, which each piece fills."""
         return [work(item) for item in items] if self.on_gpu else map_threads(work, items)
+
+    def search(self, ordered: Array, wanted: Array, side: str = "left") -> Array:
+        """`searchsorted`, which is most of the cost of a window, for mostly ascending values."""
+        if self.xp is not np or len(wanted) <= _SEARCH_BLOCK:
+            return self.xp.searchsorted(ordered, wanted, side=side)
+        places = np.empty(len(wanted), np.int64)
+
+        def search_block(first: int) -> None:
+            block = wanted[first : first + _SEARCH_BLOCK]
+            low, high = ordered.searchsorted([block.min(), block.max()], side)
+            found = ordered[low:high].searchsorted(block, side)  # a range that fits in the cache
+            np.add(found, low, out=places[first : first + _SEARCH_BLOCK])
+
+        map_threads(search_block, range(0, len(wanted), _SEARCH_BLOCK))
+        return places
 
     def synchronize(self) -> None:
         if self.on_gpu:
@@ -156,6 +172,14 @@ def gpu_obstacle() -> str | None:
 
 def gpu_count() -> int:
     return 0 if gpu_obstacle() else importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+
+
+def cluster_of_gpus(threads: int) -> Any:
+    """A Dask cluster with a worker process on each GPU, which only this machine can reach."""
+    dask_cuda = importlib.import_module("dask_cuda")
+    return dask_cuda.LocalCUDACluster(
+        threads_per_worker=threads, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
 
 
 @contextmanager

@@ -109,18 +109,23 @@ class Plan:
         return features
 
     def fitted_features(self) -> list[Feature]:
-        features = []
+        return [feature for group in self.fitted_groups().values() for feature in group]
+
+    def fitted_groups(self) -> dict[str, list[Feature]]:
+        """By group: the frequencies, and each entry of `aggregates`."""
+        groups: dict[str, list[Feature]] = {"frequency": []}
         for parts in self._config.frequencies:
             entity, by = self._key(parts[0]) if len(parts) == 1 else ("", tuple(parts))
-            if self._available(by, f"frequency of {entity or '+'.join(by)}"):
-                features.append(Feature("fitted", "frequency", by=by, entity=entity))
-        for aggregate in self._config.aggregates:
-            for of, key, stat in product(aggregate.of, aggregate.by, aggregate.stats):
-                entity, by = self._key(key)
-                feature = Feature("fitted", stat, (self._column(of),), by, entity)
-                if self._available(feature.columns, feature.name):
-                    features.append(feature)
-        return features
+            groups["frequency"].append(Feature("fitted", "frequency", by=by, entity=entity))
+        for number, spec in enumerate(self._config.aggregates, 1):
+            groups[f"aggregate {number}"] = [
+                Feature("fitted", stat, (self._column(of),), by, entity)
+                for of, (entity, by), stat in product(spec.of, map(self._key, spec.by), spec.stats)
+            ]
+        return {
+            name: [feature for feature in group if self._available(feature.columns, feature.name)]
+            for name, group in groups.items()
+        }
 
     def history_features(self, entities: Mapping[str, tuple[str, ...]]) -> list[Feature]:
         declared = self._config.history

@@ -23,9 +23,10 @@ QUICK = {
     "learning_rate": 0.1,
     "max_depth": 7,
     "min_child_weight": 2.0,
-    "subsample": 0.8,
+    "subsample": 0.7,
     "colsample_bytree": 0.4,
     "reg_lambda": 5.0,
+    "scale_pos_weight": 0.6,  # sampling has already made frauds several times commoner
 }
 
 

@@ -101,7 +101,10 @@ class Screen:
         group = self._xp.asarray((2 * part + target).astype(np.int64))
         for place in self._kept:
             others, hits, tried_others, tried_hits = self._counts(place, group, 6)[:4]
-            rate = (hits + hits.sum() / max(1, hits.sum() + others.sum())) / (hits + others + 1)
+            # A bin with few rows says little, and stays near the overall rate.
+            rate = (hits + 20 * hits.sum() / max(1, hits.sum() + others.sum())) / (
+                hits + others + 20
+            )
             weights = np.concatenate([tried_others, tried_hits])
             yield place, Ranking.of(np.repeat([0, 1], BINS), np.tile(rate, 2), weights).roc_auc()
 

@@ -99,10 +99,9 @@ def _keyed_features(
     data: TrainingData, plan: Plan, entities: dict[str, tuple[str, ...]], progress: Progress
 ) -> tuple[list[Feature], dict[str, list[Feature]]]:
     """The fitted and history features, and the groups of them that must prove their worth."""
-    optional = plan.optional_history(entities)
-    features = plan.fitted_features() + plan.history_features(entities)
-    features += [feature for group in optional.values() for feature in group]
-    declared = set(plan.history_features(entities))
+    declared = plan.history_features(entities)
+    optional = plan.optional_history(entities) | plan.fitted_groups()
+    features = declared + [feature for group in optional.values() for feature in group]
     optional = {name: [f for f in group if f not in declared] for name, group in optional.items()}
     if plan.skipped:
         absent = {reason.removeprefix("no column ") for reason in plan.skipped.values()}

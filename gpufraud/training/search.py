@@ -22,6 +22,7 @@ SPACE: dict[str, tuple[Any, Any, bool]] = {
     "subsample": (0.5, 1.0, False),
     "colsample_bytree": (0.15, 0.9, False),
     "reg_lambda": (0.3, 100.0, True),
+    "scale_pos_weight": (0.2, 2.0, True),
 }
 STARTS = [
     QUICK,

@@ -31,7 +31,7 @@ def helpful_groups(
     Importance cannot decide this: a count that tells one burst of fraud from another looks
     important on the rows that it memorises.
     """
-    smallest, examples = config.cleaning.min_history_gain, prepared.development()
+    smallest, examples = config.cleaning.min_group_gain, prepared.development()
     fold = forward_fold(examples.time)
     frauds = min(examples.label[rows].sum() for rows in (fold.train, fold.valid))
     if (
@@ -42,7 +42,11 @@ def helpful_groups(
         return prepared
     place_of = {name: place for place, name in enumerate(prepared.featurizer.names)}
     members = {
-        name: [place_of[feature.name] for feature in group if feature.name in place_of]
+        name: [
+            place_of[feature.name]
+            for feature in group
+            if feature.name in place_of and feature.name not in config.keep
+        ]
         for name, group in groups.items()
     }
     kept = sorted(set(place_of.values()).difference(*members.values()))
@@ -56,13 +60,16 @@ def helpful_groups(
 
     lowest, reasons = loss(kept), {}
     for name, places in members.items():
+        places = [place for place in places if place not in kept]  # groups may overlap
         tried = loss(kept + places) if places else lowest
         if (gain := 1 - tried / lowest) >= smallest:
             kept, lowest = kept + places, tried
         else:
             reason = f"{name} features change the loss on later rows by {-gain:+.1%}"
             reasons |= {prepared.featurizer.names[place]: reason for place in places}
-    return prepared.without(reasons)
+    return prepared.without(
+        {name: why for name, why in reasons.items() if place_of[name] not in kept}
+    )
 
 
 def important(prepared: Prepared, config: Config) -> Prepared:

@@ -65,7 +65,7 @@ class History:
 
         def compute() -> Array:
             now = self.log.time if rows is None else self.log.time[rows]
-            return self.xp.searchsorted(self.clock(kind), now - age, side="right").astype("int32")
+            return self.engine.search(self.clock(kind), now - age, "right").astype("int32")
 
         # The entry holds on to `rows`, so that its id is not reused.
         name = (kind if kind in OUTCOMES else ROWS, age, id(rows))
@@ -247,6 +247,7 @@ class BatchTimeline:
         self._history, self._stream, self._xp = past.history, stream, past.xp
         self._asked, self._places = past.asked, past.places
         self._codes = past.codes(stream.source.same)
+        self._shifted_codes = self._codes << RANK_BITS if len(stream.events) else self._codes
         self._since: dict[int | None, Array] = {}
         if stream.source.kind in OUTCOMES:
             self.end = self._older(0)
@@ -257,7 +258,7 @@ class BatchTimeline:
         self.start = stream.offsets[self._codes] if len(stream.events) else self.end
 
     def _position(self, ranks: Array) -> Array:
-        return self._xp.searchsorted(self._stream.events, (self._codes << RANK_BITS) | ranks)
+        return self._history.engine.search(self._stream.events, self._shifted_codes | ranks)
 
     def _older(self, age: int) -> Array:
         if not len(self._stream.events):
