@@ -12,6 +12,7 @@ from gpufraud.model.parity import check_parity
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, home
 from gpufraud.training.budget import Budget
+from gpufraud.training.cluster.choice import cluster_for
 from gpufraud.training.pipeline import train
 
 _SUMMARY = (
@@ -70,10 +71,10 @@ def tune(
     earlier = registry.resolve(from_model).card["config"] if from_model else None
     config, frame = configure(source, data, options, earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
-    with memory_advice():
+    with memory_advice(), cluster_for(config, progress) as client:
         loaded = read_training_data(config, frame, hash_key, progress)
         rival = score_with_production(loaded, progress)  # first, so that the budget covers it
-        trained = train(loaded, hash_key, budget, progress, studies=home() / "studies.sqlite")
+        trained = train(loaded, hash_key, budget, progress, home() / "studies.sqlite", client)
         progress.stage("Checking that the service gives the same scores")
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import platform
-from contextlib import closing
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +27,8 @@ from gpufraud.model.metrics import without_nan
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
 from gpufraud.training.budget import Budget
+from gpufraud.training.cluster.choice import workers_for
+from gpufraud.training.cluster.connection import Client
 from gpufraud.training.decisions import calibrate, with_thresholds
 from gpufraud.training.evaluation import holdout_figures
 from gpufraud.training.final import MOST_SLOWING, FinalFits
@@ -37,7 +38,6 @@ from gpufraud.training.prepared import Prepared
 from gpufraud.training.search import best_trial, run_search
 from gpufraud.training.study import Study
 from gpufraud.training.trials import Trial, Validator
-from gpufraud.training.workers import Threads
 
 FINAL_SHARE = 0.6  # the most of the time left that slower learning may take from the search
 
@@ -51,7 +51,12 @@ class Trained:
 
 
 def train(
-    data: TrainingData, hash_key: str, budget: Budget, progress: Progress, studies: Path | None
+    data: TrainingData,
+    hash_key: str,
+    budget: Budget,
+    progress: Progress,
+    studies: Path | None,
+    client: Client | None = None,
 ) -> Trained:
     table, config, engine = data.table, data.config, data.table.engine
     _check_settings(data)
@@ -64,7 +69,9 @@ def train(
 
     progress.stage("Searching")
     study = Study(studies, _problem(fingerprint, prepared, config))
-    scheme, trials = _search(prepared, config, finals, budget, closing_seconds, study, progress)
+    scheme, trials = _search(
+        prepared, config, finals, budget, closing_seconds, study, progress, client
+    )
     best = best_trial(trials)
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
@@ -138,6 +145,7 @@ def _search(
     closing_seconds: float,
     study: Study,
     progress: Progress,
+    client: Client | None,
 ) -> tuple[str, list[Trial]]:
     search, table, rows = config.search, prepared.table, prepared.periods.development
     examples = prepared.examples(rows)
@@ -159,7 +167,7 @@ def _search(
         slowed = min(finals.seconds(trial, MOST_SLOWING), most_for_finals)
         return budget.deadline - closing_seconds - max(finals.seconds(trial), slowed)
 
-    with closing(Threads(validator, search)) as workers:
+    with workers_for(client, validator, config, progress) as workers:
         trials = run_search(workers, search, study, deadline, progress)
     if not any(trial.state == "complete" for trial in trials):
         progress.note("The budget left no time for a full trial, so known good settings are used.")

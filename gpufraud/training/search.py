@@ -1,5 +1,6 @@
 """The Optuna search. One driver asks and tells in a fixed order, so a seed fixes the result."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -48,7 +49,7 @@ def run_search(
     trials = study.trials()[: search.trials]
     if trials:
         progress.note(f"Resuming this data's study, which has {len(trials)} trials.")
-    sampler = _Sampler(search, trials)
+    sampler, numbers = _Sampler(search, trials), itertools.count(len(trials))
     # Beyond the workers' count, so that one slow trial does not leave the others idle.
     most_running = 2 * workers.count - 1
     running: deque[tuple[Any, Pending]] = deque()
@@ -57,7 +58,7 @@ def run_search(
         while len(running) < most_running and time.monotonic() < ends:
             if search.trials and len(trials) + len(running) >= search.trials:
                 break
-            asked, settings = sampler.ask(len(trials) + len(running))
+            asked, settings = sampler.ask(next(numbers))
             running.append((asked, workers.submit(settings, _bars(trials), ends)))
         if not running:
             return trials

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from gpufraud.config import Search
 from gpufraud.durations import DAY
+from gpufraud.engine import Engine, to_host
 from gpufraud.model.metrics import Ranking, card_precision
 from gpufraud.training.boosting import MAX_BIN, Examples, FoldMatrices, OutOfTime, parameters
 from gpufraud.training.decisions import DEFAULT_FALSE_POSITIVE_RATE
@@ -24,7 +25,7 @@ class Trial:
     """The lists have an entry for each fold that was run."""
 
     settings: dict[str, Any]
-    state: str = "complete"  # or "pruned", or "cut short" by the budget
+    state: str = "complete"  # or "pruned", "cut short" by the budget, or "lost" with its worker
     scores: list[float] = field(default_factory=list)
     figures: list[dict[str, float]] = field(default_factory=list)
     trees: list[int] = field(default_factory=list)
@@ -49,6 +50,15 @@ class Validator:
         self._rate = false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
         self._matrices: dict[int, FoldMatrices] = {}
         self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the rows, and bins them itself."""
+        return Validator, (self.examples, self.folds, self._search, self._rate, self._cards)
+
+    def on(self, engine: Engine) -> "Validator":
+        features = engine.xp.asarray(to_host(self.examples.features))
+        examples = replace(self.examples, features=features, engine=engine)
+        return Validator(examples, self.folds, self._search, self._rate, self._cards)
 
     def matrices(self, number: int) -> FoldMatrices:
         with self._lock:

@@ -32,9 +32,10 @@ class Workers(Protocol):
 class Threads:
     """One trial cannot fill a GPU or many cores, so several share them, and the folds."""
 
-    def __init__(self, validator: Validator, search: Search) -> None:
+    def __init__(self, validator: Validator, search: Search, threads: int = 0) -> None:
+        self._threads = threads = threads or cores()
         on_gpu = validator.examples.engine.on_gpu
-        usual = min(GPU_TRIALS_AT_ONCE, cores()) if on_gpu else max(1, cores() // CORES_PER_TRIAL)
+        usual = min(GPU_TRIALS_AT_ONCE, threads) if on_gpu else max(1, threads // CORES_PER_TRIAL)
         self.count = search.parallel or usual
         self._validator, self._closed = validator, Event()
         self._pool = ThreadPoolExecutor(self.count)
@@ -45,9 +46,9 @@ class Threads:
         def should_stop() -> bool:
             return self._closed.is_set() or time.monotonic() > deadline
 
-        threads = max(1, cores() // self.count)
+        threads = max(1, self._threads // self.count)
         return self._pool.submit(self._validator.run, settings, bars, threads, should_stop)
 
-    def close(self) -> None:
+    def close(self, wait: bool = True) -> None:
         self._closed.set()
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown(wait, cancel_futures=True)
