@@ -1,10 +1,12 @@
 """`set_thresholds`: a new version with other cut-offs, without retraining."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpufraud.analysis.report import save_like
 from gpufraud.config import Config, Decision
 from gpufraud.durations import DAY
 from gpufraud.errors import InputError
@@ -41,7 +43,12 @@ def set_thresholds(model: str, *, reason: str = "", **rule: float) -> dict[str, 
     changed = _with_rule(bundle, decision)
     words = ", ".join(f"{key} = {value:g}" for key, value in rule.items())
     version, alias = registry.register(
-        source.name, changed, action="threshold", reason=reason, detail=f"{source.ref} with {words}"
+        source.name,
+        changed,
+        write=partial(save_like, changed, source.path),
+        action="threshold",
+        reason=reason,
+        detail=f"{source.ref} with {words}",
     )
     return {
         "model": version.ref,
