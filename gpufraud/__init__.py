@@ -12,6 +12,8 @@ _MODULES = {
     "tune": "tuning",
     "Run": "tuning",
     "build_features": "features",
+    "profile": "analysis",
+    "compare": "analysis",
     "simulate": "simulation",
     "load": "scoring",
     "Model": "scoring",

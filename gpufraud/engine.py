@@ -1,4 +1,4 @@
-"""The only module that imports cuDF, CuPy or dask-cuda, or asks which device is in use.
+"""The only module that imports cuDF, CuPy, cuML or dask-cuda, or asks which device is in use.
 
 Frames (cuDF or pandas) and arrays (CuPy or NumPy) are chosen independently. All other code is
 written against the API that each pair shares, and reaches the differences through an `Engine`.
@@ -168,6 +168,13 @@ def gpu_obstacle() -> str | None:
     if json.loads(probe.save_config())["learner"]["generic_param"]["device"] == "cpu":
         return f"XGBoost {xgboost.__version__} cannot use this GPU or driver; {_INSTALL}"
     return None
+
+
+def estimator_class(engine: Engine, cpu: str, cuml: str | None) -> type:
+    """The class with one of these dotted names: cuML's on a GPU, where it is installed."""
+    in_cuml = cuml and engine.on_gpu and importlib.util.find_spec("cuml")
+    module, _, name = (f"cuml.{cuml}" if in_cuml else cpu).rpartition(".")
+    return getattr(importlib.import_module(module), name)
 
 
 def gpu_count() -> int:

@@ -83,7 +83,7 @@ def boxes(title: str, groups: Mapping[str, np.ndarray]) -> Chart:
             (0, 4, {"barThickness": 2, "backgroundColor": colours}),
         )
     ]
-    scales = {"x": axis(beginAtZero=False, grace="5%"), "y": _names_axis()}
+    scales = {"x": axis(beginAtZero=False), "y": _names_axis()}
     config = _config("bar", list(groups), series, scales, indexAxis="y", grouped=False)
     return Chart(title, config, height=120)
 

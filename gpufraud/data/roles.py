@@ -43,7 +43,7 @@ def no_such_column(name: str, known: list[str], setting: str) -> InputError:
     return InputError(f"{setting}: there is no column {name!r}; {hint}")
 
 
-def resolve_roles(raw: Raw, config: Config) -> Config:
+def resolve_roles(raw: Raw, config: Config, needs_label: bool = True) -> Config:
     """The config with its label, time, id and amount settled, in the file's spelling."""
     given: dict[str, list[Any]] = {
         "label": [config.label],
@@ -59,7 +59,7 @@ def resolve_roles(raw: Raw, config: Config) -> Config:
         if not found[role] and "" not in given[role] and not (role == "label" and config.labels):
             taken = {name for names in found.values() for name in names}.union(config.ignore)
             found[role] = _infer(raw, role, [name for name in raw.names if name not in taken])
-    for role in ("time",) if config.labels else ("label", "time"):
+    for role in ("time",) if config.labels or not needs_label else ("label", "time"):
         if not found[role]:
             raise InputError(f"{raw.origin}: cannot tell which column is the {role}; use --{role}")
     single = {role: names[0] if names else "" for role, names in found.items() if role != "time"}

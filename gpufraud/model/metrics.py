@@ -53,11 +53,12 @@ class Ranking:
     def figures(self) -> dict[str, float]:
         return {name: measure(self) for name, measure in FIGURES.items()}
 
-    def intervals(self) -> dict[str, list[float]]:
-        """95% intervals of unweighted rows, by a Poisson bootstrap."""
+    def intervals(self, legit_weight: float = 1.0) -> dict[str, list[float]]:
+        """95% intervals, by a Poisson bootstrap. Frauds weigh 1, and other rows all the same."""
         random = np.random.default_rng(0)
+        parts = (self.frauds, 1.0), (self.tied, legit_weight), (self.above, legit_weight)
         draws = [
-            list(Ranking(*(random.poisson(n) for n in vars(self).values())).figures().values())
+            list(Ranking(*(random.poisson(n / w) * w for n, w in parts)).figures().values())
             for _ in range(RESAMPLES)
         ]
         edges = np.nanquantile(draws, [0.025, 0.975], axis=0)

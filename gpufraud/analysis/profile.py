@@ -1,0 +1,83 @@
+"""A first look at a data set: findings in words, then charts."""
+
+import time
+from dataclasses import dataclass, field
+
+from gpufraud.analysis import column_charts, fraud_charts
+from gpufraud.analysis.findings import findings
+from gpufraud.analysis.page import Bullets, Section, Tiles, framed, render
+from gpufraud.analysis.sample import Sample
+from gpufraud.data.load import TrainingData
+from gpufraud.errors import InputError
+from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
+from gpufraud.training.periods import FINAL, _labels
+from gpufraud.training.prepare import _with_entities
+
+SEARCH_SECONDS = 24  # of which entity discovery takes its usual share
+
+
+@dataclass(frozen=True)
+class Profile:
+    findings: list[str]
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return framed(self.html)
+
+
+def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profile:
+    table, delay, prepared, skipped = data.table, data.config.delay, None, []
+    if table.schema.label or table.reports:
+        try:
+            budget = Budget(time.monotonic(), SEARCH_SECONDS)
+            prepared = _with_entities(data, hash_key, budget, progress)
+        except InputError as error:
+            skipped.append(f"No search for leaks or entities was made, since {error}.")
+    log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)
+    label = _labels(table, log, delay, FINAL)[0]
+    sample = Sample.of(data, label, prepared.periods.holdout_start if prepared else None)
+    progress.stage("Drawing")
+    found = [*skipped, *findings(sample, prepared)]
+    sections = [
+        Section("Findings", [Bullets(found), _sizes(sample)]),
+        fraud_charts.classes(sample),
+        fraud_charts.over_time(sample),
+        fraud_charts.by_category(sample),
+        column_charts.missing_values(sample),
+        column_charts.correlations(sample),
+        column_charts.box_plots(sample),
+        column_charts.unusual_rows(sample),
+        Section("What was sampled", [Bullets(_sampling(sample))]),
+    ]
+    period = " to ".join(table.schema.clock.describe(int(end)) for end in sample.time[[0, -1]])
+    return Profile(found, render(f"Data profile: {data.config.name}", period, sections))
+
+
+def _sizes(sample: Sample) -> Tiles:
+    table, duplicates = sample.data.table, len(sample.data.table.row_of_input) - len(sample.time)
+    tiles = [
+        ("Transactions", f"{len(table):,}", f"without {duplicates:,} duplicates"),
+        ("Columns", f"{len(table.schema.columns):,}", f"{len(table.levels)} of them categories"),
+    ]
+    if sample.label is not None:
+        frauds = int((sample.label == 1).sum())
+        tiles.append(("Frauds", f"{frauds:,}", f"{frauds / len(table):.2%} of the rows"))
+    return Tiles(tiles)
+
+
+def _sampling(sample: Sample) -> list[str]:
+    said = [
+        f"Counts and the charts over time use all {len(sample.time):,} rows.",
+        "Missing values, drift, correlations between columns and the Isolation Forest use "
+        f"{len(sample.even):,} random rows.",
+    ]
+    if sample.label is not None:
+        said.append(
+            f"Whatever sets the label against a column uses only the {len(sample.studied):,} "
+            "labelled rows before the holdout, so that it cannot guide your choices. Correlations "
+            f"with the label, box plots and anomaly scores by class use {len(sample.by_class):,} "
+            "of them, with frauds favoured."
+        )
+    return said

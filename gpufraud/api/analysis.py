@@ -1,0 +1,63 @@
+"""`profile` and `compare`: looking at data and at models, without registering anything."""
+
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+from gpufraud.analysis.leaderboard import Leaderboard, compare_models
+from gpufraud.analysis.profile import Profile, make_profile
+from gpufraud.api.sources import configure, read_training_data
+from gpufraud.data.files import written_whole
+from gpufraud.engine import memory_advice
+from gpufraud.errors import InputError
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
+from gpufraud.training.prepare import prepare
+
+
+def profile(
+    source: Any,
+    *,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Profile:
+    """Findings and charts, as one HTML page. Arguments are `tune`'s, but no label is needed."""
+    if out and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out}: the page's name must end in .html")
+    progress, hash_key = progress or Progress(), secrets.token_hex(16)
+    config, frame = configure(source, data, options)
+    with memory_advice():
+        loaded = read_training_data(config, frame, hash_key, progress, needs_label=False)
+        result = make_profile(loaded, hash_key, progress)
+    if out:
+        with written_whole(Path(out)) as partial:
+            partial.write_text(result.html, "utf-8")
+    return result
+
+
+def compare(
+    source: Any,
+    *,
+    data: str | Path | None = None,
+    undersample: bool = False,
+    trim_outliers: bool = False,
+    progress: Progress | None = None,
+    started: float | None = None,
+    **options: Any,
+) -> Leaderboard:
+    """A leaderboard of untuned models on `tune`'s features and holdout. Arguments are `tune`'s.
+
+    `undersample` balances the training rows, and `trim_outliers` drops their outliers.
+    """
+    started = time.monotonic() if started is None else started
+    progress, hash_key = progress or Progress(), secrets.token_hex(16)
+    config, frame = configure(source, data, options)
+    budget = Budget.of(config.search, started)
+    with memory_advice():
+        loaded = read_training_data(config, frame, hash_key, progress)
+        prepared = prepare(loaded, hash_key, budget, progress)
+        loaded.table.engine.release()
+        return compare_models(prepared, budget, progress, undersample, trim_outliers)
