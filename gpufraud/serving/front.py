@@ -3,6 +3,7 @@ because BentoML's middleware takes several times as long as scoring does."""
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -20,6 +21,7 @@ _PAGE = b"""<!DOCTYPE html><meta charset="utf-8"><title>gpufraud</title>
 <link rel="stylesheet" href="static_content/swagger-ui.css"><div id="docs"></div>
 <script src="static_content/swagger-ui-bundle.js"></script>
 <script>SwaggerUIBundle({url: "docs.json", dom_id: "#docs", validatorUrl: null})</script>"""
+_DEMO = Path(__file__).with_name("demo.html").read_bytes()
 
 
 class Front:
@@ -31,7 +33,11 @@ class Front:
             return await self._app(scope, receive, send)
         started, path, headers = time.perf_counter(), scope["path"], dict(scope["headers"])
         client = (scope.get("client") or [None])[0]
-        if refused := refusal(self._api_key, client, headers):
+        refused = refusal(self._api_key, client, headers)
+        if path == "/demo" and (not refused or refused[0] == 401):
+            # A browser shows a 401's body too. The page holds no data, and asks for the key.
+            return await _send(send, 401 if refused else 200, _DEMO, b"text/html; charset=utf-8")
+        if refused:
             return await _send_json(send, refused[0], {"error": refused[1]})
         worker = self._worker()
         if path in _CALLS and scope["method"] != "POST":
