@@ -133,6 +133,7 @@ class Search(Section):
     max_trees: int = Field(default=2000, ge=1)
     parallel: Annotated[int, Field(ge=1)] | None = None
     scheduler: str | None = None
+    driver_rows: int = Field(default=200_000, ge=1000)  # of parts on a cluster; see clusters.md
     xgboost: dict[str, Any] = {}  # fixed settings, which the search leaves alone
 
 

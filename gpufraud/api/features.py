@@ -3,6 +3,7 @@
 import math
 import secrets
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from gpufraud.data.files import check_output, write_table
 from gpufraud.engine import memory_advice, to_host
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
+from gpufraud.training.cluster import export
+from gpufraud.training.cluster.connection import connected
+from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.prepare import every_feature
 
 
@@ -34,15 +38,20 @@ def build_features(
     if out:
         sides = [side.file for side in config.side_files]
         check_output(Path(out), [*config.files, *sides, *filter(None, [config.labels])])
-    with memory_advice():
-        loaded = read_training_data(config, frame, hash_key, progress)
+    scheduler = config.search.scheduler
+    with memory_advice(), connected(scheduler) if scheduler else nullcontext() as client:
+        loaded = read_training_data(config, frame, hash_key, progress, client=client)
         featurizer = every_feature(loaded, hash_key, Budget(time.monotonic(), math.inf), progress)
         progress.stage("Building features")
         table = loaded.table
-        matrix = to_host(featurizer.transform(table))
-    kept = table.row_of_input >= 0
-    rows, (id_name, ids) = table.row_of_input[kept], id_column(table)
-    columns = [pa.array(values[rows], from_pandas=True) for values in matrix]
+        kept = table.row_of_input >= 0
+        rows = table.row_of_input[kept]
+        if isinstance(table, PartitionedTable):
+            table, columns = export.with_ids(table), export.feature_columns(featurizer, table, rows)
+        else:
+            matrix = to_host(featurizer.transform(table))
+            columns = [pa.array(values[rows], from_pandas=True) for values in matrix]
+    id_name, ids = id_column(table)
     result = pa.table([ids.filter(kept), *columns], names=[id_name, *featurizer.names])
     if not out:
         return like_source(result, frame, kept)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufraud.config import PRESETS, Config, Search, preset_names, read_config
+from gpufraud.data.files import list_parts
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import TrainingData, load_for_training
 from gpufraud.engine import choose_engine
@@ -33,12 +34,26 @@ def configure(
 
 
 def read_training_data(
-    config: Config, frame: Any, hash_key: str, progress: Progress
+    config: Config,
+    frame: Any,
+    hash_key: str,
+    progress: Progress,
+    needs_label: bool = True,
+    client: Any = None,
 ) -> TrainingData:
-    engine = choose_engine(config.device)
-    progress.note(f"Device: {engine}.")
-    progress.stage("Reading")
-    data = load_for_training(config, frame, engine, Hasher(hash_key))
+    """With the `client` of the user's cluster, data that comes in parts stays on its workers."""
+    shared = client and config.search.scheduler and frame is None
+    if shared and len(parts := list_parts(config.files)) > 1:
+        from gpufraud.training.cluster.reading import load_partitioned
+
+        data = load_partitioned(client, parts, config, Hasher(hash_key), progress)
+    else:
+        engine = choose_engine(config.device)
+        progress.note(f"Device: {engine}.")
+        if shared:
+            progress.note("The data is not in parts, so this process builds the features.")
+        progress.stage("Reading")
+        data = load_for_training(config, frame, engine, Hasher(hash_key), needs_label)
     schema = data.table.schema
     roles = {
         "label": schema.label or config.labels,

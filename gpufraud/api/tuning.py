@@ -2,9 +2,13 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gpufraud.analysis.explanation import explain
+from gpufraud.analysis.page import framed
+from gpufraud.analysis.report import REPORT, save_with_report
 from gpufraud.api.sources import configure, read_training_data
 from gpufraud.api.unseen import score_with_production
 from gpufraud.engine import memory_advice
@@ -40,6 +44,9 @@ class Run:
     def holdout(self) -> dict[str, Any]:
         return self.card["holdout"]
 
+    def _repr_html_(self) -> str | None:
+        return framed(self.report.read_text("utf-8")) if self.report else None
+
     def summary(self) -> dict[str, Any]:
         """What `tune --json` prints."""
         return {
@@ -72,17 +79,18 @@ def tune(
     config, frame = configure(source, data, options, earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice(), cluster_for(config, progress) as client:
-        loaded = read_training_data(config, frame, hash_key, progress)
+        loaded = read_training_data(config, frame, hash_key, progress, client=client)
         rival = score_with_production(loaded, progress)  # first, so that the budget covers it
         trained = train(loaded, hash_key, budget, progress, home() / "studies.sqlite", client)
         progress.stage("Checking that the service gives the same scores")
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")
     bundle = rival.kept_in(trained.bundle) if rival else trained.bundle
-    version, alias = registry.register(config.name, bundle)
+    write = partial(save_with_report, bundle, explain(bundle, trained.holdout))
+    version, alias = registry.register(config.name, bundle, write=write)
     if budget.left() < -max(3, budget.seconds / 10):
         progress.note(
             f"The smallest possible run on this data needs about {budget.spent():.0f}s, more "
             "than the budget."
         )
-    return Run(version.ref, alias, bundle.card, budget.spent())
+    return Run(version.ref, alias, bundle.card, budget.spent(), version.path / REPORT)

@@ -49,7 +49,8 @@ def score_with_production(data: TrainingData, progress: Progress) -> Rival | Non
     except InputError as error:
         progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
         return None
-    holdout = split_periods(table, _bare_log(bundle, table), data.config, Progress()).holdout
+    periods = split_periods(table, _bare_log(bundle, table), data.config, Progress())
+    holdout = periods.thinned(periods.holdout)
     rows, score = holdout[time[holdout] > trained_until], np.full(len(table), np.nan)
     if not len(rows):
         return None

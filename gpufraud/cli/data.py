@@ -15,8 +15,12 @@ def features(
     source: Source,
     options: dict[str, Any],
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    scheduler: Annotated[
+        str | None, Option(help="Build them on this Dask cluster, from a folder of parts.")
+    ] = None,
 ) -> None:
     """Write the id and every feature of each row."""
+    options |= given(scheduler=scheduler)
     with shown_progress() as progress:
         table = gpufraud.build_features(source, out=out, progress=progress, **options)
     print(f"Wrote {table.num_columns - 1} features of {len(table):,} rows to {out}")

@@ -25,7 +25,7 @@ def tune(
     from_model: Annotated[
         str | None, Option("--from", help="Reuse this version's roles, entities and policy.")
     ] = None,
-    scheduler: Annotated[str | None, Option(help="Run trials on this Dask cluster.")] = None,
+    scheduler: Annotated[str | None, Option(help="Work on this Dask cluster.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Clean the data, build features, tune XGBoost and register the best model."""

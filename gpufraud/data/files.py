@@ -78,12 +78,20 @@ def read_source(source: Any, reading: Reading) -> Raw:
         source = [source]
     if not isinstance(source, list | tuple):
         return Raw("the data frame", _from_frame(source, reading))
-    parts = [part for given in source for part in _parts(Path(given))]
+    parts = list_parts(source)
     tables = [_read_file(part, reading) for part in parts]
+    return Raw(", ".join(map(str, source)), stack_parts(parts, tables))
+
+
+def list_parts(sources: Sequence[str | Path]) -> list[Path]:
+    return [part for given in sources for part in _parts(Path(given))]
+
+
+def stack_parts(parts: list[Path], tables: list[pa.Table]) -> pa.Table:
     for part, table in zip(parts, tables, strict=True):
         if odd := set(table.column_names) ^ set(tables[0].column_names):
             raise InputError(f"{part} and {parts[0]} differ in the column {min(odd)!r}")
-    return Raw(", ".join(map(str, source)), _stack([t for t in tables if len(t)] or tables[:1]))
+    return _stack([t for t in tables if len(t)] or tables[:1])
 
 
 def _parts(path: Path) -> list[Path]:

@@ -28,27 +28,52 @@ class TrainingData:
     last_rows: list[dict[str, Any]]  # the latest rows as requests would carry them
 
 
-def load_for_training(config: Config, frame: Any, engine: Engine, hasher: Hasher) -> TrainingData:
-    """Read the config's files, or `frame` in their place, and work out how to read them."""
+def _keys(config: Config) -> set[str]:
+    keys = {parts[0] for parts in config.entities.values() if len(parts) == 1}
+    return keys.difference(config.keep).union(config.categories)
+
+
+def training_reading(config: Config) -> Reading:
     roles = {loose(name) for name in (config.id, config.amount, *config.time) if name}
     roles.update(loose(name) for name in (config.label_time, *_side_keys(config)) if name)
-    keys = {parts[0] for parts in config.entities.values() if len(parts) == 1}
-    keys = keys.difference(config.keep).union(config.categories)
-    reading = Reading(
+    return Reading(
         config.encoding,
-        as_text=[*keys, *(config.time if len(config.time) > 1 else ())],
+        as_text=[*_keys(config), *(config.time if len(config.time) > 1 else ())],
         as_precise=lambda name: loose(name) in roles or may_have_role(name),
     )
-    main = read_source(_main_source(config) if frame is None else frame, reading)
+
+
+def read_sides(config: Config) -> list[Raw]:
+    return [read_source(side.file, training_reading(config)) for side in config.side_files]
+
+
+def infer_schema(main: Raw, sides: list[Raw], config: Config) -> Schema:
+    schema = _infer_schema([main, *sides], config, _keys(config))
+    reports = labels.open_reports(config.labels, schema) if config.labels else None
+    return _with_label_clock(schema, main, reports, config)
+
+
+def load_for_training(
+    config: Config,
+    frame: Any,
+    engine: Engine,
+    hasher: Hasher,
+    needs_label: bool = True,
+    schema: Schema | None = None,
+) -> TrainingData:
+    """Read the config's files, or `frame` in their place, and work out how to read them.
+
+    A cluster's workers each read one part, with the `schema` that was settled for all of them.
+    """
+    main = read_source(_main_source(config) if frame is None else frame, training_reading(config))
     if not len(main.table):
         raise InputError(f"{main.origin} has no rows")
-    sides = [read_source(side.file, reading) for side in config.side_files]
-    config = resolve_roles(main, config)
-    schema = _infer_schema([main, *sides], config, keys)
-    reports = labels.open_reports(config.labels, schema) if config.labels else None
-    schema = _with_label_clock(schema, main, reports, config)
+    sides = read_sides(config)
+    config = resolve_roles(main, config, needs_label)
+    schema = schema or infer_schema(main, sides, config)
     table, side_rows = _assemble(main, sides, schema, engine, hasher, config.drop_identical_rows)
-    if reports:
+    if config.labels:
+        reports = labels.open_reports(config.labels, schema)
         table = replace(table, reports=labels.read_reports(reports, schema, hasher))
     last = to_host(table.array(INPUT_ROW)[-SAMPLE_ROWS:])
     last_rows = main.table.take(last).to_pylist()

@@ -58,12 +58,16 @@ class Examples:
         self.engine.synchronize()  # XGBoost reads on a stream of its own
         matrix = xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like)
         if self.bursts is not None:
-            # Fifty frauds on one card are one lesson, not fifty; left alone, trees learn the card.
-            weight, fraud = np.ones(len(self), np.float32), self.label == 1
-            _, burst, sizes = np.unique(self.bursts[fraud], return_inverse=True, return_counts=True)
-            weight[fraud] = sizes[burst] ** -0.5
-            matrix.set_weight(weight)
+            matrix.set_weight(burst_weights(self.label, self.bursts))
         return matrix
+
+
+def burst_weights(label: np.ndarray, bursts: Array) -> np.ndarray:
+    """Fifty frauds on one card are one lesson, not fifty; left alone, trees learn the card."""
+    weight, fraud = np.ones(len(label), np.float32), label == 1
+    _, burst, sizes = np.unique(bursts[fraud], return_inverse=True, return_counts=True)
+    weight[fraud] = sizes[burst] ** -0.5
+    return weight
 
 
 def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Recipe:
 class FinalFits:
     def __init__(self, prepared: Prepared, config: Config) -> None:
         self._prepared, self._config = prepared, config
-        periods = prepared.periods
+        periods, self.device = prepared.periods, prepared.table.engine.device
         self.holdout_rows = self._members(periods.sample[periods.known_at_holdout])
         self.refit_rows = self._members(periods.sample)
 
@@ -88,7 +88,14 @@ class FinalFits:
         with ThreadPoolExecutor(len(members) if engine.on_gpu else 1) as pool:
             return list(pool.map(fit, members))
 
+    def holdout_margins(self, trees: Trees) -> np.ndarray:
+        holdout = self._prepared.examples(self._prepared.periods.holdout)
+        return trees.margins(holdout.features, holdout.engine)
+
     def fit_both(self, recipe: Recipe) -> tuple[Trees, Trees]:
         """The holdout's model and the refit."""
-        models, split = self.fit_each(recipe, self.holdout_rows + self.refit_rows), len(self.holdout_rows)
+        models, split = (
+            self.fit_each(recipe, self.holdout_rows + self.refit_rows),
+            len(self.holdout_rows),
+        )
         return averaged(models[:split]), averaged(models[split:])

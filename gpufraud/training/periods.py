@@ -12,6 +12,7 @@ from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.features.history.log import EventLog, known_at
 from gpufraud.progress import Progress
+from gpufraud.training.cluster.table import PartitionedTable
 
 HOLDOUT_SHARE = 0.2
 FEWEST_FRAUDS = 5
@@ -32,6 +33,7 @@ class Periods:
     sample: np.ndarray  # every trainable fraud, and a share of the other trainable rows
     legit_share: float
     known_at_holdout: np.ndarray  # for each sampled row: may the holdout's model train on it?
+    driver_rows: int | None = None  # set where the table is on a cluster
 
     @property
     def holdout(self) -> np.ndarray:
@@ -40,7 +42,16 @@ class Periods:
     @property
     def development(self) -> np.ndarray:
         """The sampled rows before the holdout."""
-        return self.sample[: np.searchsorted(self.sample, self.holdout_start)]
+        return self.thinned(self.sample[: np.searchsorted(self.sample, self.holdout_start)])
+
+    @property
+    def in_memory(self) -> list[np.ndarray]:
+        """The rows whose features this process holds."""
+        learnt_from = self.development if self.driver_rows else self.sample
+        return [learnt_from, self.thinned(self.holdout)]
+
+    def thinned(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:: len(rows) // self.driver_rows + 1] if self.driver_rows else rows
 
     def weight(self, rows: np.ndarray) -> np.ndarray:
         return np.where(self.label[rows] == 1, 1, 1 / self.legit_share).astype(np.float32)
@@ -88,7 +99,8 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
             "The data is too short to leave a label delay before the holdout, so the holdout's "
             "model is trained on all earlier rows, which flatters it somewhat."
         )
-    return Periods(time, label, trainable, holdout_start, sample, share, known)
+    most = config.search.driver_rows if isinstance(table, PartitionedTable) else None
+    return Periods(time, label, trainable, holdout_start, sample, share, known, most)
 
 
 def _legit_share(fraud: np.ndarray) -> float:

@@ -29,6 +29,7 @@ from gpufraud.training import boosting
 from gpufraud.training.budget import Budget
 from gpufraud.training.cluster.choice import workers_for
 from gpufraud.training.cluster.connection import Client
+from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.decisions import calibrate, with_thresholds
 from gpufraud.training.evaluation import holdout_figures
 from gpufraud.training.final import MOST_SLOWING, FinalFits
@@ -48,6 +49,7 @@ class Trained:
     # Training's own features and margins for `TrainingData.last_rows`, for the parity check.
     last_features: np.ndarray
     last_margins: np.ndarray
+    holdout: boosting.Examples  # for the report
 
 
 def train(
@@ -63,7 +65,7 @@ def train(
     fingerprint = _fingerprint(data)
     prepared = prepare(data, hash_key, budget, progress)
     engine.release()
-    finals = FinalFits(prepared, config)
+    finals = _final_fits(prepared, config)
     # Measuring the holdout, the parity check and saving all grow with the data.
     closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(prepared.entities))
 
@@ -79,16 +81,15 @@ def train(
     holdout_trees, trees = finals.fit_both(recipe)
     progress.stage("Measuring on the holdout")
     periods = prepared.periods
-    holdout = prepared.examples(periods.holdout)
-    margins = holdout_trees.margins(holdout.features, engine)
-    policy = calibrate(margins, holdout.label)
+    margins, label = finals.holdout_margins(holdout_trees), periods.label[periods.holdout]
+    policy = calibrate(margins, label)
     score, amount = policy.score(margins), amounts(table)[periods.holdout]
-    days = max(np.ptp(holdout.time) / DAY, 1 / 24)
-    policy = with_thresholds(policy, config.decision, score, holdout.label, days)
+    days = max(np.ptp(periods.time[periods.holdout]) / DAY, 1 / 24)
+    policy = with_thresholds(policy, config.decision, score, label, days)
 
     labelled = ~np.isnan(periods.label)
     card = {
-        "device": engine.device,
+        "device": finals.device,
         "rows": int(labelled.sum()),
         "frauds": int(periods.label[labelled].sum()),
         "duplicates": len(table.row_of_input) - len(table),
@@ -115,12 +116,21 @@ def train(
     featurizer = prepared.featurizer
     log = prepared.log.keeping(*featurizer.logged).moved(to_host)
     schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
-    held_out = {"row": periods.holdout, "label": holdout.label, "score": score, "amount": amount}
+    held_out = {"row": periods.holdout, "label": label, "score": score, "amount": amount}
+    holdout = prepared.examples(periods.thinned(periods.holdout))
     last = prepared.examples(prepared.rows[-len(data.last_rows) :]).features
     bundle = Bundle(
         schema, featurizer, log, trees, policy, held_out, card, distributions(holdout.features)
     )
-    return Trained(bundle, to_host(last), trees.margins(last, engine))
+    return Trained(bundle, to_host(last), trees.margins(last, engine), holdout)
+
+
+def _final_fits(prepared: Prepared, config: Config) -> FinalFits:
+    if not isinstance(prepared.table, PartitionedTable):
+        return FinalFits(prepared, config)
+    from gpufraud.training.cluster.fits import ClusterFits
+
+    return ClusterFits(prepared, prepared.table, config)
 
 
 def _check_settings(data: TrainingData) -> None:
@@ -197,7 +207,8 @@ def _fingerprint(data: TrainingData) -> str:
             )
         return int((values * salt).sum())
 
-    names = [name for name in table.frame.columns if name not in (ID, INPUT_ROW)]
+    held = dict.fromkeys([*table.frame.columns, *table.schema.columns])
+    names = [name for name in held if name not in (ID, INPUT_ROW)]
     parts = [names, table.engine.map(digest, names)]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 

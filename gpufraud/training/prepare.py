@@ -65,7 +65,7 @@ def _with_entities(
     log = with_reports(featurizer.log(table), table)
     periods = split_periods(table, log, config, progress)
     needed = np.zeros(len(table), bool)
-    needed[periods.sample] = needed[periods.holdout] = needed[-len(data.last_rows) :] = True
+    needed[np.concatenate(periods.in_memory)] = needed[-len(data.last_rows) :] = True
     rows = np.flatnonzero(needed)
     prepared = Prepared(table, periods, plan, featurizer, log, rows, [], plan.entities)
     prepared = prepared.plus(plan.column_features())

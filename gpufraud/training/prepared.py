@@ -13,6 +13,8 @@ from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.plan import Plan, unique
 from gpufraud.training.boosting import Examples
+from gpufraud.training.cluster.shuffle import feature_blocks, gathered
+from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.periods import Periods
 
 
@@ -63,8 +65,11 @@ class Prepared:
         both = both.fitted(table, self.periods.holdout_start)
         added, rows = both.with_features(new), table.engine.xp.asarray(self.rows)
         log = with_reports(both.log(table), table)
-        history = both.history(log, table.engine)
-        matrix = added.matrix(added.inputs(table, rows), len(rows), history, rows)
+        if isinstance(table, PartitionedTable):
+            matrix = gathered(feature_blocks(added, table, rows))
+        else:
+            history = both.history(log, table.engine)
+            matrix = added.matrix(added.inputs(table, rows), len(rows), history, rows)
         return replace(self, featurizer=both, log=log, features=[*self.features, *matrix])
 
     def with_bursts(self) -> "Prepared":

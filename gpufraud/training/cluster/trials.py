@@ -40,7 +40,7 @@ def _trials_at_once(plugin: str, dask_worker: Any) -> int:
 def _run_trial(
     plugin: str, settings: Mapping[str, Any], bars: Sequence[float], scheduler_deadline: float
 ) -> Trial:
-    worker = get_worker()
+    worker: Any = get_worker()
     seconds = scheduler_deadline - (time.time() + worker.scheduler_delay)
     threads = worker.plugins[plugin].threads
     return threads.submit(settings, bars, time.monotonic() + seconds).result()

@@ -1,0 +1,86 @@
+"""The final fits with `xgboost.dask`, on features that never leave the workers."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import dask.array
+import numpy as np
+import xgboost.dask
+from distributed import KilledWorker
+
+from gpufraud.config import Config
+from gpufraud.engine import CPU, choose_engine
+from gpufraud.errors import InputError
+from gpufraud.model.trees import Trees
+from gpufraud.training import boosting
+from gpufraud.training.cluster.connection import result
+from gpufraud.training.cluster.shuffle import feature_blocks
+from gpufraud.training.cluster.spread import Spread
+from gpufraud.training.cluster.table import PartitionedTable
+from gpufraud.training.final import FinalFits, Recipe
+from gpufraud.training.prepared import Prepared
+
+
+class ClusterFits(FinalFits):
+    def __init__(self, prepared: Prepared, table: PartitionedTable, config: Config) -> None:
+        super().__init__(prepared, config)
+        self._table, self.device = table, table.device
+        self._rows = np.union1d(prepared.periods.sample, prepared.periods.holdout)
+
+    @cached_property
+    def _blocks(self) -> Spread:
+        return feature_blocks(self._prepared.featurizer, self._table, self._rows)
+
+    def _features(self, rows: np.ndarray) -> Spread:
+        return self._blocks.rows(np.searchsorted(self._rows, rows))
+
+    def fit_each(self, recipe: Recipe, members: list[np.ndarray]) -> list[Trees]:
+        params = boosting.parameters(recipe.settings, CPU, self._config.search.seed)
+        params["device"] = self.device
+        del params["nthread"]  # each worker uses its own
+        return [self._fit(params, recipe.trees, rows) for rows in members]
+
+    def _fit(self, params: dict[str, Any], trees: int, rows: np.ndarray) -> Trees:
+        features, prepared = self._features(rows), self._prepared
+        label, weight = prepared.periods.label[rows], np.ones(len(rows), np.float32)
+        if prepared.bursts is not None:
+            bursts = replace(prepared, rows=rows).with_bursts().bursts
+            weight = boosting.burst_weights(label, bursts)
+        held = [(block, own) for block, own in features.by_piece() if len(own)]
+        chunks = [features.run(_as_rows, block, features.place[own]) for block, own in held]
+        sizes = tuple(result(features.run(len, chunk)) for chunk in chunks)
+        width, order = len(prepared.features), np.concatenate([own for _, own in held])
+        matrix = dask.array.concatenate(
+            [
+                dask.array.from_delayed(chunk, (size, width), np.float32)
+                for chunk, size in zip(chunks, sizes, strict=True)
+            ]
+        )
+        label, weight = (dask.array.from_array(v[order], (sizes,)) for v in (label, weight))
+        client = features.client
+        try:
+            with client.as_current():
+                train = xgboost.dask.DaskQuantileDMatrix(
+                    client, matrix, label, weight=weight, max_bin=params["max_bin"]
+                )
+                fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
+        except (KilledWorker, xgboost.core.XGBoostError) as error:
+            raise InputError(
+                f"the final fit failed on the cluster ({str(error).splitlines()[0][:200]}). It "
+                "needs every worker to the end; finished trials are kept, so run the command again"
+            ) from error
+        return boosting.as_trees(fitted["booster"])
+
+    def holdout_margins(self, trees: Trees) -> np.ndarray:
+        features = self._features(self._prepared.periods.holdout)
+        return features.gather(_margins, features.run(Trees, trees.document), self.device)
+
+
+def _as_rows(block: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(block.T[places])
+
+
+def _margins(block: np.ndarray, places: np.ndarray, trees: Trees, device: str) -> np.ndarray:
+    engine = choose_engine(device)
+    return trees.margins(engine.xp.asarray(block[:, places]), engine)

@@ -1,0 +1,164 @@
+"""Data in parts on a cluster, against the same folder read by one process."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from cluster_kit import local_cluster
+from distributed import Client
+
+import gpufraud
+from gpufraud.api.sources import configure, read_training_data
+from gpufraud.data.simulate import simulate_handbook
+from gpufraud.errors import InputError
+from gpufraud.progress import Progress
+from gpufraud.registry import Registry
+from gpufraud.registry.gate import RIVAL_SCORE
+
+ROWS, DAY = 6000, 86400
+FEATURES = {
+    "label_delay": "5d",
+    "labels_as_of": "final",
+    "entities": {"card": ["card"], "place": ["shop", "country"]},
+    "frequencies": ["card", ["shop", "country"]],
+    "aggregates": [{"of": "amount", "by": ["card", "shop"], "stats": ["mean", "std", "distinct"]}],
+    "extra_history": [{"of": "shop", "by": "card", "over": ["7d", "all"], "stats": "distinct"}],
+}
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    with local_cluster() as cluster:
+        yield cluster.scheduler_address
+
+
+def payments():
+    """Shuffled, with tied times and missing keys. Two shops are where the fraud is."""
+    rng = np.random.default_rng(0)
+    shop = rng.integers(40, size=ROWS)
+    return pd.DataFrame(
+        {
+            "id": [f"t{number}" for number in range(ROWS)],
+            "time": 1_700_000_000 + rng.integers(200, size=ROWS) * DAY // 2,
+            "card": np.where(rng.random(ROWS) < 0.1, None, rng.integers(60, size=ROWS)),
+            "shop": [f"shop {number}" for number in shop],
+            "country": rng.choice(["de", "fr", "it", None], ROWS),
+            "amount": rng.gamma(2, 30, ROWS).round(2),
+            "account": rng.integers(100, size=ROWS),
+            "is_fraud": (rng.random(ROWS) < np.where(shop < 2, 0.7, 0.02)) * 1,
+        }
+    )
+
+
+def write_parts(frame, folder):
+    """The second part has only a header, and the last repeats rows of the others and its own."""
+    folder.mkdir()
+    frame = frame.copy()
+    frame.loc[4321, "account"] = 2**24 + 1  # one row decides that this column needs float64
+    frame.loc[frame.index < 2000, "country"] = frame["country"].fillna("de")
+    retries = frame.iloc[:300].assign(time=frame["time"].max() + DAY)
+    earlier = frame.iloc[300:350].assign(time=frame["time"].min())
+    last = pd.concat([frame.iloc[4000:], frame.iloc[3900:4100], retries, earlier])
+    for number, part in enumerate([frame.iloc[:2000], frame.iloc[:0], frame.iloc[2000:4000], last]):
+        part.to_csv(folder / f"part-{number}.csv", index=False)
+    return {**FEATURES, "files": [str(folder)]}
+
+
+def with_label_column(folder):
+    return write_parts(payments(), folder / "parts")
+
+
+def with_side_and_chargeback_files(folder):
+    frame, rng = payments(), np.random.default_rng(1)
+    devices = frame[["id"]].sample(frac=0.5, random_state=0)
+    devices.assign(device=rng.choice(["phone", "desk"], len(devices))).to_csv(
+        folder / "devices.csv", index=False
+    )
+    frauds = frame[frame["is_fraud"] == 1]
+    reports = pd.DataFrame({"id": frauds["id"], "reported": frauds["time"] + 3 * DAY, "verdict": 1})
+    withdrawn = reports.iloc[::4].assign(reported=lambda r: r["reported"] + 9 * DAY, verdict=0)
+    pd.concat([reports, withdrawn]).to_csv(folder / "chargebacks.csv", index=False)
+    return write_parts(frame.drop(columns="is_fraud"), folder / "parts") | {
+        "side_files": [{"file": str(folder / "devices.csv")}],
+        "labels": str(folder / "chargebacks.csv"),
+    }
+
+
+def without_ids(folder):
+    config = write_parts(payments().drop(columns="id"), folder / "parts")
+    return config | {"drop_identical_rows": True}
+
+
+def with_entities_to_discover(folder):
+    frame = simulate_handbook(days=60, customers=100, terminals=200, seed=0).to_pandas()
+    (folder / "parts").mkdir()
+    for number in range(4):
+        frame.iloc[number::4].to_parquet(folder / "parts" / f"{number}.parquet", index=False)
+    return {"files": [str(folder / "parts")], "label_delay": "5d"}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [with_label_column, with_side_and_chargeback_files, without_ids, with_entities_to_discover],
+)
+def test_features_equal_those_of_one_process(case, scheduler, tmp_path):
+    config, progress = case(tmp_path), Progress()
+    spread = gpufraud.build_features(config, scheduler=scheduler, progress=progress)
+    assert "4 parts are read by the Dask workers" in progress.notes[0]
+    assert any(name.startswith("fraud_share_by") for name in spread.columns), progress.notes
+    pd.testing.assert_frame_equal(spread, gpufraud.build_features(config), check_exact=True)
+
+
+def test_the_driver_holds_no_data_column(scheduler, tmp_path):
+    config = configure(with_side_and_chargeback_files(tmp_path), None, {"scheduler": scheduler})[0]
+    alone = read_training_data(config, None, "key", Progress())
+    with Client(scheduler, set_as_default=False) as client:
+        spread = read_training_data(config, None, "key", Progress(), client=client)
+    assert not set(spread.table.frame.columns) & set(spread.table.schema.columns)
+    assert spread.table.schema == alone.table.schema
+    assert spread.table.schema.columns["account"].kind == "float64"
+    assert (spread.last_rows, spread.config) == (alone.last_rows, alone.config)
+
+
+def test_tune_registers_an_ordinary_bundle(scheduler, tmp_path, home):
+    config, options = with_label_column(tmp_path), {"trials": 2, "max_trees": 40, "folds": 2}
+    alone = gpufraud.tune(config, name="alone", **options)
+    spread = gpufraud.tune(config, name="spread", scheduler=scheduler, driver_rows=3000, **options)
+    for figure in ("rows", "frauds", "duplicates", "fingerprint"):
+        assert spread.card[figure] == alone.card[figure]
+    assert spread.holdout["roc_auc"] == pytest.approx(alone.holdout["roc_auc"], abs=0.05)
+    bundles = [Registry().resolve(name).load() for name in ("alone", "spread")]
+    # Selection saw thinned rows, but the holdout and the history are whole.
+    np.testing.assert_array_equal(*(bundle.holdout["row"] for bundle in bundles))
+    np.testing.assert_array_equal(*(bundle.log.time for bundle in bundles))
+    scores = gpufraud.load("spread").score(frame := payments())["score"]
+    risky = frame["shop"].isin(["shop 0", "shop 1"])
+    assert scores[risky].mean() > 5 * scores[~risky].mean()
+
+
+def test_retraining_is_compared_with_production(scheduler, tmp_path, home):
+    config, options = with_label_column(tmp_path), {"trials": 1, "max_trees": 10, "folds": 2}
+    frame = payments()
+    gpufraud.tune(frame[frame["time"] < frame["time"].median()], **FEATURES, **options)
+    run = gpufraud.tune(config, scheduler=scheduler, **options)
+    assert run.alias == "candidate"
+    assert np.isfinite(Registry().resolve(run.model).load().holdout[RIVAL_SCORE]).all()
+
+
+def test_a_bad_value_is_reported_with_its_part_and_row(scheduler, tmp_path):
+    frame = payments().astype({"amount": object})
+    frame.loc[2006, "amount"] = "abc"
+    config = write_parts(frame, tmp_path / "parts")
+    with pytest.raises(InputError, match=r"part-2.csv, row 7, column 'amount'"):
+        gpufraud.build_features(config, scheduler=scheduler)
+
+
+def test_the_command_takes_a_relative_folder(scheduler, tmp_path):
+    with_label_column(tmp_path)
+    command = ["features", "parts", "--entity", "card", "--scheduler", scheduler, "--out", "f.csv"]
+    subprocess.run([sys.executable, "-m", "gpufraud", *command], cwd=tmp_path, check=True)
+    alone = gpufraud.build_features(tmp_path / "parts", entity="card", out=tmp_path / "alone.csv")
+    assert len(alone) > ROWS
+    assert (tmp_path / "f.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
