@@ -33,6 +33,13 @@ _SENTENCES = {
             "{of} is {size} deviations {side} the average of {who}{when}",
             "too few payments by {who}{when} to know its usual {of}",
         ),
+        "trend": ("{of} by {who}{when} averaged {number} times its usual", _NO_EARLIER),
+        "std_trend": ("{of} by {who}{when} varied {number} times as much as usual", _NO_EARLIER),
+        "trend": ("the average {of} by {who}{when} is {number} times its usual", _NO_EARLIER),
+        "std_trend": (
+            "{of} by {who}{when} varies {number} times as much as usual",
+            "too few payments by {who}{when}",
+        ),
         "change": ("{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER),
         "distinct": ("{number} different {of} with {who}{when}", "{key} is missing"),
         "is_new": ("this {of} is {novelty} for {who}{when}", "{of} or {key} is missing"),

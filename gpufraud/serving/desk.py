@@ -17,6 +17,7 @@ from gpufraud.model.drift import bins
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.row import Transaction
 from gpufraud.serving.index import Answer, Index
+from gpufraud.serving.recipes import own_columns
 from gpufraud.serving.records import encode, heading, table
 from gpufraud.serving.requests import read_labels, read_transactions
 from gpufraud.serving.state import read_records
@@ -61,7 +62,7 @@ class Desk:
         self.outage: str | None = None  # while set, requests fail at once
         self.written: deque[Written] = deque(maxlen=10_000)
         self._lock, self._answered = threading.Lock(), 0
-        self._announce()
+        self.announce(served)
 
     def score(
         self, transactions: list[Any], explain: bool = False, dry_run: bool = False
@@ -94,12 +95,20 @@ class Desk:
                 records = [(index.position + 1, k.id_hash, k.time, k.verdict) for k in known]
                 self._append(table(heading("labels"), records))
             unknown = [label.id for label in parsed if not index.knows(label.id_hash)]
+            self._catch_up()  # or the next transaction would wait for it
             return {"accepted": len(known), "unknown": unknown}
 
     def refresh(self) -> None:
         """Catch up between requests."""
         with self._lock:
             self._catch_up()
+
+    def announce(self, served: Served) -> None:
+        """Have every worker log this version's columns from now on."""
+        with self._lock, self._turn():
+            columns = own_columns(served.bundle)
+            self._append(self.index.recipes.unannounced(columns, self.index.position + 1))
+        self.refresh()
 
     def write(self, title: str, records: Sequence[tuple[Any, ...]]) -> None:
         """Append records that are given without their position."""
@@ -112,7 +121,6 @@ class Desk:
             index.extend(read_records(self.store, index.position))
         with self._lock:
             old, self.index = self.index, index
-            self._announce()
         old.release()
 
     @contextmanager
@@ -131,15 +139,11 @@ class Desk:
                 if is_current and not any(self.index.awaits_indexing(t.id_hash) for t in asked):
                     yield
                     return
-            self.index = Index(self.index.served, self.store)
+            self.index = self.index.rebuilt(self.store)
 
     def _catch_up(self) -> None:
         if not self.index.extend(read_records(self.store, self.index.position)):
-            self.index = Index(self.index.served, self.store)
-
-    def _announce(self) -> None:
-        with self._turn():
-            self._append(self.index.recipes.unannounced(self.index.position + 1))
+            self.index = self.index.rebuilt(self.store)
 
     def _append(self, tables: dict[str, np.ndarray]) -> None:
         if tables:
@@ -176,9 +180,9 @@ class Desk:
         for transaction, features, answer in scored:
             key, event = (position, transaction.id_hash), transaction.event
             history = features.take(index.scorer.history_places)
-            rows.append(
-                (*key, event.time, event.declined, number, *index.recipes.values(transaction))
-            )
+            if not index.was_ingested(transaction.id_hash):
+                logged = index.recipes.values(transaction)
+                rows.append((*key, event.time, event.declined, number, *logged))
             audit = transaction.amount, now, index.live.horizon, checksum(history)
             answers.append((*key, *answer, *limits, *audit, orjson.dumps(transaction.id)))
             self._answered += 1

@@ -39,6 +39,8 @@ class Index:
         self._answer_of_row = np.full(len(live.log) + 1, -1, np.int32)
         self._answer_of_row[live.places.of(answers["id"])] = np.arange(len(answers))
         self._answer_of_row[-1] = -1  # the place of unknown ids
+        # Unpack the trees now, and not in the first request.
+        served.explainer.reasons(np.zeros(len(bundle.featurizer.features), np.float32))
         if live.unlogged:
             logger.warning(
                 f"{served.ref} needs {', '.join(live.unlogged)}, which {live.lacking.sum():,} live "
@@ -60,6 +62,11 @@ class Index:
             return None
         version, score, decision = (values[place].item() for values in self._indexed_answers)
         return version, score, decision
+
+    def was_ingested(self, id_hash: int) -> bool:
+        """For an indexed row without an answer: whether it is in the store, not only the bundle."""
+        row = self.live.places.one(id_hash)
+        return row >= 0 and bool(self.live.arrived[row])
 
     def awaits_indexing(self, id_hash: int) -> bool:
         """Whether this is an ingested row. Its place among tied rows is known only in bulk."""
@@ -86,9 +93,11 @@ class Index:
 
     def extend(self, records: Records) -> bool:
         """Take in later records. Does nothing, and returns False, if a new index is due."""
+        if records.position == self.position:
+            return True
         layouts, labels = records.layouts("rows"), records.layouts("labels")
         most = max(_ALWAYS_EXTENDED, len(self.live.log) // _ROWS_AN_EXTENSION_COSTS)
-        if self.live.unlogged and any(self._completes(layout) for layout in layouts):
+        if any(map(self._changes_what_is_lacking, layouts)):
             return False
         if sum(map(len, layouts)) > most:  # an ingest; it may only add other versions' columns
             layouts = [layout[self.live.places.of(layout["id"]) < 0] for layout in layouts]
@@ -111,8 +120,14 @@ class Index:
         self.position = records.position
         return True
 
+    def rebuilt(self, store: Store) -> "Index":
+        """A new index, to use in place of this one."""
+        new = Index(self.served, store)
+        self.release()
+        return new
+
     def release(self) -> None:
-        """Free the memory piecemeal. All at once, it would hold up every other thread."""
+        """Free the memory piecemeal. The collector would hold up every thread to do it."""
         lines = [
             s.changed for streams in self.scorer.history.streams.values() for s in streams.values()
         ]
@@ -121,9 +136,12 @@ class Index:
             while held:
                 held.popitem()
 
-    def _completes(self, layout: np.ndarray) -> bool:
+    def _changes_what_is_lacking(self, layout: np.ndarray) -> bool:
+        is_whole = {column.field for column in self.recipes.own}.issubset(layout.dtype.names or ())
+        if is_whole and not self.live.unlogged:
+            return False
         rows = self.live.places.of(layout["id"])
-        return bool(self.live.lacking[rows[rows >= 0]].any())
+        return bool(self.live.lacking[rows[rows >= 0]].any() or (not is_whole and (rows < 0).any()))
 
     def _rows(self, layout: np.ndarray) -> Iterator[tuple[int, int, Event]]:
         served, fields = self.served, layout.dtype.names or ()

@@ -32,8 +32,11 @@ def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -
     recipes = Recipes(bundle)
     recipes.learn(records)
     live = live_log(bundle, served.number, records)
-    tables, summary = recipes.unannounced(0), {"rows": 0, "added": 0, "completed": 0, "expired": 0}
-    labels = [_labels([], [], [])]
+    tables, summary = (
+        recipes.unannounced(recipes.own, 0),
+        {"rows": 0, "added": 0, "completed": 0, "expired": 0},
+    )
+    labels = [latest_labels([], [], [])]
     added = np.zeros(0, np.int64)
     if sources:
         loaded = _load(sources, recipes.own, bundle)
@@ -53,14 +56,14 @@ def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -
         }
         declined = ids[(places >= 0) & log.declined & ~live.log.declined[places]]
         labels += (
-            _labels(ids[log.verdicts.row], log.verdicts.time, FRAUD),
-            _labels(declined, NO_TIME, DECLINED),
+            latest_labels(ids[log.verdicts.row], log.verdicts.time, FRAUD),
+            latest_labels(declined, NO_TIME, DECLINED),
         )
     if reports is not None:
         read = read_reports(
             open_reports(reports, bundle.schema), bundle.schema, bundle.featurizer.hasher
         )
-        labels.append(_labels(read.id, read.time, read.fraud))
+        labels.append(latest_labels(read.id, read.time, read.fraud))
     given = np.concatenate(labels)
     is_known = (live.places.of(given["id"]) >= 0) | np.isin(given["id"], added)
     news = _news(given[is_known], live.log)
@@ -130,7 +133,7 @@ def _rows(
     return {title: rows[wanted]}
 
 
-def _labels(ids: Any, times: Any, verdicts: Any) -> np.ndarray:
+def latest_labels(ids: Any, times: Any, verdicts: Any) -> np.ndarray:
     [labels] = table(heading("labels"), len(ids)).values()
     labels["id"], labels["time"], labels["verdict"] = ids, times, verdicts
     return labels
@@ -139,7 +142,7 @@ def _labels(ids: Any, times: Any, verdicts: Any) -> np.ndarray:
 def _news(labels: np.ndarray, log: EventLog) -> np.ndarray:
     """Each row's last verdict for each time, unless history has had it. So an old file that is
     loaded again does not undo a correction made since."""
-    old = _labels(log.id[log.verdicts.row], log.verdicts.time, log.verdicts.fraud)
+    old = latest_labels(log.id[log.verdicts.row], log.verdicts.time, log.verdicts.fraud)
     had = set(old.tolist())
     last = {(*label[:3], label[3] == DECLINED): label for label in labels.tolist()}
     return np.array([label for label in last.values() if label not in had], labels.dtype)

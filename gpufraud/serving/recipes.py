@@ -114,9 +114,9 @@ class Recipes:
                 self._stored[column.field] = column
             self._arrange()
 
-    def unannounced(self, position: int) -> dict[str, Any]:
-        """The table that makes other versions log this one's columns, if they do not yet."""
-        new = [column.document for column in self.own if column.field not in self._stored]
+    def unannounced(self, columns: list[Column], position: int) -> dict[str, Any]:
+        """The table that makes every version log these columns, if they do not yet."""
+        new = [column.document for column in columns if column.field not in self._stored]
         title = heading("recipes", max(map(len, new), default=0))
         return table(title, [(position, document) for document in new])
 

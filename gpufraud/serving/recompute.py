@@ -37,6 +37,7 @@ def compare_with_batch(served: Served, records: Records, live: LiveLog) -> dict[
     answers = answers[(answers["version"] == served.number) & (live.places.of(answers["id"]) >= 0)]
     rows, features = live.places.of(answers["id"]), featurizer.history_features
     changed = (answers["horizon"] != live.horizon) | (answers["position"] < live.completed)
+    changed |= live.lacking[rows]  # the request had a column that its ingested row has not
     overtaken = {
         by: changed | _overtaken(by, served, live, records.of("labels"), rows, answers["position"])
         for by in dict.fromkeys(feature.by for feature in features)

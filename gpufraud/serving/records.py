@@ -55,7 +55,8 @@ def table(title: str, records: Sequence[tuple[Any, ...]] | int) -> dict[str, np.
 def encode(tables: Mapping[str, np.ndarray]) -> bytes:
     parts = [bytes([FORMAT])]
     for title, records in tables.items():
-        parts += _SIZES.pack(len(title), records.nbytes), title.encode(), records.tobytes()
+        if len(records):
+            parts += _SIZES.pack(len(title), records.nbytes), title.encode(), records.tobytes()
     return b"".join(parts)
 
 
@@ -85,7 +86,7 @@ class Records:
         }
         records = cls(tables, blocks[-1].position if blocks else after)
         # A merged block may begin before `after`.
-        if after and blocks and blocks[0].position > after + 1:
+        if after and any(found["position"][0] <= after for found in tables.values()):
             return records.between(after, records.position)
         return records
 

@@ -13,6 +13,7 @@ from gpufraud.errors import InputError
 from gpufraud.registry import Registry, Version
 from gpufraud.serving.front import Front
 from gpufraud.serving.settings import Settings, variable
+from gpufraud.serving.stores import open_store
 
 if TYPE_CHECKING:
     from gpufraud.serving.worker import Worker
@@ -26,7 +27,7 @@ def create_service(pinned: Any = None) -> Any:
     settings = Settings.read()
     settings = replace(settings, model="" if pinned else settings.model or _only_name())
     if not pinned:
-        Registry().resolve(settings.model)  # fail here, once, and not in every worker
+        _check(settings)
     started: list[Worker] = []
 
     class Fraud:
@@ -74,6 +75,12 @@ def create_service(pinned: Any = None) -> Any:
         workers=int(settings.workers),
         http={"host": "0.0.0.0" if settings.api_key else "127.0.0.1"},
     )(Fraud)
+
+
+def _check(settings: Settings) -> None:
+    """Fail once, and not in workers that are started again and again."""
+    with open_store(Registry().resolve(settings.model).name, settings.state).turn():
+        pass
 
 
 def _only_name() -> str:

@@ -23,7 +23,7 @@ class Shadow:
         def advance(position: int) -> None:
             part = records.between(self.index.position, position)
             if position > self.index.position and not self.index.extend(part):
-                self.index = Index(self.index.served, self._store)
+                self.index = self.index.rebuilt(self._store)
 
         for request in requests:
             advance(request.position - 1)

@@ -9,7 +9,7 @@ import numpy as np
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.history.log import EventLog, Verdicts
 from gpufraud.model.bundle import Bundle
-from gpufraud.serving.recipes import own_columns
+from gpufraud.serving.recipes import Column, own_columns
 from gpufraud.serving.records import DECLINED, FRAUD, Records, joined
 from gpufraud.serving.stores import Store, open_store
 
@@ -73,20 +73,23 @@ def live_log(bundle: Bundle, number: int | None, records: Records) -> LiveLog:
     is_first = row_of_record == np.arange(len(known), len(known) + len(kept))
     # From places among all records to places among the rows that they describe.
     slot = np.concatenate([np.arange(len(known)), len(known) + np.cumsum(is_first) - 1])
-    fresh, target = kept[is_first], np.full(len(ids), -1)
-    target[kept] = slot[row_of_record] - len(known)
+    fresh, repeats = kept[is_first], np.flatnonzero(~is_first & (row_of_record >= len(known)))
+    # Backwards, so that the earliest of a row's later records is assigned last, and stands.
+    repeats, repeated = kept[repeats][::-1], slot[row_of_record[repeats]][::-1] - len(known)
 
     arrived, lacking, unlogged = position[fresh], np.zeros(len(fresh), bool), {}
     hashes: dict[str, np.ndarray] = {}
     numbers: dict[str, np.ndarray] = {}
     completed = 0
     for column in own_columns(bundle):
-        values = np.full(len(fresh), column.blank)
-        written = _fill(values, column.field, layouts, target)
+        recorded, is_logged = _column(layouts, column)
+        values, lacks = recorded[fresh], ~is_logged[fresh]
+        adds = lacks[repeated] & is_logged[repeats]
+        values[repeated[adds]], lacks[repeated[adds]] = recorded[repeats[adds]], False
+        completed = int(position[repeats[adds]].max(initial=completed))
         (hashes if column.hashed else numbers)[column.name] = values
-        if not written.all():
-            unlogged[column.name], lacking = True, lacking | (written == 0)
-        completed = int(written.max(where=written > arrived, initial=completed))
+        if lacks.any():
+            unlogged[column.name], lacking = True, lacking | lacks
     declined = joined(layouts, "declined", bool)[fresh]
     nothing = np.zeros(0, np.int64)
     no_verdicts = Verdicts(nothing, nothing, np.zeros(0, bool))
@@ -118,21 +121,17 @@ def _first_of_each_id(known: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, .
     return ids[starts], first, owner[len(known) :]
 
 
-def _fill(out: np.ndarray, field: str, layouts: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """Give each row its earliest record's value. Returns that record's position, or 0."""
-    written, start = np.zeros(len(out), np.int64), 0
-    for layout in layouts:
-        targets, start = rows[start : start + len(layout)], start + len(layout)
-        if field in (layout.dtype.names or ()):
-            used = np.flatnonzero(targets >= 0)
-            earlier = written[targets[used]]
-            # Backwards, since the last of several assignments stands.
-            used = used[(earlier == 0) | (layout["position"][used] < earlier)][::-1]
-            out[targets[used]], written[targets[used]] = (
-                layout[field][used],
-                layout["position"][used],
-            )
-    return written
+def _column(layouts: list[np.ndarray], column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's value, and whether it was logged at all."""
+    sizes, has = (
+        [len(own) for own in layouts],
+        [column.field in (own.dtype.names or ()) for own in layouts],
+    )
+    parts = [
+        own[column.field] if logged else np.full(len(own), column.blank)
+        for own, logged in zip(layouts, has, strict=True)
+    ]
+    return np.concatenate([np.full(0, column.blank), *parts]), np.array(has, bool).repeat(sizes)
 
 
 def _labelled(log: EventLog, places: Places, labels: np.ndarray) -> EventLog:

@@ -12,7 +12,7 @@ from gpufraud.serving.metrics import Metrics
 from gpufraud.serving.records import heading
 from gpufraud.serving.settings import Settings
 from gpufraud.serving.shadow import Shadow
-from gpufraud.serving.stores import StoreError
+from gpufraud.serving.stores import StateLost, StoreError
 from gpufraud.serving.trimming import BLOCKS_MERGED, compact, due_horizon, remove_expired
 from gpufraud.serving.versions import resolve
 
@@ -26,7 +26,7 @@ class Upkeep:
         self._desk, self._settings, self._metrics = desk, settings, metrics
         self._shadow: Shadow | None = None
         self._for_shadow: deque[Written] = deque()
-        self._compacted = 0
+        self._compacted, self._is_lost = 0, False
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, name="upkeep", daemon=True)
@@ -79,11 +79,13 @@ class Upkeep:
             self._errors[name] = str(error)
 
     def _check_store(self) -> None:
+        if self._is_lost:  # new writers could make the log as long again, with other rows
+            return
         try:
             self._desk.store.flush()
             self._desk.refresh()
         except StoreError as error:
-            self._desk.outage = str(error)
+            self._desk.outage, self._is_lost = str(error), isinstance(error, StateLost)
             raise
         self._desk.outage = None
 
@@ -94,6 +96,7 @@ class Upkeep:
             served = resolve(ref, served) if ref else served
         finally:  # a broken alias must not stop the current version's rebuilds
             if served is not index.served or _is_due(index):
+                self._desk.announce(served)
                 self._desk.switch(Index(served, self._desk.store))
         if served is not index.served:
             logger.info(f"Now serving {served.ref}")
@@ -107,17 +110,18 @@ class Upkeep:
             if served.name != production.name:
                 raise InputError(f"the shadow {served.ref} is no version of {production.name}")
         except InputError:
-            self._shadow = None
+            self._replace_shadow(None)
             raise
         if served.number == production.number:
-            self._shadow = None
+            self._replace_shadow(None)
         elif not shadow or served is not shadow.index.served or _is_due(shadow.index):
-            new = Shadow(served, self._desk.store)
-            for title, columns in new.index.recipes.unannounced(0).items():
-                self._desk.write(title, [(document,) for document in columns["document"]])
-            self._shadow = new
-            if shadow:
-                shadow.index.release()
+            self._desk.announce(served)
+            self._replace_shadow(Shadow(served, self._desk.store))
+
+    def _replace_shadow(self, new: Shadow | None) -> None:
+        old, self._shadow = self._shadow, new
+        if old:
+            old.index.release()
 
     def _compact(self) -> None:
         if self._desk.index.position - self._compacted >= BLOCKS_MERGED:

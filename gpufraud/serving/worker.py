@@ -38,8 +38,10 @@ class Worker:
             if path == "/label":
                 return 200, self.desk.label(**read_body(body, "labels"))
             return 200, self.desk.score(**read_body(body, "transactions", ("explain", "dry_run")))
+        except StoreError as error:
+            return 503, {"error": str(error)}
         except InputError as error:
-            return {StoreError: 503, TooLarge: 413}.get(type(error), 400), {"error": str(error)}
+            return 413 if isinstance(error, TooLarge) else 400, {"error": str(error)}
 
     def specification(self) -> dict[str, Any]:
         return specification(self.desk.index.served, self._has_key)

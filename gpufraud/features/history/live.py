@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY, combine
-from gpufraud.engine import CPU, Scalars
+from gpufraud.engine import CPU, Scalars, map_threads
 from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch
 from gpufraud.features.history.log import LEGIT, OUTCOMES, EventLog, Verdicts, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import Term, term_of
+from gpufraud.features.history.tracing import traced
 
 _HALF, _WHOLE = 2**63, 2**64
 
@@ -116,7 +117,7 @@ class Line:
         index, width = self.stream.totals[place], len(self.stream.totals)
         low = index[start] if start <= stop else self.totals[(start - stop) * width + place]
         high = index[end] if end <= stop else self.totals[(end - stop) * width + place]
-        return _wrapped(high - low)
+        return high - low if -_HALF <= high - low < _HALF else _wrapped(high - low)
 
     def _own_from(self, position: int) -> int:
         """Make the events from `position` on changeable; returns its place among them."""
@@ -218,11 +219,25 @@ class LiveHistory:
         self, log: EventLog, features: Sequence[Feature], delay: int, scales: Mapping[str, float]
     ) -> None:
         self.scales, self._delay = scales, delay
-        self._features = [(statistic(feature).compute, feature) for feature in features]
-        self.streams = {
-            entity.by: {source: LiveStream(stream) for source, stream in entity.streams.items()}
-            for entity in batch.indexed_entities(batch.History(log, delay, scales, CPU), features)
-        }
+        history = batch.History(log, delay, scales, CPU)
+        groups: dict[tuple[str, ...], list[Feature]] = {}
+        for feature in features:
+            groups.setdefault(feature.by, []).append(feature)
+
+        def index(group: list[Feature]) -> dict[Source, LiveStream]:
+            [entity] = batch.indexed_entities(history, group)
+            return {source: LiveStream(stream) for source, stream in entity.streams.items()}
+
+        def compiled(group: list[Feature]) -> Callable[[RowPast], list[float]]:
+            return traced(lambda past: [statistic(own).compute(past, own) for own in group])
+
+        self.streams = dict(zip(groups, map_threads(index, groups.values()), strict=True))
+        self._groups = [
+            (by, compiled(group), [math.nan] * len(group)) for by, group in groups.items()
+        ]
+        grouped = [feature for group in groups.values() for feature in group]
+        places = {feature: place for place, feature in enumerate(grouped)}
+        self._order = [places[feature] for feature in features]
         self._undo: list[tuple[Line, int, Sequence[int] | None]] | None = None
 
     def view(self, event: Event) -> dict[tuple[str, ...], RowPast]:
@@ -237,10 +252,10 @@ class LiveHistory:
         """`logged_row` is the event's row in the indexed log, if it is there already."""
         for past in view.values():
             past.logged_row = logged_row
-        return [
-            compute(view[feature.by], feature) if feature.by in view else math.nan
-            for compute, feature in self._features
-        ]
+        values: list[float] = []
+        for by, compute, for_nobody in self._groups:
+            values += compute(view[by]) if by in view else for_nobody
+        return [values[place] for place in self._order]
 
     def record(self, event: Event, view: Mapping[tuple[str, ...], RowPast]) -> None:
         outcomes = event.outcomes(self._delay)

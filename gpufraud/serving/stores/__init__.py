@@ -5,9 +5,9 @@ from pathlib import Path
 from gpufraud.errors import InputError
 from gpufraud.registry import home
 from gpufraud.serving.settings import Settings, variable
-from gpufraud.serving.stores.interface import Block, Store, StoreError
+from gpufraud.serving.stores.interface import Block, StateLost, Store, StoreError
 
-__all__ = ["Block", "Store", "StoreError", "open_store"]
+__all__ = ["Block", "StateLost", "Store", "StoreError", "open_store"]
 
 _REDIS_SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss"}
 

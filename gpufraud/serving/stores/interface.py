@@ -8,11 +8,18 @@ from typing import NamedTuple, Protocol
 from gpufraud.errors import InputError
 
 PATIENCE_SECONDS = 10
-LOST = "holds less than was written to it; restore it, or restart the service and ingest the gap"
 
 
 class StoreError(InputError):
     """The store cannot be used, so nothing can be scored. Over HTTP this is a 503."""
+
+
+class StateLost(StoreError):
+    def __init__(self, store: object) -> None:
+        super().__init__(
+            f"{store} holds less than was written to it; restore it or ingest the gap, and "
+            "restart the service"
+        )
 
 
 class Block(NamedTuple):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import redis
 
-from gpufraud.serving.stores.interface import LOST, Block, StoreError, wait_for
+from gpufraud.serving.stores.interface import Block, StateLost, StoreError, wait_for
 
 _TIMEOUT_SECONDS = 5
 # A dead writer's turn lapses. A slow one's may too, and then its append is refused.
@@ -52,7 +52,7 @@ class RedisStore:
             both.zrangebyscore(self._log, f"({after}", "+inf")
             reaches, members = both.execute()
         if after and not reaches:
-            raise StoreError(f"{self} {LOST}")
+            raise StateLost(self)
         return [Block(int.from_bytes(m[:_POSITION_BYTES]), m[_POSITION_BYTES:]) for m in members]
 
     @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpufraud.serving.stores.interface import LOST, Block, StoreError, wait_for
+from gpufraud.serving.stores.interface import Block, StateLost, StoreError, wait_for
 
 _LONGEST_JOURNAL = 8192  # pages
 _SETUP = (
@@ -33,7 +33,7 @@ class SqliteStore:
     def read(self, after: int) -> list[Block]:
         rows = self._run(_READ, after)
         if after and not rows:
-            raise StoreError(f"{self} {LOST}")
+            raise StateLost(self)
         return [Block(*row) for row in rows if row[0] > after]
 
     @contextmanager
@@ -64,7 +64,7 @@ class SqliteStore:
     def flush(self) -> None:
         pages = self._run("PRAGMA wal_checkpoint(PASSIVE)")[0][1]
         if not self._path.exists():  # SQLite would go on writing to the deleted file
-            raise StoreError(f"{self} {LOST}")
+            raise StateLost(self)
         if pages > _LONGEST_JOURNAL:
             # The journal starts over only after a checkpoint that no write overtook.
             wait_for(lambda: not self._run("PRAGMA wal_checkpoint(FULL)")[0][0], self)

@@ -1,0 +1,178 @@
+"""One transaction a request, under wrk: our service against the usual one, with the same trees.
+
+Ours computes every feature, and reads and durably writes history, on top of 500,000 answered rows.
+The usual one is sent the finished features. Latency is over one connection and throughput over
+eight. The traffic is the data set's own, repeated after the model's last row; no id is sent twice.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pandas as pd
+from common import ROOT, report
+from servers import (
+    add_arguments,
+    as_requests,
+    chosen_model,
+    read_rows,
+    scratch_folder,
+    serving,
+    shifted,
+)
+
+from gpufraud.model.row import RowScorer
+from gpufraud.serving.ingest import ingest
+from gpufraud.serving.records import encode, heading, table
+from gpufraud.serving.state import read_records
+from gpufraud.serving.stores import open_store
+from gpufraud.serving.versions import resolve
+
+HERE = Path(__file__).resolve().parent
+MOST_A_SECOND, MOST_FOR_THE_PEER = 4000, 600
+HOT_ROWS = 1_000_000
+
+
+class Traffic:
+    """Hands out rows in time order, without end."""
+
+    def __init__(self, rows, bundle):
+        self._rows, self._schema = rows.drop(columns=bundle.schema.label), bundle.schema
+        self._time, self._used = int(bundle.log.time[-1]), 0
+
+    def take(self, count):
+        parts = []
+        while count:
+            rows = self._rows[self._used % len(self._rows) :][:count]
+            parts.append(shifted(rows, self._schema, self._time, 10**9 + self._used))
+            last = parts[-1][self._schema.time[0]].tolist()[-1]
+            self._time, self._used = self._schema.clock.parse(last), self._used + len(rows)
+            count -= len(rows)
+        return pd.concat(parts, ignore_index=True)
+
+
+def fill_state(served, rows, place=None):
+    """Scoring this many rows would take minutes, so ingest them and give each a blank answer."""
+    store = open_store(served.name, place)
+    ingest(served, store, [rows], None)
+    records = read_records(store)
+    ids = np.concatenate([layout["id"] for layout in records.layouts("rows")])
+    answers = table(heading("answers", 10), len(ids))
+    for blank in answers.values():
+        blank["position"], blank["id"] = records.position + 1, ids
+    with store.turn():
+        store.append(records.position, [encode(answers)])
+    store.flush()
+
+
+def wrk(url, rows, seconds, connections, folder, **flags):
+    bodies = folder / "bodies.jsonl"
+    bodies.write_bytes(b"\n".join(orjson.dumps({"transactions": [row], **flags}) for row in rows))
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s"]
+    command = ["wrk", *options, "-s", HERE / "latency.lua", url, "--", bodies]
+    output = subprocess.run(
+        command, capture_output=True, text=True, check=True, timeout=seconds + 30
+    )
+    found = json.loads(output.stdout.splitlines()[-1])
+    if found["errors"] or found["requests"] >= len(rows) - connections - 1:
+        sys.exit(f"wrk had errors, or ran out of rows: {found}")
+    rate = found["requests"] / found["microseconds"] * 1e6
+    return {"p50 ms": found["p50"] / 1000, "p99 ms": found["p99"] / 1000, "requests/s": rate}
+
+
+def measure_peer(served, traffic, arguments, folder):
+    bundle, trees = served.bundle, folder / "trees.json"
+    trees.write_bytes(bundle.trees.document)
+    scorer = RowScorer(bundle, bundle.log)
+    rows = as_requests(traffic.take(1000))
+    features = np.array([scorer.features(scorer.parse(row), record=True) for row in rows])
+    rows = as_requests(pd.DataFrame(features, columns=bundle.featurizer.names))
+    rows *= arguments.seconds * arguments.workers * MOST_FOR_THE_PEER // 1000 + 1
+    with serving(
+        *("bentoml", "serve", "usual_service:Usual"),
+        first_request={"transactions": rows[:1]},
+        cwd=HERE / "peers",
+        PEER_TREES=str(trees),
+        PEER_WORKERS=str(arguments.workers),
+    ) as server:
+        wrk(server.url, rows, 1, 1, folder)
+        alone, busy = (wrk(server.url, rows, arguments.seconds, n, folder) for n in (1, 8))
+    return alone | {"requests/s": busy["requests/s"], "first score s": server.seconds}
+
+
+def measure_ours(served, traffic, arguments, folder):
+    def load(connections, seconds=arguments.seconds, **flags):
+        rows = as_requests(traffic.take(seconds * MOST_A_SECOND))
+        return wrk(server.url, rows, seconds, connections, folder, **flags)
+
+    fill_state(served, traffic.take(arguments.state_rows))
+    settings = {"GPUFRAUD_MODEL": served.ref, "GPUFRAUD_WORKERS": str(arguments.workers)}
+    first = {"transactions": as_requests(traffic.take(1))}
+    with serving("bentoml", "serve", first_request=first, cwd=ROOT / "bento", **settings) as server:
+        results = {"bentoml serve": {"first score s": server.seconds}}
+    first = {"transactions": as_requests(traffic.take(1))}
+    with serving("gpufraud", "serve", served.ref, first_request=first, **settings) as server:
+        load(1, seconds=1)
+        alone, explained, busy = load(1), load(1, explain=True), load(8)
+    ours = alone | {"requests/s": busy["requests/s"], "first score s": server.seconds}
+    return {"gpufraud": ours, "gpufraud, explain": explained | {"requests/s": None}, **results}
+
+
+def measure_hot_key(served, traffic, folder, seconds=3):
+    """One row's keys, a million times in the last days, against keys never seen before."""
+    schema, featurizer = served.bundle.schema, served.bundle.featurizer
+    row, count, [time] = traffic.take(1), seconds * MOST_A_SECOND, schema.time
+    second = 1 if schema.clock.unit else pd.Timedelta(seconds=1)
+    needed = [schema.id, time, *featurizer.sources([*featurizer.logged[0], *featurizer.logged[1]])]
+
+    def repeated(rows, first, count):
+        steps = np.arange(first, first + count)
+        rows = rows.loc[np.zeros(count, int)].reset_index(drop=True)
+        return rows.assign(**{schema.id: steps + 2 * 10**9, time: rows[time] + steps * second})
+
+    state = str(folder / "hot")
+    fill_state(served, repeated(row[needed], 0, HOT_ROWS), state)
+    hot, new = repeated(row, HOT_ROWS, count), repeated(row, HOT_ROWS + count, count)
+    keys = featurizer.sources(feature.by[0] for feature in featurizer.history_features)
+    new = new.assign(**{key: np.arange(count) + 10**6 for key in keys if row[key].notna().all()})
+    first = {"transactions": as_requests(row)}
+    with serving("gpufraud", "serve", served.ref, "--state", state, first_request=first) as server:
+        return {
+            f"gpufraud, {name}": wrk(server.url, as_requests(rows), seconds, 1, folder)
+            | {"requests/s": None}
+            for name, rows in {"key with 1M rows": hot, "new keys": new}.items()
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    parser.add_argument("--seconds", type=int, default=8, help="For each measurement.")
+    parser.add_argument("--state-rows", type=int, default=500_000)
+    parser.add_argument("--workers", type=int, default=1, help="For both services.")
+    arguments = parser.parse_args()
+    if not shutil.which("wrk"):
+        sys.exit("This needs wrk: apt-get install wrk")
+    with scratch_folder() as folder:
+        served = resolve(chosen_model(arguments, arguments.data, folder))
+        rows, bundle = read_rows(arguments.data_set, arguments.data), served.bundle
+        results = {"usual": measure_peer(served, Traffic(rows, bundle), arguments, folder)}
+        results |= measure_ours(served, Traffic(rows, bundle), arguments, folder)
+        results |= measure_hot_key(served, Traffic(rows, bundle), folder)
+    usual, ours = results["usual"], results["gpufraud"]
+    results["times better"] = {name: usual[name] / ours[name] for name in ("p50 ms", "p99 ms")}
+    results["times better"]["requests/s"] = ours["requests/s"] / usual["requests/s"]
+    featurizer = bundle.featurizer
+    sizes = {"features": len(featurizer.features), "of history": len(featurizer.history_features)}
+    report(served.ref, **sizes, trees=len(bundle.trees), rows=len(bundle.log))
+    for name, figures in results.items():
+        report(name, **{key: value for key, value in figures.items() if value is not None})
+
+
+if __name__ == "__main__":
+    main()
