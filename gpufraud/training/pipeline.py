@@ -14,9 +14,7 @@ import xgboost
 
 from gpufraud import __version__
 from gpufraud.config import Config
-from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import TrainingData
-from gpufraud.data.table import ID, INPUT_ROW
 from gpufraud.durations import DAY
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
@@ -33,6 +31,7 @@ from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.decisions import calibrate, with_thresholds
 from gpufraud.training.evaluation import holdout_figures
 from gpufraud.training.final import MOST_SLOWING, FinalFits
+from gpufraud.training.fingerprint import fingerprint_of
 from gpufraud.training.folds import make_folds
 from gpufraud.training.prepare import prepare
 from gpufraud.training.prepared import Prepared
@@ -62,7 +61,7 @@ def train(
 ) -> Trained:
     table, config, engine = data.table, data.config, data.table.engine
     _check_settings(data)
-    fingerprint = _fingerprint(data)
+    fingerprint = fingerprint_of(table)
     prepared = prepare(data, hash_key, budget, progress)
     engine.release()
     finals = _final_fits(prepared, config)
@@ -191,28 +190,6 @@ def _mean_figures(trial: Trial | None) -> dict[str, Any]:
     return {"folds": len(folds), **means}
 
 
-def _fingerprint(data: TrainingData) -> str:
-    """Of the rows' values in time order, whatever file, format or model name they came with."""
-    table, xp = data.table, data.table.engine.xp
-    salt = 2 * xp.arange(len(table)) * 0x1E3779B97F4A7C15 + 1
-
-    def digest(name: str) -> int:
-        values = table.array(name)
-        if name in table.levels:
-            levels = xp.asarray(np.append(_PLAIN_HASHER.levels(table.levels[name]), 0))
-            values = levels[values]
-        elif values.dtype.kind == "f":
-            values = xp.where(xp.isnan(values), np.inf, values).view(
-                f"int{8 * values.dtype.itemsize}"
-            )
-        return int((values * salt).sum())
-
-    held = dict.fromkeys([*table.frame.columns, *table.schema.columns])
-    names = [name for name in held if name not in (ID, INPUT_ROW)]
-    parts = [names, table.engine.map(digest, names)]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
-
-
 def _problem(fingerprint: str, prepared: Prepared, config: Config) -> str:
     """Names what a trial's score depends on. Trials of the same problem can be reused."""
     settings = config.model_dump(exclude={"search": {"budget", "trials", "parallel", "scheduler"}})
@@ -229,4 +206,3 @@ def _library_versions() -> dict[str, str]:
 
 
 _LIBRARIES = ("xgboost", "optuna", "numpy", "pandas", "pyarrow")
-_PLAIN_HASHER = Hasher("fingerprint")

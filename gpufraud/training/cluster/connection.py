@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from threading import Event
 from typing import Any, TypeAlias
 
 from gpufraud.errors import InputError
@@ -57,13 +58,12 @@ def result(future: Future) -> Any:
     from distributed.comm import CommClosedError
 
     try:
-        while True:
-            try:
-                return future.result(timeout=1)
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-                require_workers(future.client)
+        # Not `result(timeout)`, which would abandon a transfer that takes longer.
+        done = Event()
+        future.add_done_callback(lambda _: done.set())
+        while not (future.done() or done.wait(1)):
+            require_workers(future.client)
+        return future.result()
     except KilledWorker:
         raise WorkLost(
             "workers keep dying at the same task, most likely for lack of memory; give them "

@@ -12,9 +12,10 @@ from dask.sizeof import sizeof
 
 from gpufraud.config import Config
 from gpufraud.data import columns, load
-from gpufraud.data.files import Raw, read_source, stack_parts
+from gpufraud.data.files import read_source, stack_parts
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import SAMPLE_ROWS, TrainingData
+from gpufraud.data.raw import Raw
 from gpufraud.data.roles import resolve_roles
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import ID, INPUT_ROW, TIME, Table, locate
@@ -118,7 +119,9 @@ def _look_at(file: Path, config: Config) -> tuple[int, pa.Table, Config]:
 
 def _read_part(file: Path, config: Config, hasher: Hasher, schema: Schema) -> Table:
     config = config.updated({"files": [str(file)]})
-    return load.load_for_training(config, None, CPU, hasher, schema=schema).table
+    table = load.load_for_training(config, None, CPU, hasher, schema=schema).table
+    pa.default_memory_pool().release_unused()  # Dask counts it against the worker's limit
+    return table
 
 
 def _as_requests(
