@@ -40,7 +40,9 @@ def ours(prepared, config, trials, every_row, folds):
     members = [np.intersect1d(fold.train, prepared.periods.development) for fold in folds]
     for fold, trees in zip(folds, finals.fit_each(recipe, members), strict=True):
         valid = every_row.rows(fold.valid)
-        scores.append(Ranking.of(valid.label, trees.margins(valid.features, valid.engine)).roc_auc())
+        scores.append(
+            Ranking.of(valid.label, trees.margins(valid.features, valid.engine)).roc_auc()
+        )
     return time.perf_counter() - began, float(np.mean(scores))
 
 
@@ -61,7 +63,9 @@ def main(data, device, seconds, customers=200_000):
     by_row = every_row.engine.xp.ascontiguousarray(matrix.T)
     results, trials, total = plain_search.search(by_row, every_row.label, pairs, device, seconds)
     reached, best = max(results, key=lambda result: result[1])
-    report("plain Optuna + XGBoost", trials=trials, seconds=total, AUC=f"{best:.4f}", best_at=reached)
+    report(
+        "plain Optuna + XGBoost", trials=trials, seconds=total, AUC=f"{best:.4f}", best_at=reached
+    )
     for count in 1, 3, 8, 20:
         took, auc = ours(prepared, loaded.config, count, every_row, folds)
         report(f"  gpufraud, {count} trials", seconds=took, AUC=f"{auc:.4f}", ratio=reached / took)

@@ -34,6 +34,8 @@ _MODULES = {
     "monitor": "live",
     "decisions": "live",
     "doctor": "doctor",
+    "init": "starter",
+    "config_schema": "starter",
 }
 __all__ = ["InputError", *_MODULES]
 

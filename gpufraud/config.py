@@ -1,6 +1,7 @@
 """One validated description of a run. Presets are such files."""
 
 import difflib
+from collections import Counter
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -13,6 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from gpufraud.durations import parse_duration
 from gpufraud.errors import InputError
 
+LONGEST_CONFIG = 1 << 20
+MOST_VALUES = 200_000
 _PACKAGE = Path(__file__).parent
 # The wheel holds the presets inside the package, a checkout beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -36,7 +39,7 @@ def _value_as_text(value: Any) -> str:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
-Text = Annotated[str, BeforeValidator(_value_as_text)]
+Text = Annotated[str, BeforeValidator(_value_as_text, json_schema_input_type=str | float | bool)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 Window = Annotated[str, AfterValidator(lambda w: w if w == "all" else _checked_duration(w))]
@@ -116,7 +119,9 @@ class Cleaning(Section):
 
 
 class Search(Section):
-    budget: Annotated[Duration, BeforeValidator(_seconds_if_bare)] = "300s"
+    budget: Annotated[
+        Duration, BeforeValidator(_seconds_if_bare, json_schema_input_type=str | float)
+    ] = "300s"
     trials: Annotated[int, Field(ge=1)] | None = None  # replaces the budget
     seed: int = Field(default=0, ge=0, lt=2**31)
     validation: Literal["month-group-kfold", "forward", "prequential", "stratified"] = (
@@ -176,6 +181,7 @@ class Config(Section):
 
     fraud_values: Texts = []
     unknown_values: Texts = []
+    blank_is_legitimate: bool = False
     labels: str | None = None
     label_delay: Duration = "30d"
     label_time: str | None = None
@@ -190,6 +196,7 @@ class Config(Section):
     aggregates: list[Aggregate] = []
     history: list[History] | None = None  # by default a standard set for every entity
     extra_history: list[History] = []
+    anomaly_score: bool | Names = False  # an Isolation Forest of these columns, or of all numbers
     skip_absent: bool = False
 
     discovery: Discovery = Field(default_factory=Discovery)
@@ -234,15 +241,45 @@ def validate_config(document: Any, origin: str) -> Config:
         raise InputError(": ".join(filter(None, (origin, place, message)))) from None
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses what YAML would take in silence: a key given twice, and aliases that multiply."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        waiting = [node]
+        for _ in range(MOST_VALUES):
+            if not waiting:
+                return super().construct_document(node)
+            each = waiting.pop()
+            if isinstance(each, yaml.MappingNode):
+                keys = Counter(str(key.value) for key, _ in each.value if key.id == "scalar")
+                if twice := [key for key, count in keys.items() if count > 1]:
+                    raise ValueError(f"the key {twice[0]!r} is given twice")
+                waiting += [part for pair in each.value for part in pair]
+            elif isinstance(each, yaml.SequenceNode):
+                waiting += each.value
+            if len(waiting) > MOST_VALUES:
+                break
+        raise ValueError(f"it has more than {MOST_VALUES:,} values")
+
+
 def parse_yaml(text: str | bytes, origin: str) -> Any:
+    if len(text) > LONGEST_CONFIG:
+        raise InputError(f"{origin} is over 1 MB, which is too long for a config")
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError) as error:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
 
 
 def read_config(path: Path) -> Config:
-    return validate_config(parse_yaml(path.read_bytes(), str(path)), str(path))
+    try:
+        with path.open("rb") as file:
+            document = parse_yaml(file.read(LONGEST_CONFIG + 1), str(path))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold settings, one to a line, as in files: [payments.csv]")
+    return validate_config(document, str(path))
 
 
 def preset_names() -> list[str]:

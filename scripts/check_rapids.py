@@ -1,4 +1,4 @@
-"""Check gpufraud's calls on cuDF, CuPy and dask-cuda against the real wheels. Needs no GPU.
+"""Check gpufraud's calls on cuDF, CuPy, cuML and dask-cuda against the real wheels, without a GPU.
 
     .venv/bin/python scripts/check_rapids.py [--wheels FOLDER]
 
@@ -27,7 +27,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from strict_arrays import CALLS, OPAQUE, Call, plain  # noqa: E402
 
-PACKAGES = ("cudf-cu13", "cupy-cuda13x", "dask-cuda")
+PACKAGES = ("cudf-cu13", "cuml-cu13", "cupy-cuda13x", "dask-cuda")
 _HOMES = {"cudf.DataFrameGroupBy", "cudf.SeriesGroupBy"}  # which `cudf` itself does not export
 _PLAIN_TESTS = (
     *(ast.Name, ast.Constant, ast.Set, ast.Tuple, ast.List, ast.Compare, ast.BoolOp, ast.UnaryOp),
@@ -95,6 +95,20 @@ def written_calls() -> Iterator[tuple[Call, str]]:
             keywords = tuple((word.arg, value(word.value)) for word in node.keywords if word.arg)
             call = Call(library, name, tuple(map(value, node.args)), keywords)
             yield call, f"{'.'.join(path.relative_to(ROOT).with_suffix('').parts)}:{node.lineno}"
+
+
+def cuml_calls() -> Iterator[tuple[Call, str]]:
+    """Of each model in the table that has a cuML class."""
+    from gpufraud.analysis.models import CLASSIFIERS, T_SNE
+
+    for model in (each for each in (*CLASSIFIERS, T_SNE) if each.cuml):
+        owner, place = f"cuml.{model.cuml}", f"gpufraud.analysis.models: {model.name}"
+        yield Call(owner, "__init__", (), tuple(model.settings.items())), place
+        yield Call(owner, "fit", (OPAQUE, OPAQUE), ()), place
+        yield (
+            Call(owner, "fit_transform" if model is T_SNE else model.scores_by, (OPAQUE,), ()),
+            place,
+        )
 
 
 def problem(call: Call, wheels: Wheels) -> str | None:
@@ -179,7 +193,7 @@ def main() -> None:
     default = Path(tempfile.gettempdir()) / "gpufraud-wheels"
     parser.add_argument("--wheels", type=Path, default=default, help="where downloads are kept")
     paths = download(parser.parse_args().wheels)
-    wheels, calls = Wheels(paths), dict(written_calls()) | recorded_calls()
+    wheels, calls = Wheels(paths), dict(written_calls()) | dict(cuml_calls()) | recorded_calls()
     problems = {
         f"{place}: {call.owner}.{call.name} {found}"
         for call, place in calls.items()

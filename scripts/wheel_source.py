@@ -1,6 +1,7 @@
 """Finds a function's definition inside wheels, without importing anything from them."""
 
 import ast
+import itertools
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -42,9 +43,12 @@ class Wheels:
         if module not in self._files or not names:
             return None
         archive, file = self._files[module]
-        if file.endswith(".so"):
+        cython = f"{file.partition('.')[0]}.pyx"
+        if module.startswith("cuml.") and cython in archive.namelist():
+            self._trees[module] = _class_outlines(archive.read(cython).decode())
+        elif file.endswith(".so"):
             return _compiled(archive.read(file), names)
-        if module not in self._trees:
+        elif module not in self._trees:
             self._trees[module] = ast.parse(archive.read(file))
         name, *rest = names
         package = module if file.endswith("__init__.py") else module.rpartition(".")[0]
@@ -94,6 +98,16 @@ def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield node
         if isinstance(node, ast.If | ast.Try):
             yield from _statements([*node.body, *node.orelse])
+
+
+def _class_outlines(cython: str) -> ast.Module:
+    """The Python classes of a Cython file, with their methods' signatures."""
+    heads = re.findall(r"^(class \w+|    def \w+)(\([^)]*\))", cython, re.MULTILINE)
+    lines = [
+        f"{head}{brackets}:\n    pass" if head[0] == "c" else f"{head}{brackets}: ..."
+        for head, brackets in itertools.dropwhile(lambda found: found[0][0] != "c", heads)
+    ]
+    return ast.parse("\n".join(lines))
 
 
 def _compiled(library: bytes, names: list[str]) -> ast.FunctionDef | None:

@@ -16,7 +16,7 @@ EVERY_RULE = {
     "max_adversarial_auc": 0.9,
 }
 PLANTED = {
-    "refund_reason": "the label in disguise",
+    "remark": "the label in disguise",
     "line": "a row number",
     "currency": "constant",
     "rare": "missing",
@@ -33,7 +33,7 @@ def with_planted_columns(payments):
     fraud, line = payments["fraud"].to_numpy(), np.arange(size)
     noise, gaps = rng.normal(size=(6, size)), rng.random(size) < 0.5
     columns = {
-        "refund_reason": pa.array(np.full(size, "stolen"), mask=~fraud),
+        "remark": pa.array(np.full(size, "stolen"), mask=~fraud),
         "line": line,
         "currency": np.full(size, "EUR"),
         "rare": pa.array(noise[0], mask=line % 4000 > 0),

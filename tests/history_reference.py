@@ -21,7 +21,19 @@ def reference(feature, row, others, delay):
     if feature.kind == "label":
         return _of_labels(feature, row["time"], same, delay)
     earlier = [other for other in same if _in_window(feature, row["time"], other["time"])]
+    if feature.stat in ("trend", "std_trend"):
+        return _against_all_time(feature, earlier, same)
     return _of_rows(feature, row, earlier)
+
+
+def _against_all_time(feature, earlier, ever):
+    (column,) = feature.of
+    recent, ever = (
+        [Fraction(str(r[column])) for r in rows if r[column] is not None]
+        for rows in (earlier, ever)
+    )
+    measure, fewest = (statistics.mean, 1) if feature.stat == "trend" else (statistics.stdev, 2)
+    return measure(recent) / measure(ever) if len(recent) >= fewest and measure(ever) else NAN
 
 
 def _passes(feature, row):

@@ -151,7 +151,7 @@ def test_a_bad_value_is_reported_with_its_part_and_row(scheduler, tmp_path):
     frame = payments().astype({"amount": object})
     frame.loc[2006, "amount"] = "abc"
     config = write_parts(frame, tmp_path / "parts")
-    with pytest.raises(InputError, match=r"part-2.csv, row 7, column 'amount'"):
+    with pytest.raises(InputError, match=r"part-2.csv, line 8, row 7, column 'amount'"):
         gpufraud.build_features(config, scheduler=scheduler)
 
 

@@ -35,7 +35,8 @@ def test_every_statistic_equals_the_reference(engine, seed, size):
 def test_the_cases_give_every_feature_several_values():
     values = np.concatenate([expected(seed, 50) for seed in range(3, 12)]).T
     dull = [f.name for f, v in zip(FEATURES, values, strict=True) if len(set(v[v == v])) < 2]
-    assert dull == []
+    # Over all time, a trend compares a value with itself.
+    assert [name for name in dull if "trend" not in name or "_all" not in name] == []
 
 
 @pytest.mark.parametrize("size", [0, 1, 20])

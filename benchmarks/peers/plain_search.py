@@ -13,7 +13,9 @@ def search(features, label, folds, device, seconds):
     began, matrices, results = time.perf_counter(), [], []
     for train, valid in folds:
         fitted = xgboost.QuantileDMatrix(features[train], label[train])
-        matrices.append((fitted, xgboost.QuantileDMatrix(features[valid], label[valid], ref=fitted)))
+        matrices.append(
+            (fitted, xgboost.QuantileDMatrix(features[valid], label[valid], ref=fitted))
+        )
 
     def objective(trial):
         params = {
@@ -30,7 +32,12 @@ def search(features, label, folds, device, seconds):
         scores = []
         for step, (train, valid) in enumerate(matrices):
             booster = xgboost.train(
-                params, train, 2000, evals=[(valid, "valid")], early_stopping_rounds=50, verbose_eval=0
+                params,
+                train,
+                2000,
+                evals=[(valid, "valid")],
+                early_stopping_rounds=50,
+                verbose_eval=0,
             )
             scores.append(booster.best_score)
             trial.report(np.mean(scores), step)

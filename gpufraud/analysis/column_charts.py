@@ -20,7 +20,7 @@ MOST_ANOMALIES = 12
 
 def missing_values(sample: Sample) -> Section:
     gaps = sample.even.isna()
-    share = gaps.mean().sort_values(ascending=False)
+    share = gaps.mean().sort_values(ascending=False, kind="stable")
     share = share[share > 0]
     if share.empty:
         return Section("Missing values", [Grid("None in the sampled rows", (), (), wide=True)])

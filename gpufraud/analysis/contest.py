@@ -44,9 +44,9 @@ class Fitted:
         self._estimator, self._model = estimator, estimator.build(engine)
         self.rows, self.library = len(rows), library_of(type(self._model))
         began, self._scaler = time.monotonic(), Scaler.of(rows.features)
-        self._prior = math.log(rows.label.sum() / (len(rows) - rows.label.sum()))
-        if "n_neighbors" in estimator.settings:
-            self._model.set_params(n_neighbors=min(len(rows), estimator.settings["n_neighbors"]))
+        self._prior = math.log((rows.label.sum() + 1) / (len(rows) - rows.label.sum() + 1))
+        if estimator.settings.get("n_neighbors", 0) > len(rows):
+            self._model.n_neighbors = len(rows)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of convergence and collinearity; the figures tell
             self._model.fit(self._scaler.apply(rows.features, estimator.needs), rows.label)
@@ -80,7 +80,12 @@ class Scored:
 
 
 class Contest:
-    def __init__(self, train: Rows, holdout: Rows, engine: Engine, budget: Budget) -> None:
+    """`natural` are training rows with fraud as rare as it is, for a model that has no labels."""
+
+    def __init__(
+        self, train: Rows, natural: Rows, holdout: Rows, engine: Engine, budget: Budget
+    ) -> None:
+        self._natural = natural
         self._train, self._holdout, self._engine, self._budget = train, holdout, engine, budget
         shuffled = np.random.default_rng(0).permutation(len(holdout))
         self._order = shuffled[np.argsort(-holdout.label[shuffled], kind="stable")]
@@ -109,9 +114,9 @@ class Contest:
 
     def _fit(self, estimator: Estimator, rows: Rows, deadline: float) -> Fitted:
         """Fit on ever more rows, while the last fit's time says that the next will end in time."""
+        if estimator.scores_by == "score_samples":
+            return Fitted(estimator, self._natural, self._engine)
         most = min(len(rows), estimator.most_rows or len(rows))
-        if estimator.scores_by == "score_samples":  # it must see fraud as rare as it is
-            return Fitted(estimator, rows, self._engine)
         size = most if deadline == math.inf else min(most, FIRST_ROWS)
         while True:
             fitted = Fitted(estimator, rows.take(favouring_frauds(rows.label, size)), self._engine)

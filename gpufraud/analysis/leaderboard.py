@@ -8,6 +8,7 @@ import numpy as np
 from gpufraud.analysis import charts
 from gpufraud.analysis.charts import axis, number
 from gpufraud.analysis.contest import Contest, Rows
+from gpufraud.analysis.models import ISOLATION_FOREST
 from gpufraud.analysis.page import Bullets, Grid, Section, framed, render
 from gpufraud.analysis.report import FIGURE_NAMES
 from gpufraud.analysis.treatment import undersampled, within_ranges
@@ -86,6 +87,8 @@ def compare_models(
 ) -> Leaderboard:
     periods, table = prepared.periods, prepared.table
     train = _rows(prepared, periods.sample[periods.known_at_holdout])
+    thinned = np.random.default_rng(0).random(len(train)) < periods.legit_share
+    natural = train.take(np.flatnonzero((train.label == 0) | thinned))
     if undersample:
         train = train.take(undersampled(train.label))
         progress.note(f"The training rows are undersampled to {len(train):,}, half of them frauds.")
@@ -94,8 +97,9 @@ def compare_models(
         progress.note(f"{len(train) - len(kept):,} training rows are trimmed as outliers.")
         train = train.take(kept)
     holdout = _rows(prepared, periods.holdout)
-    models = Contest(train, holdout, table.engine, budget).run(progress)
-    if few := [entry["model"] for entry in models if entry["trained_rows"] < len(train)]:
+    models = Contest(train, natural, holdout, table.engine, budget).run(progress)
+    supervised = [entry for entry in models if entry["model"] != ISOLATION_FOREST.name]
+    if few := [entry["model"] for entry in supervised if entry["trained_rows"] < len(train)]:
         progress.note(
             f"Trained on a sample of the {len(train):,} rows, for time: {', '.join(few)}."
         )

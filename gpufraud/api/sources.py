@@ -9,6 +9,7 @@ from gpufraud.config import PRESETS, Config, Search, preset_names, read_config
 from gpufraud.data.files import list_parts
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import TrainingData, load_for_training
+from gpufraud.data.notes import check_labels, reading_notes
 from gpufraud.engine import choose_engine
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
@@ -54,16 +55,10 @@ def read_training_data(
             progress.note("The data is not in parts, so this process builds the features.")
         progress.stage("Reading")
         data = load_for_training(config, frame, engine, Hasher(hash_key), needs_label)
-    schema = data.table.schema
-    roles = {
-        "label": schema.label or config.labels,
-        "time": " + ".join(schema.time),
-        "id": schema.id,
-        "amount": schema.amount,
-    }
-    progress.note(
-        f"Roles: {', '.join(f'{role} = {name or None}' for role, name in roles.items())}."
-    )
+    for note in reading_notes(data):
+        progress.note(note)
+    if needs_label:
+        check_labels(data.table)
     return data
 
 

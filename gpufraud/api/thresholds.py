@@ -4,16 +4,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from gpufraud.analysis.report import save_like
 from gpufraud.config import Config, Decision
-from gpufraud.durations import DAY
 from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.metrics import flagged_figures, without_nan
+from gpufraud.model.metrics import without_nan
 from gpufraud.registry import Registry
 from gpufraud.training.decisions import with_thresholds
+from gpufraud.training.evaluation import threshold_figures
 
 _DECLINE = "decline_false_positive_rate"
 
@@ -60,14 +58,9 @@ def set_thresholds(model: str, *, reason: str = "", **rule: float) -> dict[str, 
 
 def _with_rule(bundle: Bundle, rule: Decision) -> Bundle:
     row, label, score, amount = (bundle.holdout[k] for k in ("row", "label", "score", "amount"))
-    days = max(np.ptp(bundle.log.time[row]) / DAY, 1 / 24)
     plain = replace(bundle.policy, review_by_expected_loss=False)
-    policy = with_thresholds(plain, rule, score, label, days)
-    decision, figures = policy.decision(score, amount), dict(bundle.card["holdout"])
-    figures["at_threshold"] = flagged_figures(label, decision > 0, amount)
-    figures.pop("declined", None)
-    if policy.decline_above is not None:
-        figures["declined"] = flagged_figures(label, decision == 2, amount)
+    policy = with_thresholds(plain, rule, score, label, bundle.log.time[row])
+    figures = bundle.card["holdout"] | threshold_figures(policy, label, score, amount)
     card = {
         **bundle.card,
         "policy": asdict(policy),

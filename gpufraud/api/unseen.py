@@ -17,7 +17,7 @@ from gpufraud.model.bundle import Bundle
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, Version
 from gpufraud.registry.gate import RIVAL, RIVAL_SCORE, NoFairComparison, Paired, scorer_id
-from gpufraud.training.periods import FINAL, _labels, split_periods
+from gpufraud.training.periods import FINAL, latest_labels, split_periods
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def scores_of_files(
         column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
         raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
     log = _bare_log(candidate, table)
-    label = _labels(table, log, candidate.featurizer.delay, FINAL)[0]
+    label = latest_labels(table, log, candidate.featurizer.delay, FINAL)[0]
     trained_until = max(bundle.card["trained_until"] for bundle in (candidate, baseline))
     usable = (to_host(log.time) > trained_until) & ~np.isnan(label) & ~to_host(log.declined)
     rows, other = np.flatnonzero(usable), read(baseline)

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 import gpufraud
 from gpufraud.cli.display import print_json
 from gpufraud.cli.options import AsJson, Labels, ModelRef, given
-from gpufraud.cli.summary import _threshold, describe_card, describe_flagged
+from gpufraud.cli.summary import describe_card, describe_flagged, describe_threshold
 
 app = Typer(no_args_is_help=True, help="List, compare, promote, roll back and move versions.")
 
@@ -225,7 +225,7 @@ def _describe_promotion(done: dict[str, Any]) -> Iterable[str]:
 def _describe_thresholds(done: dict[str, Any]) -> list[str]:
     return [
         "Registered {model} as {alias}, from {from}. On its holdout:".format(**done),
-        _threshold(done["policy"]),
+        describe_threshold(done["policy"]),
         *describe_flagged(done["holdout"]["at_threshold"]),
         f"Promote it with: gpufraud models promote {done['model']}",
     ]

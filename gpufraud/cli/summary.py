@@ -27,7 +27,7 @@ def describe_card(card: dict[str, Any]) -> list[str]:
             if part["roc_auc"] is not None
         ),
         "",
-        _threshold(card["policy"]),
+        describe_threshold(card["policy"]),
         *describe_flagged(holdout["at_threshold"]),
     ]
 
@@ -59,7 +59,7 @@ def describe_flagged(flagged: dict[str, Any]) -> list[str]:
     ]
 
 
-def _threshold(policy: dict[str, Any]) -> str:
+def describe_threshold(policy: dict[str, Any]) -> str:
     stake = "score times amount" if policy["review_by_expected_loss"] else "score"
     decline = policy["decline_above"]
     declining = "" if decline is None else f", and declining at a score above {decline:.4g},"

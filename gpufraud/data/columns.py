@@ -1,7 +1,9 @@
 """Raw Arrow columns to typed arrays. Text is parsed once for each distinct value."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,13 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufraud.data.files import Raw
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.times import LATEST, NO_TIME, Clock
+from gpufraud.data.raw import Raw
+from gpufraud.data.times import ISO, NO_TIME, Clock
 from gpufraud.data.values import LARGEST, canonical, is_missing, parse_number
 from gpufraud.durations import UNITS
 from gpufraud.engine import Array
 from gpufraud.errors import InputError
+
+_MIDNIGHT = r"[ T]00:00:00(\.0+)?$"  # of a date that is stored as a time
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,43 @@ def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), encoded.dictionary
 
 
+def first_texts(column: pa.ChunkedArray, most: int) -> list[str]:
+    """Some of the column's distinct values."""
+    values = distinct(column[: 50 * most])[1][:most].to_pylist()
+    return [str(value).strip() for value in values if not is_missing(value)]
+
+
+def whole_if_possible(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow would write the float 12345678901 with an exponent."""
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.int64()) if pa.types.is_floating(column.type) else column
+    return column
+
+
+def shown(value: Any) -> str:
+    """For a message, which may be logged: short, and without a full card number."""
+    masked = re.sub(r"(?<![\d.])(\d[ -]?){9,}(?=\d{4})", "****", repr(value)[:60])
+    return "a blank" if value is None else masked
+
+
 def refuse(raw: Raw, name: str, row: int, problem: str) -> NoReturn:
     value = raw.column(name)[row].as_py()
-    shown = "a blank" if value is None else repr(value)[:60]
-    raise InputError(f"{raw.origin}, row {row + 1}, column {name!r}: {shown} {problem}")
+    raise InputError(f"{raw.place(row)}, column {name!r}: {shown(value)} {problem}")
+
+
+def _distinct_of(raw: Raw, name: str) -> tuple[np.ndarray, pa.Array]:
+    if pa.types.is_nested(raw.column(name).type):
+        raise InputError(f"{raw.origin}: the column {name!r} holds lists, not single values")
+    return distinct(raw.column(name))
 
 
 def parse_each(raw: Raw, name: str, parse: Callable[[Any], Any], dtype: Any) -> np.ndarray:
-    codes, values = distinct(raw.column(name))
+    return _parse_distinct(raw, name, *_distinct_of(raw, name), parse, dtype)
+
+
+def _parse_distinct(
+    raw: Raw, name: str, codes: np.ndarray, values: pa.Array, parse: Callable[..., Any], dtype: Any
+) -> np.ndarray:
     parsed = np.empty(len(values) + 1, dtype)
     parsed[-1] = parse(None)
     for code, value in enumerate(values.to_pylist()):
@@ -84,20 +117,25 @@ def _as_whole_numbers(values: Any) -> np.ndarray | None:
         return None
     if whole.null_count or not (is_numeric(values) or whole.cast(values.type).equals(values)):
         return None
-    return None if is_moment(values) else whole.to_numpy()
+    rounded = pa.types.is_floating(values.type) and (pc.max(whole).as_py() or 0) >= 2**53
+    return None if rounded or is_moment(values) else whole.to_numpy()
 
 
 def read_categories(raw: Raw, name: str) -> Coded:
-    codes, values = distinct(raw.column(name))
+    codes, values = _distinct_of(raw, name)
     levels = _as_whole_numbers(values)
     if levels is not None:
         return Coded(codes, levels)
     places: dict[Any, int] = {}
-    merged = [
-        -1 if level is None else places.setdefault(level, len(places))
-        for level in map(canonical, values.to_pylist())
-    ]
-    return Coded(np.array([*merged, -1], np.int32)[codes], np.array(list(places), object))
+
+    def place(value: Any) -> int:
+        if isinstance(value, float) and abs(value) >= 2**53:
+            raise ValueError("has lost digits, as floats this long do; store it as text")
+        level = canonical(value)
+        return -1 if level is None else places.setdefault(level, len(places))
+
+    codes = _parse_distinct(raw, name, codes, values, place, np.int32)
+    return Coded(codes, np.array(list(places), object))
 
 
 def read_hashes(raw: Raw, name: str, hasher: Hasher) -> np.ndarray:
@@ -113,24 +151,41 @@ def joined_time(raw: Raw, names: Sequence[str]) -> tuple[Raw, str]:
     """One column for a time whose date and clock stand apart."""
     if len(names) == 1:
         return raw, names[0]
-    pieces = [raw.column(name).cast(pa.string()) for name in names]
-    name = " ".join(names)
-    return Raw(raw.origin, pa.table({name: pc.binary_join_element_wise(*pieces, " ")})), name
+    day, *rest = (whole_if_possible(raw.column(name)).cast(pa.string()) for name in names)
+    day, name = pc.replace_substring_regex(day, _MIDNIGHT, ""), " ".join(names)
+    return replace(raw, table=pa.table({name: pc.binary_join_element_wise(day, *rest, " ")})), name
 
 
 def join_time_fields(values: Sequence[Any]) -> Any:
     """`joined_time` for one row."""
     if len(values) == 1:
         return values[0]
-    return None if any(map(is_missing, values)) else " ".join(map(str, values))
+    if any(map(is_missing, values)):
+        return None
+    day, *rest = (str(value).strip() for value in values)
+    return " ".join([re.sub(_MIDNIGHT, "", day).removesuffix(".0"), *rest])
 
 
 def read_times(raw: Raw, name: str, clock: Clock) -> np.ndarray:
     column = raw.column(name)
+    if clock.format == ISO and not clock.unit and not is_moment(column) and not is_numeric(column):
+        column = _as_moments(column)
     if is_moment(column):
         moments = column.cast(pa.timestamp("us"), safe=False)
         return moments.cast(pa.int64()).fill_null(NO_TIME).to_numpy()
-    counts = _as_whole_numbers(column) if clock.unit and is_numeric(column) else None
-    if clock.unit and counts is not None and (abs(counts) <= LATEST // UNITS[clock.unit]).all():
-        return counts * UNITS[clock.unit]
+    counts = _as_whole_numbers(column) if is_numeric(column) else None
+    if clock.unit and counts is not None and len(counts) and not clock.origin:
+        with suppress(ValueError):  # else the row is found below
+            clock.parse(int(counts.min())), clock.parse(int(counts.max()))
+            return counts * UNITS[clock.unit]
     return parse_each(raw, name, clock.parse, np.int64)
+
+
+def _as_moments(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow reads uniform ISO text many times faster than Python."""
+    for zone in None, "UTC":
+        with suppress(pa.ArrowException):
+            texts = pc.replace_substring(column.cast(pa.string()), " UTC", "")
+            texts[:1].cast(pa.timestamp("us", zone))  # a cast that fails does so slowly
+            return texts.cast(pa.timestamp("us", zone))
+    return column

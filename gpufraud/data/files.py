@@ -1,15 +1,13 @@
-"""Files and frames to Arrow tables, and back.
-
-Arrow parses for every device: cuDF's reader takes no encoding and cannot say which value is bad.
-"""
+"""Files, folders and frames to Arrow tables, and back."""
 
 import csv
 import io
 import os
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,58 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
-from gpufraud.data.values import MISSING_WORDS
+from gpufraud.data.columns import whole_if_possible
+from gpufraud.data.formats import PARQUET_SUFFIXES, data_files, plain, read_file
+from gpufraud.data.limits import check_memory
+from gpufraud.data.raw import Raw, Reading, loose
 from gpufraud.errors import InputError
-
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_HEAD_BYTES = 1 << 18
-_TEXT = pa.dictionary(pa.int32(), pa.string())
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
-_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?")
-
-
-@dataclass(frozen=True)
-class Raw:
-    """Columns as their source holds them, with the source's name for messages."""
-
-    origin: str
-    table: pa.Table
-
-    @property
-    def names(self) -> list[str]:
-        return self.table.column_names
-
-    def find(self, name: str) -> str | None:
-        """This source's spelling of a column: `id-08` is `id_08`."""
-        if name in self.names:
-            return name
-        return next((own for own in self.names if loose(own) == loose(name)), None)
-
-    def column(self, name: str) -> pa.ChunkedArray:
-        found = self.find(name)
-        if found is None:
-            raise InputError(f"{self.origin} has no column {name!r}")
-        return self.table[found]
-
-
-def loose(name: str) -> str:
-    return re.sub(r"[-_\s]+", "_", name.strip().lower())
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What is known about the columns before a file is opened."""
-
-    encoding: str = "utf-8"
-    only: Collection[str] | None = None
-    as_text: Collection[str] = ()
-    as_precise: Callable[[str], bool] = lambda name: True  # else float32 is enough
-
-    def wanted(self, names: Sequence[str]) -> list[str]:
-        only = None if self.only is None else set(map(loose, self.only))
-        # Unnamed columns are the row numbers that pandas and R write.
-        named = [n for n in names if n.strip() and not re.match(r"Unnamed: \d|__index_level", n)]
-        return [name for name in named if only is None or loose(name) in only]
 
 
 def read_source(source: Any, reading: Reading) -> Raw:
@@ -78,45 +29,80 @@ def read_source(source: Any, reading: Reading) -> Raw:
         source = [source]
     if not isinstance(source, list | tuple):
         return Raw("the data frame", _from_frame(source, reading))
-    parts = list_parts(source)
-    tables = [_read_file(part, reading) for part in parts]
-    return Raw(", ".join(map(str, source)), stack_parts(parts, tables))
+    origin, paths = ", ".join(map(str, source)), list_parts(source)
+    parts: list[Raw] = []
+    sizes = [path.stat().st_size for path in paths]
+    for place, path in enumerate(paths):
+        parts += [_with_partition(part, path, reading) for part in read_file(path, reading)]
+        if place == 0 and parts and len(parts[0].table) > 1000:  # it tells what the rest needs
+            check_memory(origin, parts[0].table.nbytes * (2 * sum(sizes) / sizes[0] - 1))
+    if not parts:
+        raise InputError(f"{origin} holds no data files")
+    starts = [0, *accumulate(len(part.table) for part in parts)]
+
+    def place_of(row: int) -> str:
+        number = bisect_right(starts, row) - 1
+        return parts[number].place(row - starts[number])
+
+    table = stack_parts([part.origin for part in parts], [part.table for part in parts])
+    return Raw(origin, table, place_of, parts[0].semicolons)
 
 
 def list_parts(sources: Sequence[str | Path]) -> list[Path]:
-    return [part for given in sources for part in _parts(Path(given))]
-
-
-def stack_parts(parts: list[Path], tables: list[pa.Table]) -> pa.Table:
-    for part, table in zip(parts, tables, strict=True):
-        if odd := set(table.column_names) ^ set(tables[0].column_names):
-            raise InputError(f"{part} and {parts[0]} differ in the column {min(odd)!r}")
-    return _stack([t for t in tables if len(t)] or tables[:1])
+    return [part for given in sources for part in _parts(Path(given).expanduser())]
 
 
 def _parts(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if not path.is_dir():
+        if not path.is_file():
+            raise InputError(f"{path} is a pipe or a device; save the data as a file")
         return [path]
-    parts = [p for p in sorted(path.rglob("*")) if p.is_file() and p.name[0] not in "._"]
-    if not parts:
+    names = [p.relative_to(path) for p in path.rglob("*") if p.is_file() and p.stat().st_size]
+    if not (parts := data_files(names)):
         raise InputError(f"the folder {path} holds no data files")
-    return parts
+    return [path / part for part in parts]
 
 
-def _stack(tables: list[pa.Table]) -> pa.Table:
-    if len(tables) == 1:
-        return tables[0]
-    columns = {}
-    for name in tables[0].column_names:
-        pieces = [table[name] for table in tables]
-        types = {piece.type for piece in pieces}
-        if len(types) > 1:
-            shared = pa.float64() if all(map(pa.types.is_floating, types)) else pa.string()
-            pieces = [piece.cast(shared) for piece in pieces]
-        columns[name] = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks])
-    return pa.table(columns)
+def _with_partition(raw: Raw, path: Path, reading: Reading) -> Raw:
+    """Spark and Hive keep a column's value in a folder's name, as in `country=DE`."""
+    folders = takewhile(lambda folder: "=" in folder, reversed(path.parent.parts))
+    values, table = dict(folder.split("=", 1) for folder in folders), raw.table
+    for name in reading.wanted([name for name in values if not raw.find(name)], raw.origin):
+        value = None if values[name] == "__HIVE_DEFAULT_PARTITION__" else values[name]
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return replace(raw, table=table)
+
+
+def stack_parts(parts: Sequence[str | Path], tables: list[pa.Table]) -> pa.Table:
+    filled = [Raw(str(p), table) for p, table in zip(parts, tables, strict=True) if len(table)]
+    if len(filled) < 2:
+        return filled[0].table if filled else tables[0]
+    first, columns = filled[0], {}
+    for part in filled:
+        if odd := set(map(loose, part.names)) ^ set(map(loose, first.names)):
+            raise InputError(f"{part.origin} and {first.origin} differ in the column {min(odd)!r}")
+    for name in first.names:
+        columns[name] = _stacked([part.column(name) for part in filled])
+    return pa.table({name: column for name, column in columns.items() if column is not None})
+
+
+def _stacked(pieces: list[pa.ChunkedArray]) -> pa.ChunkedArray | None:
+    types = {p.type for p in pieces if p.null_count < len(p)} or {pieces[0].type}
+    if len(types) == 1:
+        (shared,) = types
+    elif any(map(pa.types.is_nested, types)):
+        return None  # lists are never used
+    else:
+        shared = pa.float64() if all(map(pa.types.is_floating, types)) else pa.string()
+
+    def converted(piece: pa.ChunkedArray) -> list[pa.Array]:
+        if piece.null_count == len(piece):
+            return [pa.nulls(len(piece), shared)]
+        return (whole_if_possible(piece) if shared == pa.string() else piece).cast(shared).chunks
+
+    return pa.chunked_array([chunk for piece in pieces for chunk in converted(piece)], shared)
 
 
 def _from_frame(frame: Any, reading: Reading) -> pa.Table:
@@ -125,100 +111,29 @@ def _from_frame(frame: Any, reading: Reading) -> pa.Table:
     elif hasattr(frame, "to_arrow"):
         frame = frame.to_arrow()
     if isinstance(frame, pa.Table):
-        return frame.select(reading.wanted(frame.column_names))
+        frame = plain(frame)
+        return frame.select(reading.wanted(frame.column_names, "the data frame"))
     if not hasattr(frame, "columns"):
         raise InputError(f"expected a path or a data frame, not {type(frame).__name__}")
-    own = {str(name): name for name in frame.columns}
-    _check_unique(list(map(str, frame.columns)), "the data frame")
-    columns = {}
-    for name in reading.wanted(list(own)):
+    own, columns = {str(name): name for name in frame.columns}, {}
+    for name in reading.wanted(list(map(str, frame.columns)), "the data frame"):
         try:
             columns[name] = pa.array(frame[own[name]], from_pandas=True)
         except (pa.ArrowException, OverflowError):  # numbers and text in one column
             columns[name] = pa.array(frame[own[name]].astype("string"), from_pandas=True)
-    return pa.table(columns)
-
-
-def _check_unique(names: list[str], origin: str) -> None:
-    named = [name for name in names if name.strip()]
-    if len(set(named)) < len(named):
-        twice = next(name for name in named if named.count(name) > 1)
-        raise InputError(f"{origin} has two columns named {twice!r}; rename or remove one")
-
-
-def _read_file(path: Path, reading: Reading) -> pa.Table:
-    try:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            file = parquet.ParquetFile(path)
-            return file.read(reading.wanted(file.schema_arrow.names))
-        return _read_csv(path, reading)
-    except (pa.ArrowException, OSError, UnicodeError, LookupError, csv.Error) as error:
-        if isinstance(error, MemoryError):
-            raise
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise InputError(
-                f"{path} is not {reading.encoding} text; save it as CSV UTF-8, or give its "
-                "encoding, as in --set encoding=cp1252"
-            ) from None
-        raise InputError(f"{path} cannot be read: {str(error)[:300]}") from None
-
-
-def _read_csv(path: Path, reading: Reading) -> pa.Table:
-    with io.TextIOWrapper(pa.input_stream(path), reading.encoding, newline="") as stream:
-        lines = stream.readlines(_HEAD_BYTES)
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path} is empty")
-    lines[0] = lines[0].removeprefix("\ufeff")
-    delimiter = max(",;\t|", key=next(line for line in lines if line.strip()).count)
-    header, *head = filter(None, csv.reader(lines, delimiter=delimiter))
-    _check_unique(header, str(path))
-    wanted = reading.wanted(header)
-    as_text = set(map(loose, reading.as_text))
-    samples = dict(zip(header, zip(*head, strict=False), strict=False))
-    types = {
-        name: _TEXT if loose(name) in as_text else _quick_type(samples.get(name, ()), name, reading)
-        for name in wanted
-    }
-
-    def read(column_types: dict[str, pa.DataType], threads: bool = True) -> pa.Table:
-        return arrow_csv.read_csv(
-            path,
-            arrow_csv.ReadOptions(
-                use_threads=threads, block_size=1 << 22, encoding=reading.encoding
-            ),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-            arrow_csv.ConvertOptions(
-                column_types=column_types,
-                include_columns=wanted,
-                null_values=MISSING_WORDS,
-                strings_can_be_null=True,
-            ),
-        )
-
-    try:
-        table = read(types)
-    except pa.ArrowInvalid:
-        # The head was not typical. As text, and on one thread, errors can name their row.
-        table = read(dict.fromkeys(wanted, _TEXT), threads=False)
-    return table.rename_columns([name.strip() for name in table.column_names])
-
-
-def _quick_type(sample: Sequence[str], name: str, reading: Reading) -> pa.DataType:
-    """Let Arrow parse a column whose first values are plain. All others are read as text."""
-    values = set(sample).difference(MISSING_WORDS)
-    if values and all(map(_PLAIN_TIME.fullmatch, values)):
-        return pa.timestamp("us")
-    if not values or not all(map(_PLAIN_NUMBER.fullmatch, values)):
-        return _TEXT
-    large = any(abs(float(value)) > 1e5 for value in values)
-    return pa.float64() if large or reading.as_precise(name) else pa.float32()
+    return plain(pa.table(columns))
 
 
 def check_output(path: Path, inputs: Sequence[str | Path] = ()) -> None:
     if path.suffix.lower() not in (".csv", *PARQUET_SUFFIXES):
         raise InputError(f"{path}: the output's name must end in .csv or .parquet")
-    if path.exists() and any(Path(i).exists() and path.samefile(i) for i in inputs):
-        raise InputError(f"{path} is one of the inputs; choose another name for the output")
+    for given in map(Path, inputs):
+        if given.is_dir() and path.resolve().is_relative_to(given.resolve()):
+            raise InputError(f"{path} would be a part of the input {given}; write it elsewhere")
+        if path.exists() and given.exists() and path.samefile(given):
+            raise InputError(f"{path} is one of the inputs; choose another name for the output")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; choose another name for the output")
 
 
 @contextmanager

@@ -7,18 +7,30 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data import columns
-from gpufraud.data.files import Raw, Reading, read_source
+from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.roles import words
+from gpufraud.data.raw import Raw, Reading, loose
+from gpufraud.data.roles import PAYMENT, holds_dates, words
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import Reports
 from gpufraud.data.times import NO_TIME
-from gpufraud.data.values import canonical, parse_label
+from gpufraud.data.values import canonical, is_missing, parse_label
 from gpufraud.errors import InputError
 
-_TIME_WORDS = re.compile(r"\b(time|date|datetime|timestamp|at|on|dt|reported)\b")
-_VERDICT_WORDS = re.compile(r"(is )?fraud|verdict|label|outcome")
-_DECLINED_WORDS = {"declined", "decline", "rejected", "blocked", "refused", "t", "yes", "y", "1"}
+_TIME_WORDS = re.compile(r"\b(time|date|datetime|timestamp|at|on|dt|reported|created|datum)\b")
+_VERDICT_WORDS = re.compile(r"(is )?fraud|verdict|label|outcome|betrug")
+_DECLINED_WORDS = {
+    "declined",
+    "decline",
+    "rejected",
+    "blocked",
+    "refused",
+    "denied",
+    "t",
+    "yes",
+    "y",
+    "1",
+}
 
 
 def read_labels(raw: Raw, name: str, schema: Schema) -> np.ndarray:
@@ -26,13 +38,16 @@ def read_labels(raw: Raw, name: str, schema: Schema) -> np.ndarray:
         parse_label, fraud_values=schema.fraud_values, unknown_values=schema.unknown_values
     )
     try:
-        return columns.parse_each(raw, name, parse, np.float32)
+        found = columns.parse_each(raw, name, parse, np.float32)
     except InputError as error:
-        values = columns.read_categories(raw, name).levels[:8]
+        values = sorted(map(columns.shown, columns.read_categories(raw, name).levels[:8].tolist()))
         raise InputError(
-            f"{error}. The column holds {', '.join(sorted(map(str, values)))}; say which mean "
+            f"{error}. The column holds {', '.join(values)}; say which mean "
             "fraud with --set fraud_values=[...] and which are unknown with unknown_values"
         ) from None
+    if schema.blank_is_legitimate:
+        found[columns.parse_each(raw, name, is_missing, bool)] = 0
+    return found
 
 
 def is_declined(value: Any) -> bool:
@@ -51,8 +66,11 @@ def report_time_column(raw: Raw, schema: Schema) -> str | None:
     if schema.label_time and raw.find(schema.label_time):
         return schema.label_time
     # A copy of the transaction's own time would make every fraud known at once.
-    names = [name for name in raw.names if name not in (schema.id, *schema.time)]
-    found = [n for n in names if columns.is_moment(raw.table[n]) or _TIME_WORDS.search(words(n))]
+    own = {loose(name) for name in (_id_column(raw, schema), *schema.time)}
+    names = [
+        n for n in raw.names if loose(n) not in own and not re.match(PAYMENT + r"\b", words(n))
+    ]
+    found = [n for n in names if holds_dates(raw.table[n]) or _TIME_WORDS.search(words(n))]
     if len(found) > 1:
         raise InputError(
             f"{raw.origin}: the report time could be {' or '.join(map(repr, found))}; "
@@ -61,16 +79,29 @@ def report_time_column(raw: Raw, schema: Schema) -> str | None:
     return found[0] if found else None
 
 
+def _id_column(raw: Raw, schema: Schema) -> str:
+    """In a processor's dispute export, `id` is the dispute's own and `charge_id` is wanted."""
+    own = raw.find(schema.id or "")
+    named = [n for n in raw.names if re.fullmatch(rf"{PAYMENT} ?(id|ref|reference)", words(n))]
+    if own and (words(own) != "id" or not named):
+        return own
+    found = named or [name for name in raw.names if words(name) == "id"]
+    if len(found) != 1:
+        raise InputError(f"{raw.origin} needs the transactions' ids, in one column {schema.id!r}")
+    return found[0]
+
+
 def read_reports(raw: Raw, schema: Schema, hasher: Hasher) -> Reports:
-    own_id = raw.find(schema.id or "") or raw.find("id")
-    if own_id is None:
-        raise InputError(f"{raw.origin} needs the transactions' ids, in a column {schema.id!r}")
-    ids = columns.read_hashes(raw, own_id, hasher)
+    ids = columns.read_hashes(raw, _id_column(raw, schema), hasher)
     time_column = report_time_column(raw, schema)
     times = np.full(len(ids), NO_TIME)
     if time_column and schema.label_clock:
         times = columns.read_times(raw, time_column, schema.label_clock)
-    verdicts = [n for n in raw.names if n == schema.label or _VERDICT_WORDS.fullmatch(words(n))]
+    verdicts = [
+        n
+        for n in raw.names
+        if n == raw.find(schema.label or "") or _VERDICT_WORDS.fullmatch(words(n))
+    ]
     fraud = read_labels(raw, verdicts[0], schema) if verdicts else np.ones(len(ids), np.float32)
     usable = ~np.isnan(fraud) & (ids != NOBODY)
     return Reports(ids[usable], times[usable], fraud[usable] == 1)

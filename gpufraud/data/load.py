@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from gpufraud.config import Config
 from gpufraud.data import columns, labels
-from gpufraud.data.files import Raw, Reading, loose, read_source
+from gpufraud.data.exclusions import is_unreadable, listed_columns, reason_to_leave_out
+from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.roles import may_have_role, no_such_column, resolve_roles
-from gpufraud.data.schema import Schema, infer_clock, infer_column
+from gpufraud.data.raw import Raw, Reading, loose
+from gpufraud.data.roles import is_identifier, may_have_role, no_such_column, resolve_roles
+from gpufraud.data.schema import Schema, infer_clock, infer_columns
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table, locate
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Engine, map_threads, to_host
@@ -39,7 +41,8 @@ def training_reading(config: Config) -> Reading:
     return Reading(
         config.encoding,
         as_text=[*_keys(config), *(config.time if len(config.time) > 1 else ())],
-        as_precise=lambda name: loose(name) in roles or may_have_role(name),
+        as_precise=lambda name: loose(name) in roles or may_have_role(name) or is_identifier(name),
+        decimal=config.decimal,
     )
 
 
@@ -135,20 +138,26 @@ def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
         raise no_such_column(config.declined, known, "declined")
     roles = {config.id, config.label, config.label_time, config.declined, *config.time}
     owners: dict[str, Raw] = {}
+    listed, left_out = listed_columns(config, known), {}
     for raw, key in zip(raws, [None, *side_keys], strict=True):
         for name in raw.names:
             if name in roles or name in config.ignore or (key and name == raw.find(key)):
                 continue
             if name in owners:
-                raise InputError(f"{raw.origin} and {owners[name].origin} both have {name!r}")
-            if not pa.types.is_nested(raw.table[name].type):
+                raise InputError(
+                    f"{raw.origin} and {owners[name].origin} both have {name!r}; rename one, "
+                    "or list it under `ignore`"
+                )
+            if is_unreadable(raw.table[name]):
+                left_out[name] = "lists or bytes"
+            elif name not in listed and (reason := reason_to_leave_out(raw, name)):
+                left_out[name] = reason
+            else:
                 owners[name] = raw
     return Schema(
         time=tuple(config.time),
         clock=infer_clock(*columns.joined_time(raws[0], config.time), config),
-        columns={
-            name: infer_column(raw, name, config, name in keys) for name, raw in owners.items()
-        },
+        columns=infer_columns(owners, config, keys),
         id=config.id or None,
         amount=config.amount or None,
         label=config.label or None,
@@ -158,6 +167,8 @@ def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
         unknown_values=config.unknown_values,
         side_keys=tuple(side_keys),
         encoding=config.encoding,
+        blank_is_legitimate=config.blank_is_legitimate,
+        left_out=left_out,
     )
 
 
@@ -230,7 +241,7 @@ def _assemble(
     row_of_input[to_host(engine.array(frame[INPUT_ROW]))] = np.arange(len(frame))
     if schema.id and len(frame) < len(main.table):
         row_of_input = to_host(locate(engine, arrays[ID], engine.array(frame[ID])))
-    ids = main.column(schema.id) if schema.id else None
+    ids = columns.whole_if_possible(main.column(schema.id)) if schema.id else None
     return Table(frame, levels, schema, engine, ids, row_of_input), side_rows
 
 

@@ -12,14 +12,17 @@ import pyarrow.compute as pc
 
 from gpufraud.config import Config
 from gpufraud.data import columns
-from gpufraud.data.files import Raw
+from gpufraud.data.raw import Raw
+from gpufraud.data.roles import is_identifier
 from gpufraud.data.times import Clock, clock_of_numbers, clock_of_texts
 from gpufraud.data.values import is_missing, parse_number
 from gpufraud.errors import InputError
 
 _EXACT_IN_FLOAT32 = 2**24
 _LONG_CODE = 10**11  # whole numbers this long are accounts and cards, not quantities
-_CODE_LIKE = re.compile(r"0\d+|\d{12,}(\.0+)?")
+_SHORTEST_CARD = 4 * 10**12
+_TELLING_VALUES = 1000
+_CODE_LIKE = re.compile(r"0\d+|\+\d{9,}|\d{12,}(\.0+)?")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Schema:
     unknown_values: list[str] = field(default_factory=list)
     side_keys: tuple[str, ...] = ()
     encoding: str = "utf-8"
+    blank_is_legitimate: bool = False
+    left_out: Mapping[str, str] = field(default_factory=dict)  # columns, each with the reason
 
     def restricted(self, names: Collection[str]) -> "Schema":
         return replace(self, columns={n: spec for n, spec in self.columns.items() if n in names})
@@ -51,12 +56,12 @@ class Schema:
 
 def infer_clock(raw: Raw, name: str, config: Config) -> Clock:
     column = raw.column(name)
-    if columns.is_moment(column):
+    if columns.is_moment(column) or pa.types.is_nested(column.type):
         return Clock()
     if config.time_format:
         return Clock(format=config.time_format)
     if columns.is_numeric(column):
-        typical = pc.approximate_median(column).as_py()
+        typical = _middle(column)
         if typical is not None:
             return clock_of_numbers(name, typical, config.time_unit)
     texts = [str(value) for value in _values(column)]
@@ -68,36 +73,77 @@ def infer_clock(raw: Raw, name: str, config: Config) -> Clock:
     return clock_of_texts(name, texts)
 
 
-def infer_column(raw: Raw, name: str, config: Config, is_key: bool) -> ColumnSpec:
-    column = raw.column(name)
-    is_amount = name == config.amount
-    if is_key and not is_amount:
-        return ColumnSpec("category")
-    if columns.is_numeric(column):
-        return ColumnSpec("float64" if is_amount else _narrowest(column))
-    values = _values(column)
-    if not is_amount and any(_CODE_LIKE.fullmatch(str(value).strip()) for value in values[:1000]):
-        return ColumnSpec("category")
-    marks = [config.decimal] if config.decimal else [".", ","]
-    read = {mark: _numbers_or_nan(values[:1000], mark) for mark in marks}
-    share = {mark: np.isfinite(read[mark]).mean() if values else 1.0 for mark in marks}
-    mark = max(marks, key=share.__getitem__)
+def _middle(column: pa.ChunkedArray) -> float | None:
+    present = column.drop_null().to_numpy()
+    present = np.sort(present[:: len(present) // 1000 + 1].astype(float))
+    return float(present[len(present) // 2]) if len(present) else None
+
+
+def infer_columns(
+    owners: Mapping[str, Raw], config: Config, keys: Collection[str]
+) -> dict[str, ColumnSpec]:
+    """`owners` has the source of each column."""
+    specs, marks = {}, {}
+    for name, raw in owners.items():
+        column, is_amount = raw.table[name], name == config.amount
+        if not is_amount and (name in keys or (is_identifier(name) and name not in config.keep)):
+            specs[name] = ColumnSpec("category")
+        elif columns.is_numeric(column):
+            specs[name] = ColumnSpec("float64" if is_amount else _narrowest(column))
+        else:
+            marks[name] = _decimal_marks(raw, name, config)
+            specs[name] = ColumnSpec("category")
+    # A column of values like 1.234 is read as the file's other columns are.
+    settled = {found for found in marks.values() if len(found) == 1}
+    for name, found in marks.items():
+        if found:
+            raw = owners[name]
+            mark = found if len(found) == 1 else _unsettled_mark(raw, name, settled)
+            specs[name] = _number_spec(raw, name, mark, name == config.amount)
+    return specs
+
+
+def _decimal_marks(raw: Raw, name: str, config: Config) -> str:
+    """The decimal marks with which the text is best read as numbers; none for a category."""
+    values, is_amount = _values(raw.table[name], _TELLING_VALUES), name == config.amount
+    if not is_amount and any(_CODE_LIKE.fullmatch(str(value).strip()) for value in values):
+        return ""
+    marks = config.decimal or ".,"
+    share = {m: np.isfinite(_numbers_or_nan(values, m)).mean() if values else 1.0 for m in marks}
+    best = max(share.values())
     # A few words among many numbers are mistakes, which reading reports by row.
-    if not is_amount and share[mark] < 1 and (share[mark] < 0.95 or len(values) < 50):
-        return ColumnSpec("category")
-    if share.get(",") == share.get(".") and not np.array_equal(read[","], read["."], True):
-        odd = values[int(np.argmax(np.abs(np.nan_to_num(read[","] - read["."])) > 0))]
-        if "," in str(odd):
-            raise InputError(
-                f"{raw.origin}, column {name!r}: {odd!r} may have a decimal comma or a thousands "
-                "separator; say which mark is the decimal one with --set decimal=. or decimal=,"
-            )
-    numbers = pa.chunked_array([columns.read_numbers(raw, name, "float64", mark)])
-    return ColumnSpec("float64" if is_amount else _narrowest(numbers), mark)
+    if not is_amount and best < 1 and (best < 0.95 or len(values) < 50):
+        return ""
+    return "".join(mark for mark in marks if share[mark] == best)
 
 
-def _values(column: pa.ChunkedArray) -> list[Any]:
-    return [value for value in columns.distinct(column)[1].to_pylist() if not is_missing(value)]
+def _unsettled_mark(raw: Raw, name: str, settled: set[str]) -> str:
+    if len(settled) == 1:
+        return min(settled)
+    values = _values(raw.table[name], _TELLING_VALUES)
+    differ = np.nan_to_num(_numbers_or_nan(values, ",") - _numbers_or_nan(values, ".")) != 0
+    if differ.any() and ("," in str(odd := values[int(differ.argmax())]) or raw.semicolons):
+        raise InputError(
+            f"{raw.origin}, column {name!r}: {odd!r} may have a decimal mark or a thousands "
+            "separator; say which mark is the decimal one with --set decimal=. or decimal=,"
+        )
+    return "."
+
+
+def _number_spec(raw: Raw, name: str, mark: str, is_amount: bool) -> ColumnSpec:
+    if is_amount:
+        return ColumnSpec("float64", mark)
+    try:
+        numbers = columns.read_numbers(raw, name, "float64", mark)
+    except InputError as error:
+        if all(str(v).isalnum() for v in _values(raw.table[name], _TELLING_VALUES)):
+            return ColumnSpec("category")  # codes, such as postcodes, of which some have letters
+        raise InputError(f"{error}; correct it, or list the column under `categories`") from None
+    return ColumnSpec(_narrowest(pa.chunked_array([numbers])), mark)
+
+
+def _values(column: pa.ChunkedArray, most: int | None = None) -> list[Any]:
+    return [v for v in columns.distinct(column)[1][:most].to_pylist() if not is_missing(v)]
 
 
 def _numbers_or_nan(values: list[Any], mark: str) -> np.ndarray:
@@ -115,8 +161,8 @@ def _narrowest(column: pa.ChunkedArray) -> Literal["float32", "float64", "catego
     if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
         return "float32"
     low, high = (abs(end or 0) for end in pc.min_max(column).as_py().values())
-    if not _EXACT_IN_FLOAT32 < max(low, high) < 2**64:
+    if not _EXACT_IN_FLOAT32 < max(low, high) < 1e20:
         return "float32"
     if pa.types.is_floating(column.type) and pc.max(pc.subtract(column, pc.floor(column))).as_py():
         return "float32"
-    return "category" if min(low, high) >= _LONG_CODE or high >= 2**53 else "float64"
+    return "category" if min(low, high) >= _LONG_CODE or high >= _SHORTEST_CARD else "float64"

@@ -1,8 +1,10 @@
 """How a time column is read: decided once from training's values, then stored with the model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -23,9 +25,13 @@ _DATES = [
         for mark, year in product("/.-", ("%Y", "%y"))
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d"),
 ]
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_HOURS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%I:%M %p", "%I:%M:%S %p")
+_CLOCKS = ["", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)]
+_DIGITS_ONLY = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+_SPREADSHEET_DAYS = range(34_700, 55_000)  # 1995 to 2050
+_SPREADSHEET_ORIGIN = -25_569 * DAY
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Clock:
     unit: str | None = None  # of times given as numbers
     format: str = ISO  # of times given as text
     calendar: bool = True  # false where times count from an unknown origin
+    origin: int = 0  # of a spreadsheet's day numbers
 
     def parse(self, value: Any) -> int:
         """Microseconds since the origin, or NO_TIME for a missing value."""
@@ -43,8 +50,7 @@ class Clock:
         if self.unit:
             return self._parse_count(value)
         text = str(canonical(value)).removesuffix(" UTC")
-        # Spreadsheets leave midnight out, and ISO text means one thing whatever training had.
-        for pattern in dict.fromkeys((self.format, self.format.split(" %H")[0], ISO)):
+        for pattern in _forms_of(self.format):
             if (moment := _read(text, pattern)) is not None:
                 return _microseconds(moment)
         raise ValueError(f"is not a time that exists in the form {self.format}")
@@ -58,6 +64,10 @@ class Clock:
         )
         if isinstance(value, bool) or abs(time) > LATEST:
             raise ValueError(f"is not a time in the unit {self.unit!r}")
+        if self.calendar and self.unit == "ms" and time * 1000 in _PLAUSIBLE:
+            raise ValueError("counts seconds, but the model's times count milliseconds")
+        if self.origin:  # a day's fraction is not exact
+            return self.origin + round(time / SECOND) * SECOND
         return time
 
     def describe(self, time: int) -> str:
@@ -66,12 +76,28 @@ class Clock:
         return f"day {time // DAY}"
 
 
+@cache
+def _forms_of(pattern: str) -> list[str]:
+    """Spreadsheets leave out midnight or seconds, and ISO text means one thing in any file."""
+    day = re.split(r",? %[HI]", pattern)[0]
+    same_day = [day + clock for clock in _CLOCKS] if pattern != ISO else []
+    return list(dict.fromkeys((pattern, ISO, *same_day)))
+
+
 def clock_of_numbers(column: str, typical: float, unit: str | None) -> Clock:
+    if not abs(typical) < LATEST:
+        raise InputError(f"column {column!r}: {typical:g} is too large for a time in s, ms or us")
+    digits = f"{typical:.0f}"
+    pattern = _DIGITS_ONLY.get(len(digits), "")
+    if not unit and digits[:2] in ("19", "20") and _read(digits, pattern):
+        return Clock(format=pattern)
+    if unit == "d" and int(typical) in _SPREADSHEET_DAYS:
+        return Clock(unit, origin=_SPREADSHEET_ORIGIN)
     fitting = [u for u in ("s", "ms", "us") if round(typical * UNITS[u]) in _PLAUSIBLE]
     if not unit and not fitting:
         raise InputError(
             f"column {column!r} counts time in steps (such as {typical:g}) of an unknown "
-            "length; say which with --time-unit s|ms|h|d"
+            "length; say which with --time-unit s|ms|h|d (a spreadsheet's date numbers are d)"
         )
     unit = unit or fitting[0]
     return Clock(unit=unit, calendar=round(typical * UNITS[unit]) in _PLAUSIBLE)
@@ -79,18 +105,19 @@ def clock_of_numbers(column: str, typical: float, unit: str | None) -> Clock:
 
 def clock_of_texts(column: str, texts: Sequence[str]) -> Clock:
     """The one format that reads the column. Values that it cannot read are reported later."""
+    texts = [text.strip().removesuffix(" UTC") for text in texts]
     # A spread of values settles the format without parsing every one several times.
-    spread = [text.strip() for text in texts[:: max(1, len(texts) // 20)]]
-    if 2 * sum(_read(text.removesuffix(" UTC"), ISO) is not None for text in spread) > len(spread):
+    spread = texts[:: max(1, len(texts) // 20)]
+    if 2 * sum(_read(text, ISO) is not None for text in spread) > len(spread):
         return Clock()
     patterns = [day + clock for day, clock in product(_DATES, _CLOCKS)]
-    patterns = [p for p in patterns if any(_read(text, p) for text in spread[:3])]
-    days = list({text.split()[0]: text.strip() for text in texts}.values())
+    patterns = [p for p in patterns if any(_read(text, p) for text in spread[::3])]
+    days = list({text.split(":")[0][:11]: text for text in texts}.values())[:20_000]
     hits = {p: sum(_read(text, p) is not None for text in days + spread) for p in patterns}
     best = [pattern for pattern in hits if hits[pattern] == max(hits.values())]
     if not best:
         raise InputError(
-            f"column {column!r} has times like {spread[0]!r} in an unknown form; "
+            f"column {column!r} has times like {spread[0][:40]!r} in an unknown form; "
             "give it with --set time_format='%d/%m/%Y %H:%M'"
         )
     if any(_read(text, best[0]) != _read(text, other) for other in best[1:] for text in days):
@@ -104,7 +131,7 @@ def clock_of_texts(column: str, texts: Sequence[str]) -> Clock:
 def _read(text: str, pattern: str) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if pattern == ISO else datetime.strptime(text, pattern)
-    except ValueError:
+    except (ValueError, re.error):  # a pattern may name a field twice
         return None
 
 

@@ -2,27 +2,43 @@
 
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 Level: TypeAlias = int | str | None  # a category's canonical value
 
-MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+MISSING_WORDS = (
+    *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "NaT"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"),
+)
+ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
 LARGEST = 3.4e38  # XGBoost works in float32
 
 _MISSING = frozenset(MISSING_WORDS)
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
 _TRUTH = {"true": 1, "false": 0}
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₦]|EUR|USD|GBP|CHF|CAD|AUD|INR|JPY|BRL|IDR|Rp|kr|zł)"
+_CURRENCY = (
+    r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₦]|EUR|USD|GBP|CHF|CAD|AUD|INR|JPY|BRL|IDR|SEK|NOK|DKK|PLN|CZK"
+    r"|HUF|MXN|ZAR|NGN|KES|KSh|Ksh|UGX|TZS|GHS|PHP|CNY|SGD|HKD|NZD|AED|Rp|Rs\.?|kr|zł|Kč)"
+)
 _MONEY = re.compile(rf"([-+]?)\s*{_CURRENCY}?\s*([-+]?)([\d.,'\s]+?)\s*{_CURRENCY}?(-?)")
 _DIGITS = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:(?:,\d\d)*[,'\s]\d{3})+)(?:\.\d*)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'\s]\d{3})+)(?:,\d*)?"),
 }
-_FRAUD_WORDS = frozenset({1, "t", "yes", "y", "fraud", "fraudulent", "chargeback"})
-_LEGIT_WORDS = frozenset(
-    {0, "f", "no", "n", "legit", "legitimate", "genuine", "normal", "not fraud", "non-fraud", "ok"}
+_FRAUD_WORDS = frozenset(
+    {1, "t", "yes", "y", "fraud", "fraudulent", "chargeback", "ja", "oui", "sí", "si", "sim"}
 )
+_LEGIT_WORDS = frozenset(
+    {0, "f", "no", "n", "legit", "legitimate", "genuine", "normal", "ok", "nein", "non", "não"}
+    | {"not fraud", "not_fraud", "non-fraud", "no fraud"}
+)
+
+
+def tidy(text: str) -> str:
+    """One spelling for what looks the same: composed accents, plain spaces and no padding."""
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().strip("\0")
 
 
 def is_missing(value: Any) -> bool:
@@ -39,7 +55,9 @@ def canonical(value: Any) -> Level:
         return int(value)
     if not isinstance(value, str | float | Decimal) and not hasattr(value, "isoformat"):
         raise ValueError("is neither text nor a number")
-    text = str(value).strip()
+    text = tidy(str(value))
+    if "E+" in text and ROUNDED_CODE.fullmatch(text):
+        raise ValueError("is a long number that a spreadsheet has rounded; export it as text")
     whole = _WHOLE.fullmatch(text)
     return int(whole[1]) if whole else _TRUTH.get(text.lower(), text)
 
@@ -49,9 +67,10 @@ def parse_number(value: Any, decimal: str = ".") -> float:
     if is_missing(value):
         return math.nan
     try:
-        number = _parse_text(value.strip(), decimal) if isinstance(value, str) else float(value)
+        number = _parse_text(tidy(value), decimal) if isinstance(value, str) else float(value)
     except (TypeError, ValueError):
-        raise ValueError("is not a number") from None
+        form = " with a decimal comma" if decimal == "," else ""
+        raise ValueError(f"is not a number{form}") from None
     except OverflowError:
         number = math.inf
     if not abs(number) <= LARGEST:
@@ -60,10 +79,11 @@ def parse_number(value: Any, decimal: str = ".") -> float:
 
 
 def _parse_text(text: str, decimal: str) -> float:
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").removesuffix("%").rstrip()
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()]
     if text.startswith("(") and text.endswith(")"):
-        return -_parse_text(text[1:-1].strip("() "), decimal)
+        return -abs(_parse_text(text[1:-1].strip("() ")[:400], decimal))
     money = _MONEY.fullmatch(text.replace("\N{MINUS SIGN}", "-")) if len(text) < 64 else None
     if money and _DIGITS[decimal].fullmatch(money[3]):
         digits = re.sub(rf"[^\d{decimal}]", "", money[3]).replace(",", ".")

@@ -5,6 +5,7 @@ import inspect
 import math
 import operator
 import re
+import warnings
 from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -69,7 +70,8 @@ class Expression:
         self.source = source
         self.inputs: set[str] = set()
         try:
-            tree = ast.parse(source.strip(), mode="eval").body
+            with warnings.catch_warnings(action="ignore"):  # '\d' in a pattern is meant as written
+                tree = ast.parse(source.strip(), mode="eval").body
             self.is_text = self._is_text(tree)
             self._step = self._column(tree) if self.is_text else self._finite(tree)
         except (SyntaxError, RecursionError, MemoryError, OverflowError, re.error) as error:

@@ -1,6 +1,6 @@
 """A feature is data: what is measured, of which columns, by which key, over what time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -22,7 +22,7 @@ _NAMES = {"since_first": "days_since_first", "since_last": "days_since_last"}
 
 @dataclass(frozen=True)
 class Feature:
-    kind: Literal["row", "fitted", "history", "label"]  # "label" is history of labels
+    kind: Literal["row", "fitted", "anomaly", "history", "label"]  # "label" is history of labels
     stat: str = "value"
     of: tuple[str, ...] = ()
     by: tuple[str, ...] = ()  # the key's columns
@@ -33,6 +33,10 @@ class Feature:
     @cached_property
     def window(self) -> int | None:
         return None if self.over == "all" else parse_duration(self.over)
+
+    @cached_property
+    def lifelong(self) -> "Feature":
+        return replace(self, over="all")
 
     @property
     def uses_history(self) -> bool:
@@ -47,6 +51,8 @@ class Feature:
         key = self.entity or "+".join(self.by)
         if self.kind == "row":
             return self.of[0]
+        if self.kind == "anomaly":
+            return "anomaly_score"
         if self.stat == "code":
             return key
         if self.stat == "frequency":

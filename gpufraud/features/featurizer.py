@@ -18,6 +18,7 @@ from gpufraud.features.history.log import EventLog, Verdicts
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import choose_scale
 from gpufraud.features.inputs import SECONDS, Inputs, RowInputs, TableInputs
+from gpufraud.features.isolation import Forest, fit_forest
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Featurizer:
     delay: int
     lookups: Mapping[tuple[str, ...], Lookup] = field(default_factory=dict)
     scales: Mapping[str, float] = field(default_factory=dict)
+    forest: Forest | None = None  # of the one anomaly feature
 
     @property
     def names(self) -> list[str]:
@@ -97,7 +99,9 @@ class Featurizer:
         new = table.engine.map(lambda group: fit_lookup(inputs, [f for _, f in group]), groups)
         lookups = {group[0][1].by: lookup for group, lookup in zip(groups, new, strict=True)}
         scales = {name: choose_scale(inputs.numbers(name), inputs.xp) for name in self.logged[1]}
-        return replace(self, lookups={**self.lookups, **lookups}, scales=scales)
+        scored = [feature.of for feature in self.features if feature.kind == "anomaly"]
+        forest = (self.forest or fit_forest(inputs, scored[0])) if scored else None
+        return replace(self, lookups={**self.lookups, **lookups}, scales=scales, forest=forest)
 
     def log(self, table: Table) -> EventLog:
         """The table's rows as history remembers them, with the verdicts in its label column."""
@@ -158,11 +162,15 @@ class Featurizer:
     @cached_property
     def _jobs(self) -> list[tuple[tuple[str, ...], list[tuple[int, Feature]]]]:
         plain = [(place, f) for place, f in enumerate(self.features) if f.kind == "row"]
-        return [((), plain), *self._fitted_groups.items()]
+        anomaly = [((), [(p, f)]) for p, f in enumerate(self.features) if f.kind == "anomaly"]
+        return [((), plain), *anomaly, *self._fitted_groups.items()]
 
     def _fill(
         self, inputs: Inputs, out: Array, by: tuple[str, ...], group: list[tuple[int, Feature]]
     ) -> None:
+        if self.forest and group and group[0][1].kind == "anomaly":
+            out[group[0][0]] = self.forest.scores(inputs, group[0][1].of)
+            return
         if not by:
             for place, feature in group:
                 out[place] = inputs[feature.of[0]]

@@ -21,12 +21,14 @@ STANDARD_HISTORY = [History(of=[LABEL_ROLE], stats=["mean"])]
 OPTIONAL_HISTORY = {
     "recent fraud": [
         History(of=[LABEL_ROLE], stats=["streak", "since_last"]),
+        History(of=[LABEL_ROLE], stats=["since_first"], over=["30d", "60d"]),
         History(of=[LABEL_ROLE], stats=["sum", "mean"], over=["1d", "7d", "14d", "30d"]),
     ],
     "spending": [
         History(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
         History(of=[AMOUNT_ROLE], stats=["std"], over=["7d", "30d"]),
         History(of=[AMOUNT_ROLE], stats=["ratio", "zscore"], over=["30d", "all"]),
+        History(of=[AMOUNT_ROLE], stats=["trend", "std_trend"], over=["3d", "7d", "14d"]),
     ],
     "velocity": [
         History(stats=["count"], over=["1h", "1d", "7d", "30d"]),

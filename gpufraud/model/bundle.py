@@ -15,12 +15,13 @@ from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.fitted import Lookup
 from gpufraud.features.history.log import EventLog, Verdicts
+from gpufraud.features.isolation import Forest
 from gpufraud.model.policy import Policy
 from gpufraud.model.trees import Trees
 
 FORMAT = 1
 MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
-DISTRIBUTIONS = "distributions.npz"
+DISTRIBUTIONS, FOREST = "distributions.npz", "forest.npz"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Bundle:
         for name, arrays in ("lookups", lookups), ("history", history), ("holdout", self.holdout):
             np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
         np.savez(folder / DISTRIBUTIONS, allow_pickle=False, **self.distributions)
+        if featurizer.forest:
+            np.savez(folder / FOREST, allow_pickle=False, **vars(featurizer.forest))
 
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
@@ -93,6 +96,7 @@ class Bundle:
             manifest["label_delay"],
             lookups,
             manifest["scales"],
+            Forest(**_read_arrays(folder / FOREST)) if (folder / FOREST).exists() else None,
         )
         log = EventLog(
             history["time"],

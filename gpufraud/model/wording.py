@@ -15,6 +15,7 @@ _NO_FRAUD = "no known fraud on {who}{when}"
 # By kind and statistic: the sentence, and the one for a missing value.
 _SENTENCES = {
     "row": {"value": ("{of} is {number}", "{of} is missing")},
+    "anomaly": {"value": ("its values together have an anomaly score of {number}", "")},
     "fitted": {
         "code": ("the value of {key}", "{key} is missing"),
         "frequency": ("{who} had {payments} in training", "{key} is missing"),
@@ -35,11 +36,6 @@ _SENTENCES = {
         ),
         "trend": ("{of} by {who}{when} averaged {number} times its usual", _NO_EARLIER),
         "std_trend": ("{of} by {who}{when} varied {number} times as much as usual", _NO_EARLIER),
-        "trend": ("the average {of} by {who}{when} is {number} times its usual", _NO_EARLIER),
-        "std_trend": (
-            "{of} by {who}{when} varies {number} times as much as usual",
-            "too few payments by {who}{when}",
-        ),
         "change": ("{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER),
         "distinct": ("{number} different {of} with {who}{when}", "{key} is missing"),
         "is_new": ("this {of} is {novelty} for {who}{when}", "{of} or {key} is missing"),
@@ -61,6 +57,8 @@ _OTHER = ("the {stat} of {of} for {who} is {number}", "no {stat} of {of} is know
 
 def subject(feature: Feature, bundle: Bundle) -> str:
     """Features that tell one story share a subject."""
+    if feature.kind == "anomaly":
+        return "anomaly score"
     if feature.kind == "label":
         return f"{_key(feature)} fraud history"
     if feature.kind == "history":

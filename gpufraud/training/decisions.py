@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpufraud.config import Decision
+from gpufraud.durations import DAY, HOUR
 from gpufraud.model.policy import Policy
 
 DEFAULT_FALSE_POSITIVE_RATE = 0.01
@@ -45,7 +46,7 @@ def calibrate(margin: np.ndarray, label: np.ndarray, weight: np.ndarray | None =
 
 
 def with_thresholds(
-    policy: Policy, rule: Decision, score: np.ndarray, label: np.ndarray, days: float
+    policy: Policy, rule: Decision, score: np.ndarray, label: np.ndarray, time: np.ndarray
 ) -> Policy:
     decline = rule.decline_false_positive_rate
     policy = replace(policy, decline_above=decline and _exceeded_by(score[label == 0], decline))
@@ -54,6 +55,7 @@ def with_thresholds(
         return replace(policy, review_above=rule.review_cost, review_by_expected_loss=True)
     if rule.reviews_per_day:
         declined = (score > policy.decline_above).sum() if policy.decline_above else 0
+        days = max(np.ptp(time), HOUR) / DAY
         share = (rule.reviews_per_day * days + declined) / len(score)
         return replace(policy, review_above=_exceeded_by(score, share))
     rate = rule.false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
@@ -62,5 +64,5 @@ def with_thresholds(
 
 def _exceeded_by(score: np.ndarray, share: float) -> float:
     """The lowest threshold that no more than this share of the scores exceeds."""
-    allowed = int(share * len(score))
+    allowed = int(share * len(score) + 1e-6)
     return 0.0 if allowed >= len(score) else float(np.partition(score, -allowed - 1)[-allowed - 1])

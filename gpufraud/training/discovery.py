@@ -73,7 +73,7 @@ class KeyHistory:
 
     def __init__(self, history: History, rows: Array, amount: Array | None, labels: bool) -> None:
         self._xp = xp = history.xp
-        self._rows, self._amount, self._labels = rows, amount, labels
+        self._rows, self._amount, self.latest_labels = rows, amount, labels
         self._time = history.log.time
         now = self._time[rows]
         self._events: dict[str, tuple[Array, Array, Array]] = {}
@@ -82,11 +82,16 @@ class KeyHistory:
             seen, recent = (xp.searchsorted(known, t, side="right") for t in (now, now - 7 * DAY))
             self._events[kind] = judged[: int(seen.max())], seen, recent
 
+    def random_keys(self) -> list[Array]:
+        random = np.random.default_rng(0)
+        tokens = [random.integers(1, values, len(self._time)) << RANK_BITS for values in (30, 1000)]
+        return [self._xp.asarray(key) for key in tokens]
+
     def bins(self, tokens: Array, present: Array, lone_column: bool) -> list[Array]:
         xp = self._xp
         order = xp.argsort(tokens[self._rows])  # sorted look-ups are several times faster
-        views = self._outcomes(tokens, order, lone_column) if self._labels else []
-        if lone_column or not self._labels:
+        views = self._outcomes(tokens, order, lone_column) if self.latest_labels else []
+        if lone_column or not self.latest_labels:
             views += self._behaviour(tokens, order)
         unsorted = [xp.empty(len(order), dtype="uint8") for _ in views]
         for target, view in zip(unsorted, views, strict=True):
@@ -167,16 +172,26 @@ class KeySearch:
         engine: Engine,
         deadline: float,
     ) -> None:
-        self._columns, self._past, self._residuals = columns, past, residuals
+        self._columns, self._past, self._residuals = dict(columns), past, residuals
         self._engine, self._deadline = engine, deadline
         self._bins: dict[Key, list[Array]] = {}
         self._tried: set[frozenset[str]] = set()
+        # Any key's past reflects the amount and the season. Random keys take that gain first.
+        for control in past.random_keys():
+            for bins in past.bins(control, control != 0, lone_column=True) * 6:
+                residuals.absorb(bins)
+        self._measure([(n,) for n, column in columns.items() if column.values >= FEWEST_VALUES])
+
+    def strongest_columns(self, count: int) -> list[str]:
+        gains = self._gains(list(self._bins))
+        return [key[0] for key in sorted(gains, key=lambda key: -gains[key])[:count]]
+
+    def add_column(self, name: str, column: Candidate) -> None:
+        """One more column to lengthen keys with."""
+        self._columns[name] = column
 
     def run(self, settings: Discovery, known: Sequence[Key]) -> list[Found]:
-        starts = [
-            (name,) for name, column in self._columns.items() if column.values >= FEWEST_VALUES
-        ]
-        self._measure([*known, *starts])
+        self._measure(known)
         for key in known:
             self._absorb(key)
         whole_loss = self._residuals.loss

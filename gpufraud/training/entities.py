@@ -1,6 +1,7 @@
 """Sets entity discovery up on a table: its candidate columns, its rows and its base model."""
 
 from collections.abc import Collection, Mapping
+from itertools import compress
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def discover_entities(
     featurizer, amount = prepared.featurizer, table.schema.amount
     inputs = featurizer.inputs(table, slice(first, end))
     gain = {f.columns[0]: value for f, value in zip(featurizer.features, base.gain, strict=True)}
-    columns = _candidates(prepared, inputs, barred, gain, first)
+    columns, counts = _candidates(prepared, inputs, barred, gain, first)
     past = discovery.KeyHistory(
         featurizer.history(prepared.log.take(xp.arange(first, end), xp), engine),
         xp.asarray(periods.development[fold.valid] - first),
@@ -48,7 +49,20 @@ def discover_entities(
     )
     residuals = discovery.Residuals(margin, xp.asarray(label), engine)
     search = discovery.KeySearch(columns, past, residuals, engine, deadline)
-    return list(search.run(config.discovery, list(prepared.entities.values()))), base.gain
+    varied = sorted(columns, key=lambda name: -columns[name].values)[:1]
+    anchors = [columns[name] for name in dict.fromkeys(search.strongest_columns(3) + varied)]
+    day = prepared.log.time[first:end] // DAY
+
+    def is_day_count(name: str) -> bool:
+        return discovery.is_day_count(inputs.numbers(name), day, anchors, engine)
+
+    for number, name in enumerate(compress(counts, engine.map(is_day_count, counts)), len(columns)):
+        date = f"{name}_date"
+        if date not in table.schema.columns and date not in columns:
+            prepared.plan.add_helper(date, f"col({SECONDS!r}) // 86400 - col({name!r})")
+            hashes = inputs.as_hashes(day - inputs.numbers(name))
+            search.add_column(date, discovery.as_candidate(hashes, engine, number))
+    return search.run(config.discovery, list(prepared.entities.values())), base.gain
 
 
 def _candidates(
@@ -57,7 +71,8 @@ def _candidates(
     barred: Collection[str],
     gain: Mapping[str, float],
     first: int,
-) -> dict[str, discovery.Candidate]:
+) -> tuple[dict[str, discovery.Candidate], list[str]]:
+    """The columns that keys are made of, and the names of those that may count days."""
     table, plan, engine = prepared.table, prepared.plan, prepared.table.engine
     end = prepared.periods.holdout_start
     some = prepared.featurizer.inputs(table, slice(max(first, end - SAMPLED_VALUES), end))
@@ -75,19 +90,7 @@ def _candidates(
         return discovery.as_candidate(inputs.as_hashes(inputs[numbered[1]]), engine, numbered[0])
 
     columns = dict(zip(names, engine.map(candidate, enumerate(names)), strict=True))
-    day, anchors = prepared.log.time[first:end] // DAY, [columns[name] for name in codes[:4]]
-
-    def is_day_count(name: str) -> bool:
-        return discovery.is_day_count(inputs.numbers(name), day, anchors, engine)
-
-    counts = [name for name in whole if values[name] >= discovery.FEWEST_VALUES]
-    for name, is_count in zip(counts, engine.map(is_day_count, counts), strict=True):
-        date = f"{name}_date"
-        if is_count and date not in table.schema.columns and date not in columns:
-            plan.add_helper(date, f"col({SECONDS!r}) // 86400 - col({name!r})")
-            hashes = inputs.as_hashes(day - inputs.numbers(name))
-            columns[date] = discovery.as_candidate(hashes, engine, len(columns))
-    return columns
+    return columns, [name for name in whole if values[name] >= discovery.FEWEST_VALUES]
 
 
 def _validation(periods: Periods, first: int, delay: int) -> Fold:

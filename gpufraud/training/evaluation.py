@@ -19,10 +19,9 @@ def holdout_figures(
     figures: dict[str, Any] = {
         **(labelled_figures(label, score, decision > 0, amount) or {}),
         "period": [clock.describe(int(periods.time[row])) for row in rows[[0, -1]]],
+        **threshold_figures(policy, label, score, amount),
         "segments": {},
     }
-    if policy.decline_above is not None:
-        figures["declined"] = flagged_figures(label, decision == 2, amount)
     for name, by in list(prepared.entities.items())[:1]:
         returning = _has_history(prepared, by)[rows]
         for words, chosen in ("with", returning), ("without", ~returning):
@@ -32,6 +31,17 @@ def holdout_figures(
                 **Ranking.of(label[chosen], score[chosen]).figures(),
             }
     return without_nan(figures)
+
+
+def threshold_figures(
+    policy: Policy, label: np.ndarray, score: np.ndarray, amount: np.ndarray
+) -> dict[str, Any]:
+    decision = policy.decision(score, amount)
+    declines = policy.decline_above is not None
+    return {
+        "at_threshold": flagged_figures(label, decision > 0, amount),
+        "declined": flagged_figures(label, decision == 2, amount) if declines else None,
+    }
 
 
 def _has_history(prepared: Prepared, by: tuple[str, ...]) -> np.ndarray:

@@ -59,8 +59,8 @@ class Periods:
 
 def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
     time, delay = to_host(log.time), config.delay
-    as_of = _labels_as_of(table, time, _labels(table, log, delay, FINAL)[0], config, progress)
-    label, reported = _labels(table, log, delay, as_of)
+    as_of = _labels_as_of(table, time, latest_labels(table, log, delay, FINAL)[0], config, progress)
+    label, reported = latest_labels(table, log, delay, as_of)
     usable = ~np.isnan(label) & ~to_host(log.declined)
     if left_out := int((~usable).sum()):
         progress.note(
@@ -108,7 +108,9 @@ def _legit_share(fraud: np.ndarray) -> float:
     return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
 
 
-def _labels(table: Table, log: EventLog, delay: int, as_of: int) -> tuple[np.ndarray, np.ndarray]:
+def latest_labels(
+    table: Table, log: EventLog, delay: int, as_of: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's label by its latest verdict at `as_of`, and when that verdict came."""
     time = to_host(log.time)
     row, verdict_time, fraud = map(to_host, vars(log.verdicts).values())

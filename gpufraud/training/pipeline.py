@@ -15,7 +15,6 @@ import xgboost
 from gpufraud import __version__
 from gpufraud.config import Config
 from gpufraud.data.load import TrainingData
-from gpufraud.durations import DAY
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.model.batch import amounts
@@ -83,8 +82,7 @@ def train(
     margins, label = finals.holdout_margins(holdout_trees), periods.label[periods.holdout]
     policy = calibrate(margins, label)
     score, amount = policy.score(margins), amounts(table)[periods.holdout]
-    days = max(np.ptp(periods.time[periods.holdout]) / DAY, 1 / 24)
-    policy = with_thresholds(policy, config.decision, score, label, days)
+    policy = with_thresholds(policy, config.decision, score, label, periods.time[periods.holdout])
 
     labelled = ~np.isnan(periods.label)
     card = {
@@ -98,7 +96,7 @@ def train(
         "features": len(prepared.features),
         "feature_names": prepared.featurizer.names,
         "entities": [list(key) for key in prepared.entities.values()],
-        "dropped": prepared.dropped,
+        "dropped": {**table.schema.left_out, **prepared.dropped},
         "skipped": prepared.plan.skipped,
         "trials": len(trials),
         "cv": {"scheme": scheme, "objective": config.search.objective, **_mean_figures(best)},

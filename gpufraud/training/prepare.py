@@ -9,6 +9,7 @@ from gpufraud.data.load import TrainingData
 from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.features.isolation import anomaly_features
 from gpufraud.features.plan import Plan, unique
 from gpufraud.progress import Progress
 from gpufraud.training import selection
@@ -26,6 +27,7 @@ def prepare(data: TrainingData, hash_key: str, budget: Budget, progress: Progres
     prepared = _with_entities(data, hash_key, budget, progress)
     progress.stage("Building features")
     features, optional = _keyed_features(data, prepared.plan, prepared.entities, progress)
+    features += anomaly_features(config.anomaly_score, prepared.featurizer.features)
     prepared = prepared.plus(features)
     if config.search.soften_bursts:
         prepared = prepared.with_bursts()
@@ -50,6 +52,7 @@ def every_feature(
     else:
         plan, entities = prepared.plan, prepared.entities
         columns, learnt_from = list(prepared.featurizer.features), prepared.periods.holdout_start
+    columns += anomaly_features(data.config.anomaly_score, columns)
     features = unique(columns + _keyed_features(data, plan, entities, progress)[0])
     featurizer = Featurizer(tuple(features), plan.derived, hash_key, data.config.delay)
     return featurizer.fitted(data.table, learnt_from)

@@ -58,7 +58,8 @@ def helpful_groups(
             examples, fold, probe(examples.columns(places), fold, config.search.seed).margins
         )
 
-    lowest, reasons = loss(kept), {}
+    lowest = loss(kept)
+    reasons: dict[str, str] = {}
     for name, places in members.items():
         places = [place for place in places if place not in kept]  # groups may overlap
         tried = loss(kept + places) if places else lowest

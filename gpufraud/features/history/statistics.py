@@ -99,6 +99,16 @@ def zscore(past: Past, feature: Feature) -> Array:
     return _divide(past, excess, _deviation(past, feature, with_own=False))
 
 
+def trend(past: Past, feature: Feature) -> Array:
+    """The earlier rows' mean in the window, against their mean over all time."""
+    return _divide(past, _mean(past, feature, False), _mean(past, feature.lifelong, False))
+
+
+def std_trend(past: Past, feature: Feature) -> Array:
+    recent, ever = (_deviation(past, f, with_own=False) for f in (feature, feature.lifelong))
+    return _divide(past, recent, ever)
+
+
 def change(past: Past, feature: Feature) -> Array:
     column = feature.of[0]
     return (_own(past, column) - _previous(past, feature, column)) / past.scale(column)
@@ -207,6 +217,8 @@ STATISTICS = {
         "std": Statistic(deviation, "number"),
         "ratio": Statistic(ratio, "number"),
         "zscore": Statistic(zscore, "number"),
+        "trend": Statistic(trend, "number"),
+        "std_trend": Statistic(std_trend, "number"),
         "change": Statistic(change, "number"),
         "distinct": Statistic(distinct, "category"),
         "is_new": Statistic(is_new, "category"),

@@ -1,0 +1,81 @@
+"""Tune on a data set that none of the cluster's memory-capped workers could hold.
+
+.venv/bin/python benchmarks/cluster.py [--size small|large]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
+from common import gpufraud, report, scratch
+from distributed import Client, LocalCluster
+
+from gpufraud.data.simulate import simulate_handbook
+
+# Days of Handbook transactions, parts, workers, and each worker's cap in gigabytes.
+SIZES = {"small": (183, 32, 6, 0.7), "large": (732, 64, 8, 1.5)}
+EXTRA_COLUMNS = 120
+
+
+def write_parts(folder, days, parts):
+    """The Handbook's transactions, made as wide as a processor's export."""
+    table, rng = simulate_handbook(days=days), np.random.default_rng(0)
+    step = -(-len(table) // parts)
+    for number in range(parts):
+        part = table.slice(number * step, step)
+        for column in range(EXTRA_COLUMNS):
+            noise = rng.integers(16, size=len(part)).astype(np.float32)
+            part = part.append_column(f"field_{column}", pa.array(noise))
+        parquet.write_table(part, folder / f"part-{number:03}.parquet")
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    days, parts, workers, cap = SIZES[parser.parse_args().size]
+    with scratch() as folder:
+        (data := folder / "parts").mkdir()
+        # Elsewhere, since a child's peak memory starts from its parent's.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(write_parts, (data, days, parts))
+        tune = ["tune", data, "--entity", "CUSTOMER_ID", "--entity", "TERMINAL_ID", "--json"]
+        tune += ["--label-delay", "7d", "--trials", 2, "--device", "cpu"]
+        for setting in ("max_trees=60", "folds=2", "driver_rows=50000"):
+            tune += ["--set", setting]
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=int(cap * 1e9),
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        )
+        with cluster, Client(cluster) as client:
+            started = set(client.nthreads())
+            spread = gpufraud(*tune, "--name", "spread", "--scheduler", cluster.scheduler_address)
+            peaks = client.run(peak_gigabytes)
+        alone = gpufraud(*tune, "--name", "alone")
+
+    held = spread.json["rows"] * EXTRA_COLUMNS * 4 / 1e9
+    report("data", rows=spread.json["rows"], parts=parts, gigabytes_as_float32=held)
+    lost = len(started.difference(peaks))
+    report("workers", count=workers, cap_gb=cap, highest_peak_gb=max(peaks.values()), lost=lost)
+    for name, run in ("tune on the cluster", spread), ("tune in one process", alone):
+        figures = {key: run.json["holdout"][key] for key in ("roc_auc", "average_precision")}
+        report(name, seconds=run.seconds, driver_peak_gb=run.gigabytes, **figures)
+    ratios = {"time": spread.seconds / alone.seconds, "memory": spread.gigabytes / alone.gigabytes}
+    report("cluster's driver over one process", **ratios)
+    if held <= cap:
+        sys.exit("one worker could hold this data")
+
+
+if __name__ == "__main__":
+    main()

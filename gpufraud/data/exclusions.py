@@ -1,0 +1,72 @@
+"""Columns that a model should not see unless the user lists them, each with the reason."""
+
+import re
+
+import pyarrow as pa
+
+from gpufraud.config import Config
+from gpufraud.data import columns
+from gpufraud.data.raw import Raw
+from gpufraud.data.roles import PAYMENT, holds_dates, words
+from gpufraud.data.values import ROUNDED_CODE
+
+_PERSON = (
+    r"((customer|client|cust|user|card ?holder|account ?holder|holder|buyer|payer|sender"
+    r"|recipient|receiver|beneficiary|billing|shipping|home|card) )"
+)
+_BY_NAME = {
+    "a protected attribute": (
+        r"(.* )?(gender|sex|race|ethnicity|religion|nationality|marital|disability|dob|birth\w*"
+        rf"|geschlecht|geburtsdatum)( .*)?|{_PERSON}?age( (group|band|range|years))?"
+    ),
+    "a person's name or address": (
+        rf"{_PERSON}?((first|last|middle|full|given|family|sur) ?name|first|last|street( \w+)?"
+        rf"|(street )?address( line)? ?\d?)|{_PERSON}name|name( on card)?|card ?holder"
+        r"|vorname|nachname|karteninhaber|stra(ss|ß)e|adresse"
+    ),
+    "known only after the decision": (
+        rf"({PAYMENT}|(auth|authori[sz]ation|final|review|settlement) )?"
+        r"(status|outcome|result|decision|response code)"
+        r"|(is )?(declined|approved|captured|refunded|disputed|reversed|flagged fraud|chargeback)"
+        r"|(chargeback|dispute|refund|decline|failure|fraud) "
+        r"(reason|date|status|type|code|amount|id|message|scenario|reported)( .*)?"
+        r"|(.* )?amount refunded|refunded amount|(new|closing|running|ending) ?balance( .*)?"
+        r"|(.* )?balance after( .*)?|balance|saldo"
+    ),
+}
+
+
+def listed_columns(config: Config, names: list[str]) -> set[str]:
+    """Those that the config asks for by name."""
+    groups = [*config.aggregates, *(config.history or ()), *config.extra_history]
+    listed = {*config.keep, *config.categories, config.amount or ""}
+    listed.update(*config.entities.values(), *config.frequencies, *(g.of + g.by for g in groups))
+    listed.update(getattr(group, "where", None) or "" for group in groups)
+    sources = " ".join([*config.derived.values(), *config.helpers.values()])
+    used = (
+        n for n in names if n in sources and re.search(rf"(?<!\w){re.escape(n)}(?!\w)", sources)
+    )
+    return listed.union(used)
+
+
+def is_unreadable(column: pa.ChunkedArray) -> bool:
+    kind = column.type
+    binary = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    return pa.types.is_nested(kind) or any(test(kind) for test in binary)
+
+
+def reason_to_leave_out(raw: Raw, name: str) -> str | None:
+    for reason, pattern in _BY_NAME.items():
+        if re.fullmatch(pattern, words(name)):
+            return reason
+    column = raw.table[name]
+    if columns.is_numeric(column):
+        return None
+    if holds_dates(column):
+        return "a date, or a copy of the time"
+    texts = columns.first_texts(column, 1000)
+    if any(map(ROUNDED_CODE.fullmatch, texts)):
+        return "long numbers that a spreadsheet has rounded, as in 4.53E+15; export them as text"
+    if len(texts) == 1000 and sum(text.count(" ") for text in texts) > 5 * len(texts):
+        return "free text"
+    return None

@@ -1,0 +1,175 @@
+"""The leaderboard, the profile's findings, the anomaly feature and the example."""
+
+import json
+import math
+import runpy
+import sys
+import types
+from dataclasses import replace
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from analysis_cases import MARKUP, ROLES, payments
+from serving_kit import LABEL, TIME, as_requests, later, scores, worker
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import average_precision_score
+from typer.testing import CliRunner
+
+import gpufraud
+from gpufraud.analysis import contest, models
+from gpufraud.analysis.contest import Contest, Fitted, Rows
+from gpufraud.analysis.treatment import undersampled, within_ranges
+from gpufraud.cli.app import app
+from gpufraud.config import Config
+from gpufraud.data.hashing import Hasher
+from gpufraud.data.load import load_for_training
+from gpufraud.engine import CPU, to_host
+from gpufraud.features.feature import Feature
+from gpufraud.features.featurizer import Featurizer
+from gpufraud.features.isolation import TREES
+from gpufraud.progress import Progress
+from gpufraud.registry import Registry
+from gpufraud.training.budget import Budget
+
+LOGISTIC = next(model for model in models.CLASSIFIERS if model.name == "Logistic regression")
+
+
+def blobs(size, seed):
+    random = np.random.default_rng(seed)
+    label = (random.random(size) < 0.05).astype(np.int32)
+    features = (random.normal(size=(size, 3)) + label[:, None]).astype(np.float32)
+    features[random.random(features.shape) < 0.1] = np.nan
+    return Rows(features, label, np.arange(size))
+
+
+def test_compare_ranks_every_model_on_tunes_features_and_holdout(home, tmp_path):
+    payments().to_parquet(file := tmp_path / "payments.parquet")
+    flags = [f"--entity={name}" for name in ROLES["entity"]]
+    flags += ["--label-delay=7d", "--set=labels_as_of=final", "--set=trials=1", "--json"]
+    flags += ["--undersample", "--trim-outliers"]
+    board = json.loads(CliRunner().invoke(app, ["compare", str(file), *flags]).stdout)
+    card = gpufraud.tune(file, trials=1, **ROLES).card
+    assert board["holdout"] == {key: card["holdout"][key] for key in ("rows", "frauds", "period")}
+    assert board["features"] == card["features"]
+    assert board["trained_rows"] < 2 * card["frauds"]
+    assert len({entry["model"] for entry in board["models"]}) == 13
+    precisions = [entry["average_precision"] for entry in board["models"]]
+    assert precisions == sorted(precisions, reverse=True)
+    for entry in board["models"]:
+        low, high = entry["intervals"]["roc_auc"]
+        assert 0.55 < low < entry["roc_auc"] < high, entry["model"]
+        assert entry["scored_rows"] == card["holdout"]["rows"]
+
+
+def test_without_time_a_model_is_fitted_and_measured_on_weighted_samples(monkeypatch):
+    monkeypatch.setattr(contest, "CLASSIFIERS", [LOGISTIC, models.XGBOOST])
+    train, holdout = blobs(5000, 0), blobs(20_000, 1)
+
+    def logistic(seconds):
+        board = Contest(train, train, holdout, CPU, Budget(0, seconds)).run(Progress())
+        return next(entry for entry in board if entry["model"] == LOGISTIC.name)
+
+    hurried, full = logistic(0), logistic(math.inf)
+    assert (full["trained_rows"], full["scored_rows"]) == (len(train), len(holdout))
+    assert (hurried["trained_rows"], hurried["scored_rows"]) == (1000, holdout.label.sum() + 2000)
+    score = Fitted(LOGISTIC, train, CPU).score(holdout.features)
+    assert full["average_precision"] == pytest.approx(average_precision_score(holdout.label, score))
+    assert hurried["average_precision"] == pytest.approx(full["average_precision"], abs=0.06)
+    widths = [np.ptp(entry["intervals"]["average_precision"]) for entry in (hurried, full)]
+    assert widths[0] > 1.3 * widths[1]
+
+
+def test_a_scored_row_is_filled_and_scaled_by_training_rows_alone():
+    fitted, rows = Fitted(LOGISTIC, blobs(500, 0), CPU), blobs(200, 1).features
+    among_others = fitted.score(np.concatenate([rows, rows + 50]))[: len(rows)]
+    np.testing.assert_allclose(among_others, fitted.score(rows), atol=1e-5)
+
+
+def test_undersampling_keeps_every_fraud_and_trimming_only_drops_telling_outliers():
+    label = blobs(2000, 0).label
+    kept = label[undersampled(label)]
+    assert len(kept) == 2 * kept.sum() == 2 * label.sum()
+    rows = np.random.default_rng(0).random((2000, 2)) + np.outer(label, [20, 0])
+    rows[7, 0] += 10
+    rows[9, 1] += 10
+    assert set(range(2000)).difference(within_ranges(rows, label)) == {7}
+
+
+def test_a_gpu_gets_cumls_class_where_it_has_one(monkeypatch):
+    forest = type("RandomForestClassifier", (dict,), {"__module__": "cuml.ensemble"})
+    for name in "cuml", "cuml.ensemble":
+        module = types.SimpleNamespace(
+            __spec__=ModuleSpec(name, None), RandomForestClassifier=forest
+        )
+        monkeypatch.setitem(sys.modules, name, module)
+    gpu = replace(CPU, device="cuda")
+    assert models.RANDOM_FOREST.build(gpu) == models.RANDOM_FOREST.settings
+    assert models.RANDOM_FOREST.build(CPU).n_jobs == -1
+    assert models.XGBOOST.build(gpu).device == "cuda"
+
+
+def test_lightgbm_is_optional(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    monkeypatch.setattr(contest, "CLASSIFIERS", [models.LIGHTGBM, models.XGBOOST])
+    progress = Progress()
+    train = blobs(400, 0)
+    board = Contest(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)
+    assert {entry["model"] for entry in board} == {"XGBoost", "Blend", "Stack"}
+    assert ".[lightgbm]" in progress.notes[0]
+
+
+def test_profile_warns_of_young_labels(tmp_path):
+    frame = payments()[[*payments().columns[:4], LABEL]]
+    young = frame[TIME] > frame[TIME].max() - np.timedelta64(5, "D")
+    frame.assign(**{LABEL: frame[LABEL] * ~young}).to_csv(file := tmp_path / "p.csv", index=False)
+    command = ["profile", str(file), "--label-delay=15d", "--entity=CUSTOMER_ID"]
+    result = CliRunner().invoke(app, [*command, f"--out={tmp_path / 'p.html'}"])
+    assert "Labels too young to trust: fraud falls away" in result.stdout
+    assert (tmp_path / "p.html").exists()
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_profile_takes_a_file_too_small_to_train_on(rows):
+    assert "No search for leaks" in gpufraud.profile(payments()[:rows]).findings[0]
+
+
+def test_profile_will_not_write_over_a_data_file(tmp_path):
+    with pytest.raises(gpufraud.InputError, match=r"must end in \.html"):
+        gpufraud.profile(payments(), out=tmp_path / "payments.csv")
+
+
+def test_the_anomaly_score_is_scikit_learns_learnt_from_early_rows(engine):
+    names, frame = ("TX_AMOUNT", "drifter", "gap_a"), payments()
+    table = load_for_training(Config(), frame, engine, Hasher("key")).table
+    featurizer = Featurizer((Feature("anomaly", of=names),), {}, "key", 1).fitted(table, 3000)
+    values = frame[list(names)].astype("float32")
+    values = values.fillna(values[:3000].median()).to_numpy()
+    reference = IsolationForest(n_estimators=TREES, random_state=0).fit(values[:3000])
+    found = to_host(featurizer.transform(table))[0]
+    np.testing.assert_allclose(found, -reference.score_samples(values), rtol=1e-6)
+
+
+def test_the_service_reproduces_the_anomaly_score(home):
+    options = {"anomaly_score": True, "keep": ["anomaly_score"], "name": "pay", "trials": 1}
+    gpufraud.tune(payments(), **options, **ROLES)
+    bundle = Registry().resolve("pay").load()
+    (anomaly,) = (feature for feature in bundle.featurizer.features if feature.kind == "anomaly")
+    assert MARKUP in anomaly.of
+    assert "refund" not in anomaly.of  # a leak
+    rows = payments()[:40].assign(**later(40)[["TRANSACTION_ID", TIME]])
+    served = scores(worker()[0], as_requests(rows), explain=True)
+    assert served == pytest.approx(gpufraud.load("pay").score(rows)["score"].tolist(), abs=1e-6)
+
+
+def test_the_anomaly_score_refuses_a_category(home):
+    with pytest.raises(gpufraud.InputError, match="'shop' is no numeric column"):
+        gpufraud.tune(payments(), anomaly_score=["shop"], trials=1, **ROLES)
+
+
+def test_the_example_runs_and_its_results_display(home):
+    made = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "explore.py"))
+    assert made["precision"] > 3 * made["payments"][LABEL].mean()
+    for name, title in ("profile", "Findings"), ("leaderboard", "AdaBoost"), ("run", "Limits"):
+        assert title in made[name]._repr_html_()

@@ -1,0 +1,153 @@
+"""The report, the profile and the demo page, in a real browser without a network."""
+
+import json
+
+import numpy as np
+import pytest
+import serving_kit
+from analysis_cases import CARD_PREFIX, MARKUP, ROLES, SHOP_VALUES, payments
+from browser_kit import chromium, drawn_charts, opened
+from playwright.sync_api import expect
+from serving_kit import CARD, ID, LABEL
+
+import gpufraud
+from gpufraud.registry import Registry
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def run():
+    return gpufraud.tune(payments(), name="pages", trials=8, max_trees=40, **ROLES)
+
+
+def shown(page, *names):
+    texts = (page.inner_text(f"[data-shows={name}]") for name in names)
+    return [float(text.replace(",", "").removesuffix("%")) for text in texts]
+
+
+def test_the_report_draws_its_charts_and_keeps_text_as_text(browser, run):
+    with opened(browser, run.report.as_uri()) as page:
+        assert drawn_charts(page) == {
+            *("Money caught against review load", "ROC curve", "Precision and recall"),
+            *("Calibration", "Importance", "SHAP values", "Progress", "Which settings mattered"),
+        }
+        text = page.inner_text("body")
+        assert MARKUP in text
+        assert not page.locator("img").count()
+        assert "the label in disguise" in text
+        assert f"{run.holdout['roc_auc']:.3f}" in page.inner_text(".tiles")
+        assert page.locator(".tree li").count() >= 3
+    assert CARD_PREFIX not in run.report.read_text()
+    assert "report.html" in Registry().resolve(run.model).checksums
+    assert run.summary()["report"] == str(run.report)
+
+
+def test_the_threshold_control_counts_the_holdout(browser, run):
+    holdout, at = Registry().resolve(run.model).load().holdout, run.holdout["at_threshold"]
+    fraud, ranked = holdout["label"] == 1, np.argsort(-holdout["score"])
+    own = [at["caught"], at["flagged"] - at["caught"]]
+    with opened(browser, run.report.as_uri()) as page:
+        assert shown(page, "caught", "bothered") == own
+        page.locator("#threshold input").fill("130")
+        caught, bothered, missed, passed = shown(page, "caught", "bothered", "missed", "passed")
+        flagged = ranked[: int(caught + bothered)]
+        assert len(flagged) > at["flagged"]
+        assert [caught, missed] == [fraud[flagged].sum(), fraud.sum() - fraud[flagged].sum()]
+        assert caught + bothered + missed + passed == len(fraud)
+        lost = holdout["amount"] * fraud
+        money = 100 * lost[flagged].sum() / lost.sum()
+        assert shown(page, "money") == [pytest.approx(money, abs=0.06)]
+        page.click("#threshold button")
+        assert shown(page, "caught", "bothered") == own
+
+
+def test_a_version_with_other_thresholds_has_its_own_report(browser, run):
+    changed = gpufraud.set_thresholds(run.model, review_cost=5, decline_false_positive_rate=0.002)
+    at, folder = changed["holdout"]["at_threshold"], Registry().resolve(changed["model"]).path
+    assert at != run.holdout["at_threshold"]
+    with opened(browser, (folder / "report.html").as_uri()) as page:
+        assert shown(page, "caught", "bothered") == [at["caught"], at["flagged"] - at["caught"]]
+
+
+def test_a_notebook_shows_the_report_in_a_frame(browser, run, tmp_path):
+    (cell := tmp_path / "cell.html").write_text(f"<meta charset=utf-8>{run._repr_html_()}")
+    with opened(browser, cell.as_uri()) as page:
+        expect(page.frame_locator("iframe").locator("[data-shows=caught]")).not_to_be_empty()
+        assert "ROC curve" in drawn_charts(page.frames[1])
+
+
+def test_the_profile_finds_and_draws_what_was_planted(browser, tmp_path):
+    out, options = tmp_path / "profile.html", {"label_delay": "7d", "labels_as_of": "final"}
+    leak, drift, entities, young = gpufraud.profile(payments(), out=out, **options).findings
+    assert leak.startswith("Suspected leak: refund")
+    assert "drifter" in drift
+    assert "gap_a" not in drift
+    assert entities.startswith("Likely entities")
+    assert "TERMINAL_ID" in entities
+    assert "mature" in young
+    with opened(browser, out.as_uri()) as page:
+        assert drawn_charts(page) >= {
+            *("Class balance", "Amount by class", "Fraud over time", "Amount over time"),
+            *("Fraud by hour", "Fraud by weekday", "shop", "Share missing", "With the label"),
+            *(MARKUP, "t-SNE", "Isolation Forest's anomaly score"),
+        }
+        labels = page.evaluate(
+            "Chart.getChart(document.querySelector('[aria-label=shop]')).data.labels"
+        )
+        assert {label.rpartition(" (")[0] for label in labels} == set(SHOP_VALUES)
+        assert "gap_a, gap_b" in page.inner_text("body")
+        assert not page.locator("img").count()
+    assert CARD_PREFIX not in out.read_text()
+    assert "Ada Example" not in out.read_text()
+
+
+def test_the_profile_points_to_an_anomaly_without_labels(browser, tmp_path):
+    frame, out = payments()[:600].drop(columns=LABEL).iloc[::-1], tmp_path / "profile.html"
+    frame.loc[frame.index[41], ["TX_AMOUNT", "drifter", MARKUP, "gap_a", "gap_b"]] = 5000
+    findings = gpufraud.profile(frame, out=out).findings
+    assert CARD in findings[1]
+    assert "no labels" in findings[2]
+    with opened(browser, out.as_uri()) as page:
+        assert {"t-SNE", "Transactions by hour"} <= drawn_charts(page)
+        assert (
+            page.locator("figure", has_text="most unusual").locator("td").first.inner_text() == "42"
+        )
+
+
+def test_the_demo_page_scores_and_records_nothing(browser, home):
+    serving_kit.register()
+    rows = serving_kit.later(1)
+    (row,), (score,) = serving_kit.as_requests(rows), serving_kit.batch_scores(rows)
+    with serving_kit.service("gpufraud", "serve", "pay", GPUFRAUD_API_KEY="sesame") as server:
+        address, key = str(server.client.base_url), {"Authorization": "Bearer sesame"}
+        assert server.client.get("/demo", headers=key).status_code == 200
+        with opened(
+            browser, f"{address}/demo", address, ("status of 401", "status of 400")
+        ) as page:
+            page.fill("#key", "sesame")
+            page.press("#key", "Tab")
+            page.wait_for_function("document.querySelector('textarea').value")
+            page.click("button")
+            expect(page.locator("#model")).to_have_text("pay:1")
+
+            page.fill("textarea", json.dumps(row))
+            page.click("button")
+            expect(page.locator("#answer")).to_be_visible()
+            assert float(page.inner_text("#score")[:-1]) == pytest.approx(100 * score, rel=0.01)
+
+            page.fill("textarea", json.dumps(row | {"TX_AMOUNT": 900}))
+            page.click("button")
+            expect(page.locator("#reasons")).to_contain_text("amount")
+            assert page.inner_text("#decision") in ("approve", "review")
+
+            page.fill("textarea", json.dumps(row | {"TX_AMOUNT": "<img src=x>"}))
+            page.click("button")
+            expect(page.locator("#error")).to_contain_text("TX_AMOUNT")
+            assert not page.locator("img").count()
+        labels = {"labels": [{"id": row[ID], "fraud": True}]}
+        assert server.client.post("/label", json=labels, headers=key).json()["unknown"] == [row[ID]]

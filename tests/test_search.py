@@ -1,0 +1,110 @@
+"""The search, the final fits and the decisions."""
+
+import numpy as np
+import pytest
+from training_kit import payments, trained
+
+from gpufraud import InputError
+from gpufraud.config import Decision
+from gpufraud.durations import DAY
+from gpufraud.model.policy import Policy
+from gpufraud.training.decisions import calibrate, with_thresholds
+
+
+def _settings(bundle):
+    return [tuple(trial["settings"].values()) for trial in bundle.card["search"]]
+
+
+@pytest.mark.parametrize("parallel", [1, 2])
+def test_a_seed_fixes_the_model(parallel):
+    settings = {"search.trials": 6, "search.parallel": parallel}
+    first, second = (trained(payments(), settings) for _ in range(2))
+    assert first.trees.document == second.trees.document
+    assert _settings(first) == _settings(second)
+    assert _settings(first) != _settings(trained(payments(), settings | {"search.seed": 1}))
+
+
+def test_a_resumed_study_tries_new_settings_and_other_data_starts_afresh(tmp_path):
+    studies = tmp_path / "studies.sqlite"
+    four, eight = (trained(payments(), {"search.trials": n}, studies) for n in (4, 8))
+    assert eight.card["search"][:4] == four.card["search"]
+    assert len(set(_settings(eight))) == 8
+    pruned = [trial for trial in eight.card["search"] if trial["state"] == "pruned"]
+    assert pruned
+    assert all(len(trial["scores"]) < eight.card["cv"]["folds"] for trial in pruned)
+    assert not any(
+        "Resuming" in note for note in trained(payments()[9:], None, studies).card["notes"]
+    )
+
+
+def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():
+    card = trained(payments(), {"search.trials": None, "search.budget": "1ms"}).card
+    assert card["trials"] == 0
+    assert card["holdout"]["roc_auc"] > 0.7
+    assert any("no time for a full trial" in note for note in card["notes"])
+
+
+@pytest.mark.parametrize(
+    ("objective", "figure"),
+    [("roc_auc", "roc_auc"), ("average_precision",) * 2, ("recall_at_fpr", "recall_at_1pct_fpr")],
+)
+def test_trials_are_ranked_by_the_objective(objective, figure):
+    (trial,) = trained(payments(), {"search.objective": objective}).card["search"]
+    assert trial["scores"] == [figures[figure] for figures in trial["figures"]]
+
+
+def test_card_precision_counts_cards_a_day():
+    settings = {"search.objective": "card_precision", "search.cards_per_day": 2}
+    few, many = (
+        trained(payments(), settings | {"search.cards_per_day": cards}).card["search"][0]["scores"][
+            0
+        ]
+        for cards in (2, 100)
+    )
+    assert few > 5 * many > 0
+
+
+def test_the_fold_average_holds_each_folds_trees():
+    bundle = trained(payments(), {"search.final": "fold-average", "search.max_trees": 120})
+    assert len(bundle.trees) == 4 * bundle.card["xgboost"]["trees"] <= 120
+    assert bundle.card["holdout"]["roc_auc"] > 0.7
+
+
+def test_fixed_settings_stay_fixed_and_gpu_hist_is_understood():
+    fixed = {"tree_method": "gpu_hist", "max_depth": 2, "learning_rate": 0.2}
+    card = trained(payments(), {"search.xgboost": fixed, "search.trials": 4}).card
+    assert (card["xgboost"]["max_depth"], card["xgboost"]["learning_rate"]) == (2, 0.2)
+    with pytest.raises(InputError, match="subsample"):
+        trained(payments(), {"search.xgboost": {"subsample": 7}})
+
+
+@pytest.fixture
+def scored():
+    random = np.random.default_rng(0)
+    margin = random.normal(size=100_000)
+    score = Policy(2, -5).score(margin)
+    return margin, score, (random.random(len(score)) < score) * 1.0
+
+
+def test_calibration_finds_the_true_curve_and_never_reverses_the_ranking(scored):
+    margin, _, label = scored
+    policy = calibrate(margin, label)
+    assert (policy.slope, policy.intercept) == pytest.approx((2, -5), abs=0.1)
+    reversed_ = calibrate(-margin, label)
+    assert reversed_.slope > 0
+    assert reversed_.score(-margin).mean() == pytest.approx(label.mean(), rel=0.02)
+
+
+def test_each_threshold_rule_does_what_it_says(scored):
+    _, score, label = scored
+    time, amount = np.linspace(0, 10 * DAY, len(score)), np.resize([1.0, 1000.0], len(score))
+
+    def decisions(**rule):
+        policy = with_thresholds(Policy(1, 0), Decision(**rule), score, label, time)
+        return policy.decision(score, amount)
+
+    assert (decisions()[label == 0] > 0).mean() == pytest.approx(0.01, abs=2e-5)
+    both = decisions(reviews_per_day=50, decline_false_positive_rate=0.001)
+    assert (both == 1).sum() == 500
+    assert (both[label == 0] == 2).mean() == pytest.approx(0.001, abs=2e-5)
+    assert (decisions(review_cost=5) == (score * amount > 5)).all()
