@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 import serving_kit as kit
@@ -38,8 +39,10 @@ def test_a_bento_is_pinned_self_contained_and_serves_elsewhere(home, tmp_path, m
     folders = {name.split("/")[2] for name in files if name.startswith("models/")}
     assert folders - {"latest"} == {pinned.path.name}
     sources = {name for name in files if name.startswith("src/")}
-    assert {name for name in sources if not name.endswith(".py")} == {"src/bentofile.yaml"}
-    assert "src/gpufraud/serving/service.py" in sources
+    checkout = Path(gpufraud.__file__).parents[1]
+    foreign = {name for name in sources if not (checkout / name.removeprefix("src/")).exists()}
+    assert foreign == {"src/bentofile.yaml", "src/service.py"}
+    assert {"src/gpufraud/serving/service.py", "src/gpufraud/serving/demo.html"} <= sources
     assert not any(b"region 1" in content for content in files.values())
     requirements = files["env/python/requirements.txt"].decode()
     assert "numpy==" in requirements and "cudf" not in requirements and "cupy" not in requirements
