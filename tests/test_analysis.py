@@ -14,7 +14,7 @@ import pytest
 from analysis_cases import MARKUP, ROLES, payments
 from serving_kit import LABEL, TIME, as_requests, later, scores, worker
 from sklearn.ensemble import IsolationForest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from typer.testing import CliRunner
 
 import gpufraud
@@ -59,8 +59,17 @@ def test_compare_ranks_every_model_on_tunes_features_and_holdout(home, tmp_path)
     assert precisions == sorted(precisions, reverse=True)
     for entry in board["models"]:
         low, high = entry["intervals"]["roc_auc"]
-        assert 0.55 < low < entry["roc_auc"] < high, entry["model"]
+        assert low < entry["roc_auc"] < high, entry["model"]
         assert entry["scored_rows"] == card["holdout"]["rows"]
+    # Two dozen frauds leave a weak model's interval across 0.5; the next test has enough.
+    assert np.median([entry["roc_auc"] for entry in board["models"]]) > 0.7
+
+
+@pytest.mark.parametrize("model", models.CLASSIFIERS, ids=lambda model: model.name)
+def test_every_model_scores_frauds_higher(model):
+    holdout = blobs(4000, 1)
+    score = Fitted(model, blobs(800, 0), CPU).score(holdout.features)
+    assert roc_auc_score(holdout.label, score) > 0.65
 
 
 def test_without_time_a_model_is_fitted_and_measured_on_weighted_samples(monkeypatch):

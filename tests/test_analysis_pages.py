@@ -130,7 +130,7 @@ def test_the_demo_page_scores_and_records_nothing(browser, home):
             browser, f"{address}/demo", address, ("status of 401", "status of 400")
         ) as page:
             page.fill("#key", "sesame")
-            page.press("#key", "Tab")
+            page.press("#key", "Enter")
             page.wait_for_function("document.querySelector('textarea').value")
             page.click("button")
             expect(page.locator("#model")).to_have_text("pay:1")

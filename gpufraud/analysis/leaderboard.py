@@ -9,7 +9,7 @@ from gpufraud.analysis import charts
 from gpufraud.analysis.charts import axis, number
 from gpufraud.analysis.contest import Contest, Rows
 from gpufraud.analysis.models import ISOLATION_FOREST
-from gpufraud.analysis.page import Bullets, Grid, Section, framed, render
+from gpufraud.analysis.page import Block, Bullets, Grid, Section, framed, render
 from gpufraud.analysis.report import FIGURE_NAMES
 from gpufraud.analysis.treatment import undersampled, within_ranges
 from gpufraud.engine import to_host
@@ -52,7 +52,7 @@ class Leaderboard:
     def _repr_html_(self) -> str:
         names, key = [entry["model"] for entry in self.models], "average_precision"
         series = {FIGURE_NAMES[key]: [entry[key] for entry in self.models]}
-        blocks = [
+        blocks: list[Block] = [
             Grid("Best first", _HEADER, self._cells(), wide=True),
             charts.bars(FIGURE_NAMES[key], names, series, axis()),
             Bullets(self.notes),

@@ -111,6 +111,7 @@ CLASSIFIERS = (
         "SVC",
         "sklearn.svm.SVC",
         "svm.SVC",
+        {"class_weight": "balanced"},  # or the best margin is to call every row legitimate
         scores_by="decision_function",
         growth=2.2,
         most_rows=10_000,
