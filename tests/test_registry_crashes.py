@@ -123,7 +123,8 @@ def test_two_first_tunes_at_once_share_a_key_and_get_a_number_each(home, rows):
 def test_a_tune_killed_after_two_trials_resumes_its_study(home, rows):
     def stored():
         with closing(sqlite3.connect(home / "gpufraud" / "studies.sqlite")) as studies:
-            return [json.loads(text) for (text,) in studies.execute("SELECT trial FROM trials")]
+            found = studies.execute("SELECT record FROM work WHERE kind = 'Trial'")
+            return [json.loads(text) for (text,) in found]
 
     prelude = """
 import os, signal

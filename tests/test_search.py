@@ -37,6 +37,30 @@ def test_a_resumed_study_tries_new_settings_and_other_data_starts_afresh(tmp_pat
     )
 
 
+def _reused(bundle):
+    return any("Reusing the features" in note for note in bundle.card["notes"])
+
+
+def test_a_second_tune_reuses_the_chosen_features_and_gives_the_same_model(tmp_path):
+    studies, settings = tmp_path / "studies.sqlite", {"discovery.enabled": True}
+    first, second = (trained(payments(), settings, studies) for _ in range(2))
+    assert (_reused(first), _reused(second)) == (False, True)
+    assert first.trees.document == second.trees.document
+    for key in "feature_names", "entities", "dropped", "holdout":
+        assert first.card[key] == second.card[key]
+    assert set(first.card["notes"]) < set(second.card["notes"])
+    assert not _reused(trained(payments(), settings | {"label_delay": "8d"}, studies))
+
+
+def test_entities_found_in_a_hurry_are_looked_for_again_with_a_larger_budget(tmp_path):
+    settings = {"discovery.enabled": True, "search.trials": None}
+    runs = [
+        trained(payments(), settings | {"search.budget": budget}, tmp_path / "studies.sqlite")
+        for budget in ("1ms", "1ms", "2ms")
+    ]
+    assert list(map(_reused, runs)) == [False, True, False]
+
+
 def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():
     card = trained(payments(), {"search.trials": None, "search.budget": "1ms"}).card
     assert card["trials"] == 0

@@ -13,7 +13,7 @@ from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.periods import FINAL, latest_labels
-from gpufraud.training.prepare import _with_entities
+from gpufraud.training.prepare import with_entities, without_features
 
 SEARCH_SECONDS = 24  # of which entity discovery takes its usual share
 
@@ -32,7 +32,8 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
     if table.schema.label or table.reports:
         try:
             budget = Budget(time.monotonic(), SEARCH_SECONDS)
-            prepared = _with_entities(data, hash_key, budget, progress)
+            blank = without_features(data, hash_key, progress)
+            prepared = with_entities(blank, data.config, budget, progress)
         except InputError as error:
             skipped.append(f"No search for leaks or entities was made, since {error}.")
     log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)

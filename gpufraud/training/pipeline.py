@@ -32,7 +32,7 @@ from gpufraud.training.evaluation import holdout_figures
 from gpufraud.training.final import MOST_SLOWING, FinalFits
 from gpufraud.training.fingerprint import fingerprint_of
 from gpufraud.training.folds import make_folds
-from gpufraud.training.prepare import prepare
+from gpufraud.training.prepare import prepare_once, without_features
 from gpufraud.training.prepared import Prepared
 from gpufraud.training.search import best_trial, run_search
 from gpufraud.training.study import Study
@@ -61,14 +61,16 @@ def train(
     table, config, engine = data.table, data.config, data.table.engine
     _check_settings(data)
     fingerprint = fingerprint_of(table)
-    prepared = prepare(data, hash_key, budget, progress)
+    blank = without_features(data, hash_key, progress)
+    problem = _problem(fingerprint, blank, config)
+    prepared = prepare_once(blank, data, Study(studies, problem), budget, progress)
     engine.release()
     finals = _final_fits(prepared, config)
     # Measuring the holdout, the parity check and saving all grow with the data.
     closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(prepared.entities))
 
     progress.stage("Searching")
-    study = Study(studies, _problem(fingerprint, prepared, config))
+    study = Study(studies, _digest([problem, prepared.featurizer.names]))
     scheme, trials = _search(
         prepared, config, finals, budget, closing_seconds, study, progress, client
     )
@@ -188,13 +190,19 @@ def _mean_figures(trial: Trial | None) -> dict[str, Any]:
     return {"folds": len(folds), **means}
 
 
-def _problem(fingerprint: str, prepared: Prepared, config: Config) -> str:
-    """Names what a trial's score depends on. Trials of the same problem can be reused."""
+def _problem(fingerprint: str, blank: Prepared, config: Config) -> str:
+    """Names what the choice of features depends on. Work on the same problem can be reused."""
     settings = config.model_dump(exclude={"search": {"budget", "trials", "parallel", "scheduler"}})
-    rows = prepared.periods.development
-    digest = hashlib.sha256(rows.tobytes() + prepared.periods.label[rows].tobytes())
-    versions = [__version__, xgboost.__version__, prepared.table.engine.device]
-    digest.update(json.dumps([fingerprint, settings, prepared.featurizer.names, versions]).encode())
+    rows, verdicts = blank.periods.development, map(to_host, vars(blank.log.verdicts).values())
+    versions = [__version__, xgboost.__version__, blank.table.engine.device]
+    named = [fingerprint, settings, blank.featurizer.hash_key, blank.periods.holdout_start]
+    return _digest([named, versions], rows, blank.periods.label[rows], *verdicts)
+
+
+def _digest(values: Any, *arrays: np.ndarray) -> str:
+    digest = hashlib.sha256(json.dumps(values).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
     return digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """From a table to the features that a model will use: clean, discover, build, select."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +15,39 @@ from gpufraud.features.plan import Plan, unique
 from gpufraud.progress import Progress
 from gpufraud.training import selection
 from gpufraud.training.budget import Budget
+from gpufraud.training.choice import Choice
 from gpufraud.training.cleaning import Screen
 from gpufraud.training.entities import discover_entities
 from gpufraud.training.periods import HOLDOUT_SHARE, split_periods
 from gpufraud.training.prepared import Prepared
+from gpufraud.training.study import Study
 
 DISCOVERY_SHARE = 0.25  # of the budget
 
 
 def prepare(data: TrainingData, hash_key: str, budget: Budget, progress: Progress) -> Prepared:
+    return _chosen(without_features(data, hash_key, progress), data, budget, progress)
+
+
+def prepare_once(
+    blank: Prepared, data: TrainingData, study: Study, budget: Budget, progress: Progress
+) -> Prepared:
+    """The features that the study holds, or else a new choice, which it keeps."""
+    choice, noted = study.choice(), len(progress.notes)
+    if not choice or not choice.suits(budget.seconds):
+        prepared = _chosen(blank, data, budget, progress)
+        study.add(Choice.of(prepared, progress.notes[noted:], budget.seconds))
+        return prepared
+    for note in ("Reusing the features chosen for this data before.", *choice.notes):
+        progress.note(note)
+    progress.stage("Building features")
+    prepared = choice.built_on(blank)
+    return prepared.with_bursts() if data.config.search.soften_bursts else prepared
+
+
+def _chosen(blank: Prepared, data: TrainingData, budget: Budget, progress: Progress) -> Prepared:
     config = data.config
-    prepared = _with_entities(data, hash_key, budget, progress)
+    prepared = with_entities(blank, config, budget, progress)
     progress.stage("Building features")
     features, optional = _keyed_features(data, prepared.plan, prepared.entities, progress)
     features += anomaly_features(config.anomaly_score, prepared.featurizer.features)
@@ -46,7 +69,8 @@ def every_feature(
     entities, columns = plan.entities, plan.column_features()
     learnt_from = max(1, int(len(data.table) * (1 - HOLDOUT_SHARE)))
     try:
-        prepared = _with_entities(data, hash_key, budget, progress)
+        blank = without_features(data, hash_key, progress)
+        prepared = with_entities(blank, data.config, budget, progress)
     except InputError as error:
         progress.note(f"No search for leaks or entities was made, since {error}.")
     else:
@@ -58,10 +82,7 @@ def every_feature(
     return featurizer.fitted(data.table, learnt_from)
 
 
-def _with_entities(
-    data: TrainingData, hash_key: str, budget: Budget, progress: Progress
-) -> Prepared:
-    """The plain columns without false signals, and the given and discovered entities."""
+def without_features(data: TrainingData, hash_key: str, progress: Progress) -> Prepared:
     table, config = data.table, data.config
     plan = Plan(config, table)
     featurizer = Featurizer((), plan.derived, hash_key, config.delay)
@@ -70,9 +91,12 @@ def _with_entities(
     needed = np.zeros(len(table), bool)
     needed[np.concatenate(periods.in_memory)] = needed[-len(data.last_rows) :] = True
     rows = np.flatnonzero(needed)
-    prepared = Prepared(table, periods, plan, featurizer, log, rows, [], plan.entities)
-    prepared = prepared.plus(plan.column_features())
+    return Prepared(table, periods, plan, featurizer, log, rows, [], plan.entities)
 
+
+def with_entities(blank: Prepared, config: Config, budget: Budget, progress: Progress) -> Prepared:
+    """The plain columns without false signals, and the given and discovered entities."""
+    prepared = blank.plus(blank.plan.column_features())
     progress.stage("Cleaning")
     reasons = _screen(prepared, config).false_signals()
     barred = {f.columns[0] for f in prepared.featurizer.features if f.name in reasons}
@@ -84,7 +108,9 @@ def _with_entities(
     if not prepared.features or not (not config.entities if wanted is None else wanted):
         return prepared
     progress.stage("Looking for entities")
-    found, gain = discover_entities(prepared, barred, config, budget.after_share(DISCOVERY_SHARE))
+    deadline = budget.after_share(DISCOVERY_SHARE)
+    found, gain = discover_entities(prepared, barred, config, deadline)
+    prepared = replace(prepared, hurried=time.monotonic() > deadline)
     entities = {"+".join(entity.key): entity.key for entity in found}
     gains = ", ".join(f"{name} ({f.gain:.1%})" for name, f in zip(entities, found, strict=True))
     progress.note(

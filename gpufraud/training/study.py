@@ -1,6 +1,6 @@
-"""Finished trials on disk, so that a search goes on where it stopped.
+"""Chosen features and finished trials on disk, so that a search goes on where it stopped.
 
-Only finished trials are written, each in one transaction: a killed run leaves none running.
+Only finished work is written, each piece in one transaction: a killed run leaves none running.
 """
 
 import json
@@ -8,15 +8,19 @@ import sqlite3
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from gpufraud.errors import InputError
+from gpufraud.training.choice import Choice
 from gpufraud.training.trials import Trial
 
 FORMAT = 1
 
 
 class Study:
-    """The trials of one search problem. Without a file, nothing is kept."""
+    """The work done on one search problem. Without a file, nothing is kept."""
 
     def __init__(self, file: Path | None, problem: str) -> None:
         self._file, self._problem = file, problem
@@ -27,21 +31,29 @@ class Study:
         if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
             raise InputError(f"{file} has format {found}, from a later gpufraud; upgrade")
         if not found:
-            connection.execute("CREATE TABLE IF NOT EXISTS trials (problem TEXT, trial TEXT)")
+            connection.execute("CREATE TABLE IF NOT EXISTS work (problem, kind, record)")
             connection.execute(f"PRAGMA user_version = {FORMAT}")
         return connection
 
-    def trials(self) -> list[Trial]:
+    def _records(self, kind: type) -> list[dict[str, Any]]:
         if not self._file:
             return []
-        query = "SELECT trial FROM trials WHERE problem = ? ORDER BY rowid"
+        query = "SELECT record FROM work WHERE problem = ? AND kind = ? ORDER BY rowid"
         with closing(self._connect(self._file)) as connection:
-            found = [json.loads(text) for (text,) in connection.execute(query, [self._problem])]
-        # Two runs at once try the same settings; they count once.
-        return [Trial(**t) for t in {json.dumps(t["settings"]): t for t in found}.values()]
+            found = connection.execute(query, [self._problem, kind.__name__])
+            return [json.loads(text) for (text,) in found]
 
-    def add(self, trial: Trial) -> None:
+    def trials(self) -> list[Trial]:
+        # Two runs at once try the same settings; they count once.
+        distinct = {json.dumps(trial["settings"]): trial for trial in self._records(Trial)}
+        return [Trial(**trial) for trial in distinct.values()]
+
+    def choice(self) -> Choice | None:
+        records = self._records(Choice)
+        return TypeAdapter(Choice).validate_python(records[-1]) if records else None
+
+    def add(self, work: Trial | Choice) -> None:
         if self._file:
-            row = self._problem, json.dumps(asdict(trial))
+            row = self._problem, type(work).__name__, json.dumps(asdict(work))
             with closing(self._connect(self._file)) as connection, connection:
-                connection.execute("INSERT INTO trials VALUES (?, ?)", row)
+                connection.execute("INSERT INTO work VALUES (?, ?, ?)", row)
