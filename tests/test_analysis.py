@@ -3,6 +3,7 @@
 import json
 import math
 import runpy
+import subprocess
 import sys
 import types
 from dataclasses import replace
@@ -182,3 +183,12 @@ def test_the_example_runs_and_its_results_display(home):
     assert made["precision"] > 3 * made["payments"][LABEL].mean()
     for name, title in ("profile", "Findings"), ("leaderboard", "AdaBoost"), ("run", "Limits"):
         assert title in made[name]._repr_html_()
+
+
+def test_tune_writes_its_report_without_importing_scikit_learn(home, tmp_path):
+    payments()[:3000].to_parquet(file := tmp_path / "payments.parquet")
+    command = [sys.executable, "-X", "importtime", "-m", "gpufraud", "tune", file, "--json"]
+    command += ["--trials=1", "--entity=CUSTOMER_ID", "--set=max_trees=10"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert Path(json.loads(done.stdout)["report"]).exists()
+    assert "sklearn.base" not in done.stderr

@@ -41,7 +41,19 @@ def _about(
     """From a labelled transaction file to a served fraud model. Try: gpufraud tune demo"""
 
 
+def _import_xgboost_alone() -> None:
+    """XGBoost imports scikit-learn if it can: a second's work, for classes that only `compare`
+    uses."""
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        import xgboost  # noqa: F401
+    finally:
+        del sys.modules["sklearn"]
+
+
 def run() -> None:
+    if sys.argv[1:2] in (["tune"], ["score"]) and "--help" not in sys.argv:
+        _import_xgboost_alone()
     try:
         app(prog_name="gpufraud")
     except InputError as error:
