@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import gpufraud, report, scratch
+from common import ROOT, gpufraud, report, scratch, timed
 
 from gpufraud.model.metrics import Ranking, card_precision
 
@@ -62,21 +62,33 @@ def split_ieee_cis(data, folder, last_day=90):
 def ieee_cis(options, arguments, folder):
     rows = split_ieee_cis(options.data, folder)
     day = rows.TransactionDT // DAY
+    later = rows[(day > 90) & (day <= 150)]
+    reported = (later.TransactionDT // DAY > 120).to_numpy()
+    rows[day <= 90].to_parquet(folder / "plain.parquet", index=False)
+    if options.autogluon:
+        autogluon(options.autogluon, later[reported], folder)
     if options.plain:
-        rows[day <= 90].to_parquet(folder / "plain.parquet", index=False)
         run, cost = tune(folder / "plain.parquet", ["--time-unit", "s", *arguments])
         print("entities:", "; ".join("+".join(key) for key in run["entities"]))
     else:
         run, cost = tune("ieee-cis", ["--data", folder, *arguments])
     report("ieee-cis tune", **cost)
-    later = rows[(day > 90) & (day <= 150)]
-    reported = (later.TransactionDT // DAY > 120).to_numpy()
     for name, given in (
         ("delayed labels", later),
         ("no later labels", later.drop(columns="isFraud")),
     ):
         scored = score(run, given, folder)[reported]
         report(f"ieee-cis, {name}", **figures(later.isFraud[reported], scored))
+
+
+def autogluon(python, later, folder):
+    later.to_parquet(folder / "later.parquet", index=False)
+    done = timed(python, ROOT / "benchmarks/peers/autogluon_tabular.py", folder, 300)
+    scores = pd.read_parquet(folder / "scores.parquet").score.to_numpy()
+    ranking = Ranking.of(later.isFraud.to_numpy(), scores)
+    quality = {"AUC": ranking.roc_auc(), "AP": ranking.average_precision()}
+    seconds = float(done.stdout.split()[-1])
+    report("AutoGluon", **quality, recall=ranking.recall_at(0.01), seconds=seconds)
 
 
 def handbook(options, arguments, folder):
@@ -121,6 +133,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="the data set's folder")
     parser.add_argument("--plain", action="store_true", help="one file, no preset, no entities")
     parser.add_argument("--book", action="store_true", help="handbook: train on 7 days only")
+    parser.add_argument("--autogluon", metavar="PYTHON", help="ieee-cis: run this peer too")
     options, arguments = parser.parse_known_args()
     with scratch() as folder:
         protocols[options.protocol](options, arguments, folder)
