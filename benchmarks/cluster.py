@@ -4,6 +4,7 @@
 """
 
 import argparse
+import logging
 import multiprocessing
 import resource
 import sys
@@ -17,8 +18,8 @@ from distributed import Client, LocalCluster
 from gpufraud.data.simulate import simulate_handbook
 
 # Days of Handbook transactions, parts, workers, and each worker's cap in gigabytes.
-SIZES = {"small": (183, 32, 6, 0.7), "large": (732, 64, 8, 1.5)}
-EXTRA_COLUMNS = 120
+SIZES = {"small": (183, 32, 4, 1.0), "large": (732, 96, 8, 2.0)}
+EXTRA_COLUMNS = 160
 
 
 def write_parts(folder, days, parts):
@@ -54,6 +55,7 @@ def main():
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=int(cap * 1e9),
+            silence_logs=logging.ERROR,  # of spilling; a lost worker is counted below
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},

@@ -140,6 +140,16 @@ def test_profile_warns_of_young_labels(tmp_path):
     assert (tmp_path / "p.html").exists()
 
 
+def test_profile_claims_only_what_the_file_can_show():
+    entities = {"card": ["CUSTOMER_ID"], "absent": ["CUSTOMER_ID", "addr1"]}
+    options = {"entities": entities, "label_delay": "90d", "labels_as_of": "final"}
+    with pytest.raises(gpufraud.InputError, match="addr1"):
+        gpufraud.profile(payments(), **options)
+    *_, given, young = gpufraud.profile(payments(), skip_absent=True, **options).findings
+    assert given == "Entities given: CUSTOMER_ID."
+    assert "too little to show" in young
+
+
 @pytest.mark.parametrize("rows", [1, 30])
 def test_profile_takes_a_file_too_small_to_train_on(rows):
     assert "No search for leaks" in gpufraud.profile(payments()[:rows]).findings[0]

@@ -72,6 +72,14 @@ def test_a_version_with_other_thresholds_has_its_own_report(browser, run):
     assert at != run.holdout["at_threshold"]
     with opened(browser, (folder / "report.html").as_uri()) as page:
         assert shown(page, "caught", "bothered") == [at["caught"], at["flagged"] - at["caught"]]
+        declined = changed["holdout"]["declined"]
+        reviewed, caught = (at[key] - declined[key] for key in ("flagged", "caught"))
+        assert 0 < reviewed < at["flagged"]
+        assert shown(page, "precision") == [pytest.approx(100 * caught / reviewed, abs=0.06)]
+        text = page.inner_text("body")
+        assert "a review's cost of 5" in text
+        assert f"declines at a score above {changed['policy']['decline_above']:.4g}" in text
+        assert f"{at['money_caught']:.0%}" in page.inner_text(".tiles")
 
 
 def test_a_notebook_shows_the_report_in_a_frame(browser, run, tmp_path):

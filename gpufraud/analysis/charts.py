@@ -1,6 +1,6 @@
 """The few kinds of chart that the pages use, as Chart.js configurations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,26 @@ BAR_HEIGHT = 20
 
 def axis(title: str = "", percent: bool = False, **more: Any) -> dict[str, Any]:
     ticks = {"format": {"style": "percent", "maximumSignificantDigits": 3}} if percent else {}
+    if more.get("type") == "logarithmic":
+        ticks = {"format": {"maximumSignificantDigits": 3}}
     return {
         "title": {"display": bool(title), "text": title},
-        "ticks": {**ticks, "maxTicksLimit": 8, "maxRotation": 0},
+        "ticks": {**ticks, "maxTicksLimit": 8, "maxRotation": 0, "autoSkipPadding": 16},
         **more,
     }
 
 
 def number(value: float | None, style: str = ".3f") -> str:
     return "n/a" if value is None or value != value else format(value, style)
+
+
+def span(ends: Iterable[str]) -> str:
+    """A period's first and last day, or its only one."""
+    return " to ".join(dict.fromkeys(ends))
+
+
+def left_out(duplicates: int) -> str:
+    return f"{duplicates:,} duplicates left out" if duplicates else "no duplicates"
 
 
 def rounded(values: Any) -> list[float]:

@@ -55,8 +55,9 @@ def correlations(sample: Sample) -> Section:
 
 def box_plots(sample: Sample) -> Section:
     rows, blocks = sample.by_class, []
-    # A flag's box is all or nothing.
-    graded = (name for name in sample.telling(len(sample.numeric)) if rows[name].nunique() > 10)
+    # A column that is mostly one or two values has no box to draw.
+    names, marks = sample.telling(len(sample.numeric)), [0.05, 0.25, 0.5, 0.75, 0.95]
+    graded = (name for name in names if rows[name].quantile(marks).nunique() >= 4)
     for name in itertools.islice(graded, MOST_BOXES):
         groups = {
             kind: rows[name][chosen].dropna() for kind, chosen in _classes(sample, rows.index)

@@ -79,7 +79,7 @@ def explanation_section(explanation: dict[str, Any]) -> Section:
     method = "Exact TreeSHAP" if explanation["exact"] else "Saabas's approximation, for speed,"
 
     def node(part: dict[str, Any]) -> Node:
-        share = f"{part['cover'] / (tree['cover'] or 1):.1%} of the weight"
+        share = f"{100 * part['cover'] / (tree['cover'] or 1):.3g}% of the weight"
         return Node(part["text"], share, [node(child) for child in part["children"]])
 
     importance = charts.bars(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpufraud.analysis.sample import Sample
+from gpufraud.features.plan import Plan
 from gpufraud.training.periods import _fraud_falls_away
 from gpufraud.training.prepared import Prepared
 
@@ -14,10 +15,11 @@ DRIFT = 0.25  # the share of rows that must move to turn one distribution into t
 FEWEST_KEYS = 30
 
 
-def findings(sample: Sample, prepared: Prepared | None) -> list[str]:
+def findings(sample: Sample, plan: Plan, prepared: Prepared | None) -> list[str]:
     """`prepared` is absent where the labels are too few to judge columns by."""
     leaks = [] if prepared is None else _leaks(prepared)
-    return [*leaks, _drift(sample), *_entities(sample, prepared), _young_labels(sample, prepared)]
+    entities = _entities(sample, plan, prepared)
+    return [*leaks, _drift(sample), *entities, _young_labels(sample, prepared)]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -59,10 +61,9 @@ def _drift(sample: Sample) -> str:
     )
 
 
-def _entities(sample: Sample, prepared: Prepared | None) -> Iterator[str]:
-    given = list(sample.data.config.entities.values())
-    found = [list(key) for key in prepared.entities.values()] if prepared else []
-    found = [key for key in found if key not in given]
+def _entities(sample: Sample, plan: Plan, prepared: Prepared | None) -> Iterator[str]:
+    given = list(plan.entities.values())
+    found = [key for key in prepared.entities.values() if key not in given] if prepared else []
     if given:
         yield f"Entities given: {_listed(' + '.join(key) for key in given)}."
     if found:
@@ -105,4 +106,9 @@ def _young_labels(sample: Sample, prepared: Prepared | None) -> str:
         )
     if reasons:
         return f"Labels too young to trust: {'; '.join(reasons)}."
+    if np.ptp(time) < config.delay:
+        return (
+            f"The data spans less than the label delay ({config.label_delay}), too little to show "
+            "whether its latest labels are complete."
+        )
     return "The latest labels look mature: fraud does not fall away at the end of the data."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpufraud.analysis import charts
-from gpufraud.analysis.charts import FRAUD, LEGITIMATE, axis
+from gpufraud.analysis.charts import BLUE, FRAUD, GREY, LEGITIMATE, RED, axis
 from gpufraud.analysis.page import Chart, Section
 from gpufraud.analysis.sample import Sample
 from gpufraud.durations import DAY
@@ -26,6 +26,8 @@ def classes(sample: Sample) -> Section:
         names = [f"{name} ({size / len(label):.2%})" for name, size in sizes.items()]
         series = {"Rows": list(sizes.values())}
         blocks.append(charts.columns("Class balance", names, series, axis(), axis("Rows")))
+        colours = [{LEGITIMATE: BLUE, FRAUD: RED}.get(name, GREY) for name in sizes]
+        blocks[0].config["data"]["datasets"][0] |= {"backgroundColor": colours, "minBarLength": 2}
     return Section("Classes and amounts", [*blocks, _amounts(sample)])
 
 
@@ -63,7 +65,9 @@ def over_time(sample: Sample) -> Section:
         for start in starts
     ]
     x = axis(f"Each bar is {units} {length}{'s' * (units > 1)}")
-    blocks = [charts.columns("Transactions", labels, {"Rows": np.bincount(step)}, x, axis("Rows"))]
+    covered = np.bincount(np.arange(time[-1] // unit - time[0] // unit + 1) // units)
+    rate = {"Rows": np.bincount(step) / covered}  # the last bar may be a short one
+    blocks = [charts.columns("Transactions", labels, rate, x, axis(f"Rows per {length}"))]
     for title, name, values, y in (
         ("Fraud over time", FRAUD, sample.label, axis("Fraud rate", True)),
         ("Amount over time", "Amount", sample.amount, axis("Mean amount")),
@@ -75,10 +79,10 @@ def over_time(sample: Sample) -> Section:
         "" if clock.calendar else "Counted from the data's own origin.",
     )
     weekdays = list(calendar.day_abbr) if clock.calendar else [f"day {n}" for n in range(7)]
-    for name, group, names in (
-        ("hour", when // HOUR % 24, [f"{hour:02}" for hour in range(24)]),
-        ("weekday", (when // DAY + 3 * clock.calendar) % 7, weekdays),
-    ):
+    cycles = [("hour", when // HOUR % 24, [f"{hour:02}" for hour in range(24)])]
+    if unit == DAY:
+        cycles.append(("weekday", (when // DAY + 3 * clock.calendar) % 7, weekdays))
+    for name, group, names in cycles:
         if sample.label is None:
             title, y = f"Transactions by {name}", axis("Rows")
             series = {"Rows": np.bincount(group, minlength=len(names))}

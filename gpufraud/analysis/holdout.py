@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpufraud.analysis import charts
-from gpufraud.analysis.charts import GREY, RED, axis, line, number
+from gpufraud.analysis.charts import GREY, RED, axis, line, number, span
 from gpufraud.analysis.page import Chart, Grid, Section, ThresholdControl
 from gpufraud.durations import DAY
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.metrics import Ranking, flagged_figures
+from gpufraud.training.decisions import DEFAULT_FALSE_POSITIVE_RATE
 
 STEPS = 200
 _FIGURES = ("Rows", "Frauds", "AUC", "Average precision")
@@ -32,12 +33,29 @@ class Holdout:
         )
         by_segment = Grid("By segment", ("Segment", *_FIGURES), [*self._by_segment()])
         return [
-            Section("Holdout: what reviews buy", [self._control()]),
+            Section("Holdout: what reviews buy", [self._control()], self._rule()),
             Section(
                 "Holdout: ranking, calibration and segments",
                 [*self._curves(), self._calibration(), by_segment, by_time],
             ),
         ]
+
+    def _rule(self) -> str:
+        policy, rule = self._bundle.policy, self._bundle.card["config"]["decision"]
+        if policy.review_by_expected_loss:
+            review = f"when the expected loss is above a review's cost of {policy.review_above:g}"
+        elif rule["reviews_per_day"]:
+            review = f"about {rule['reviews_per_day']:,g} transactions a day"
+        else:
+            rate = rule["false_positive_rate"] or DEFAULT_FALSE_POSITIVE_RATE
+            review = f"so that {100 * rate:g}% of legitimate transactions are flagged"
+        decline = "declines none"
+        if policy.decline_above is not None:
+            decline = (
+                f"declines at a score above {policy.decline_above:.4g}, which stops "
+                f"{100 * rule['decline_false_positive_rate']:g}% of legitimate transactions"
+            )
+        return f"This version reviews {review}, and {decline}."
 
     def _control(self) -> ThresholdControl:
         policy, has_money = self._bundle.policy, bool(self._bundle.schema.amount)
@@ -46,7 +64,8 @@ class Holdout:
         candidates = np.sort(stake)[::-1][_spread(len(stake))]
         thresholds = np.unique([*candidates, policy.review_above])[::-1]
         # Each row's first step; a declined row is flagged wherever the review threshold is.
-        first = np.searchsorted(-thresholds, -stake, side="right") * (self._decision < 2)
+        declined = self._decision == 2
+        first = np.searchsorted(-thresholds, -stake, side="right") * ~declined
         flagged, caught, money = (
             np.bincount(first, weights, len(thresholds) + 1).cumsum()
             for weights in (None, self._label, self._label * np.nan_to_num(self._amount).clip(0))
@@ -60,13 +79,15 @@ class Holdout:
             "own": int(np.argmax(thresholds == policy.review_above)),
             "rows": len(stake),
             "frauds": caught[-1],
+            "declined": int(declined.sum()),
+            "declined_frauds": int(self._label[declined].sum()),
             "days": days,
             "stake": "score times the amount" if by_loss else "score",
             "has_money": has_money,
         }
         what = "Money" if has_money else "Frauds"
         series = [
-            line("", flagged[:-1] / days, steps["money"]),
+            line("", (flagged[:-1] - steps["declined"]) / days, steps["money"]),
             charts.dots("", [], [], RED, size=6) | {"order": -1},
         ]
         x, y = axis("Reviews a day", type="logarithmic"), axis(f"{what} caught", True, min=0, max=1)
@@ -123,17 +144,17 @@ class Holdout:
         months = (
             days.astype("datetime64[D]").astype("datetime64[M]") if clock.calendar else days // 30
         )
-        period = months if len(days) > 31 else (days - days[0]) // (7 if len(days) > 7 else 1)
+        period = months if len(days) >= 60 else (days - days[0]) // (7 if len(days) > 7 else 1)
         starts = np.searchsorted(day, days[np.unique(period, return_index=True)[1]])
         for start, end in zip(starts, [*starts[1:], len(day)], strict=True):
             if start < end:
                 rows = slice(start, end)
-                ends = dict.fromkeys(clock.describe(int(t)) for t in self._time[[start, end - 1]])
+                ends = span(clock.describe(int(t)) for t in self._time[[start, end - 1]])
                 at = flagged_figures(
                     self._label[rows], self._decision[rows] > 0, self._amount[rows]
                 )
                 shares = [number(at[name], ".0%") for name in ("recall", "precision")]
-                yield [*_cells(" to ".join(ends), self._figures(rows)), *shares]
+                yield [*_cells(ends, self._figures(rows)), *shares]
 
     def _by_segment(self) -> Iterator[list[str]]:
         for name, figures in self._bundle.card["holdout"]["segments"].items():

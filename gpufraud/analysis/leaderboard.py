@@ -62,7 +62,7 @@ class Leaderboard:
     def _about(self) -> str:
         holdout = self.holdout
         return (
-            f"Holdout, {' to '.join(holdout['period'])}: {holdout['rows']:,} rows, "
+            f"Holdout, {charts.span(holdout['period'])}: {holdout['rows']:,} rows, "
             f"{holdout['frauds']:,} frauds, {self.features} features; 95% intervals in brackets"
         )
 

@@ -26,6 +26,7 @@ class Grid:
     rows: Sequence[Sequence[str]]
     note: str = ""
     wide: bool = False
+    prose: bool = False  # a name and a long text in each row
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ import time
 from dataclasses import dataclass, field
 
 from gpufraud.analysis import column_charts, fraud_charts
+from gpufraud.analysis.charts import left_out, span
 from gpufraud.analysis.findings import findings
 from gpufraud.analysis.page import Bullets, Section, Tiles, framed, render
 from gpufraud.analysis.sample import Sample
 from gpufraud.data.load import TrainingData
 from gpufraud.errors import InputError
 from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.features.plan import Plan
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.periods import FINAL, latest_labels
@@ -29,6 +31,7 @@ class Profile:
 
 def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profile:
     table, delay, prepared, skipped = data.table, data.config.delay, None, []
+    plan = Plan(data.config, table)  # a mistake in the config is an error, not a finding
     if table.schema.label or table.reports:
         try:
             budget = Budget(time.monotonic(), SEARCH_SECONDS)
@@ -40,7 +43,7 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
     label = latest_labels(table, log, delay, FINAL)[0]
     sample = Sample.of(data, label, prepared.periods.holdout_start if prepared else None)
     progress.stage("Drawing")
-    found = [*skipped, *findings(sample, prepared)]
+    found = [*skipped, *findings(sample, plan, prepared)]
     sections = [
         Section("Findings", [Bullets(found), _sizes(sample)]),
         fraud_charts.classes(sample),
@@ -52,15 +55,15 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
         column_charts.unusual_rows(sample),
         Section("What was sampled", [Bullets(_sampling(sample))]),
     ]
-    period = " to ".join(table.schema.clock.describe(int(end)) for end in sample.time[[0, -1]])
+    period = span(table.schema.clock.describe(int(end)) for end in sample.time[[0, -1]])
     return Profile(found, render(f"Data profile: {data.config.name}", period, sections))
 
 
 def _sizes(sample: Sample) -> Tiles:
     table, duplicates = sample.data.table, len(sample.data.table.row_of_input) - len(sample.time)
     tiles = [
-        ("Transactions", f"{len(table):,}", f"without {duplicates:,} duplicates"),
-        ("Columns", f"{len(table.schema.columns):,}", f"{len(table.levels)} of them categories"),
+        ("Transactions", f"{len(table):,}", left_out(duplicates)),
+        ("Input columns", f"{len(table.schema.columns):,}", f"categories: {len(table.levels)}"),
     ]
     if sample.label is not None:
         frauds = int((sample.label == 1).sum())
@@ -77,7 +80,7 @@ def _sampling(sample: Sample) -> list[str]:
     if sample.label is not None:
         said.append(
             f"Whatever sets the label against a column uses only the {len(sample.studied):,} "
-            "labelled rows before the holdout, so that it cannot guide your choices. Correlations "
+            "labelled rows before the holdout, so that the holdout guides no choice. Correlations "
             f"with the label, box plots and anomaly scores by class use {len(sample.by_class):,} "
             "of them, with frauds favoured."
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.analysis import charts
-from gpufraud.analysis.charts import GREY, RED, axis, number
+from gpufraud.analysis.charts import GREY, RED, axis, left_out, number, span
 from gpufraud.analysis.explanation import explanation_section
 from gpufraud.analysis.holdout import Holdout
 from gpufraud.analysis.page import Block, Bullets, Chart, Grid, Section, Tiles, render
@@ -51,7 +51,7 @@ def report_page(bundle: Bundle, explanation: dict[str, Any]) -> str:
     ]
     subtitle = (
         f"XGBoost with {card['features']} features, from {card['rows']:,} labelled transactions, "
-        f"{' to '.join(card['period'])}"
+        f"{span(card['period'])}"
     )
     return render(f"Model report: {card['config']['name']}", subtitle, sections)
 
@@ -67,7 +67,7 @@ def _headline(bundle: Bundle) -> Section:
     remark = f"flagging {number(at['false_positive_rate'], '.2%')} of legitimate rows"
     note = (
         f"{holdout['rows']:,} transactions with {holdout['frauds']:,} frauds, "
-        f"{' to '.join(holdout['period'])}. No cleaning, selection or search saw them, and they "
+        f"{span(holdout['period'])}. No cleaning, selection or search saw them, and they "
         "are scored by a model trained on earlier rows."
     )
     tiles.append((f"{what} caught", number(at[key], ".0%"), remark))
@@ -77,8 +77,8 @@ def _headline(bundle: Bundle) -> Section:
 def _data(card: dict[str, Any]) -> Section:
     config = card["config"]
     facts = {
-        "Period": " to ".join(card["period"]),
-        "Labelled rows": f"{card['rows']:,}, without {card['duplicates']:,} duplicates",
+        "Period": span(card["period"]),
+        "Labelled rows": f"{card['rows']:,}; {left_out(card['duplicates'])}",
         "Frauds": f"{card['frauds']:,} ({card['frauds'] / card['rows']:.2%})",
         "Label": config["label"] or "a chargeback file",
         "Label delay": config["label_delay"],
@@ -92,11 +92,12 @@ def _data(card: dict[str, Any]) -> Section:
     dropped = card["dropped"] | card["skipped"]
     by_reason: dict[str, list[str]] = {}
     for name, reason in dropped.items():
-        by_reason.setdefault(reason, []).append(name)
+        kind, _, detail = reason.partition(": ")
+        by_reason.setdefault(kind, []).append(f"{name} ({detail})" if detail else name)
     rows = [(reason, ", ".join(names)) for reason, names in by_reason.items()]
     blocks = [
-        Grid("What was read", (), list(facts.items())),
-        Grid(f"Dropped or skipped: {len(dropped)}", ("Why", "Features"), rows),
+        Grid("What was read", (), list(facts.items()), wide=True, prose=True),
+        Grid(f"Dropped or skipped: {len(dropped)}", ("Why", "What"), rows, wide=True, prose=True),
     ]
     return Section("Data", blocks)
 
@@ -107,19 +108,23 @@ def _search(card: dict[str, Any]) -> Section:
     settings = [
         (n, f"{v:.4g}" if isinstance(v, float) else str(v)) for n, v in card["xgboost"].items()
     ]
-    blocks: list[Block | None] = [
-        _progress(trials, cv["objective"].replace("_", " ")) if trials else None,
+    title, final = "Cross-validation: the search", Grid("Final settings", (), settings)
+    if not cv["folds"]:
+        note = "The budget left no time for a full trial, so there are no cross-validation figures."
+        return Section(title, [final], note)
+    blocks: list[Block] = [
+        _progress(trials, cv["objective"].replace("_", " ")),
         _settings_that_mattered(trials),
         Grid("Cross-validation beside the holdout", ("", "Cross-validation", "Holdout"), rows),
-        Grid("Final settings", (), settings),
+        final,
     ]
     looks_ahead = cv["scheme"] not in ("forward", "prequential")
     note = (
-        f"{card['trials']} trials under {cv['scheme']}; the best ran {cv['folds']} folds. These "
+        f"Trials: {card['trials']}, under {cv['scheme']}; the best ran {cv['folds']} folds. These "
         f"figures rank trials, and are optimistic: the best of many is chosen"
         f"{', and folds train on later rows too' if looks_ahead else ''}."
     )
-    return Section("Cross-validation: the search", blocks, note)
+    return Section(title, blocks, note)
 
 
 def _progress(trials: list[dict[str, Any]], objective: str) -> Chart:
@@ -166,7 +171,7 @@ def _ranked(values: list[float]) -> np.ndarray:
 def _limits(card: dict[str, Any]) -> Iterator[str]:
     holdout = card["holdout"]
     yield (
-        f"The figures are for {' to '.join(holdout['period'])}. Fraud changes; watch the model "
+        f"The figures are for {span(holdout['period'])}. Fraud changes; watch the model "
         "with gpufraud monitor, and retrain it."
     )
     if holdout["frauds"] < FEW_FRAUDS:
@@ -176,8 +181,8 @@ def _limits(card: dict[str, Any]) -> Iterator[str]:
         "so the true uncertainty is larger."
     )
     yield (
-        "The calibration and the threshold were set on the holdout, so the share flagged there "
-        "is on target by construction. They do not change the ranking."
+        "The calibration and the thresholds were set on the holdout, so a rate or a load that "
+        "was asked for is met there by construction. They do not change the ranking."
     )
     yield (
         "The registered model is refitted on all rows, the holdout included, with the same "

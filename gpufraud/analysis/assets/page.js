@@ -17,8 +17,8 @@ function connectThreshold(control) {
     const [flagged, caught] = [steps.flagged[step], steps.caught[step]];
     const texts = {
       threshold: Number(steps.threshold[step].toPrecision(4)),
-      daily: count(flagged / steps.days),
-      precision: share(caught / flagged),
+      daily: count((flagged - steps.declined) / steps.days),
+      precision: share((caught - steps.declined_frauds) / (flagged - steps.declined)),
       recall: share(caught / steps.frauds),
       money: share(steps.money[step]),
       caught: count(caught),
