@@ -239,7 +239,7 @@ def test_a_replaced_index_is_freed_without_the_collector(first, request):
     gpufraud.ingest("pay", later(10))
     desk = worker()[0]
     scores(desk, later(20))
-    [stream, *_] = next(iter(desk.index.scorer.history.streams.values())).values()
+    [stream, *_] = desk.index.scorer.history.entities[0].streams.values()
     held = [weakref.ref(stream), weakref.ref(desk.index.live.log.time), weakref.ref(desk.index)]
     del stream, _
     desk.switch(Index(desk.index.served, desk.store))

@@ -128,9 +128,8 @@ class Index:
 
     def release(self) -> None:
         """Free the memory piecemeal. The collector would hold up every thread to do it."""
-        lines = [
-            s.changed for streams in self.scorer.history.streams.values() for s in streams.values()
-        ]
+        entities = self.scorer.history.entities
+        lines = [stream.changed for entity in entities for stream in entity.streams.values()]
         tables: list[dict[int, Any]] = [*lines, self._events, self._answers]
         for held in tables:
             while held:
