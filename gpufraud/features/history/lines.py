@@ -26,13 +26,19 @@ class KeyCodes:
 
     def __init__(self, keys: batch.Keys) -> None:
         order = np.argsort(keys.hashes)
-        self._hashes = np.append(keys.hashes[order], _HALF - 1).data
+        hashes = np.append(keys.hashes[order], _HALF - 1)
+        self._hashes = hashes.data
+        # Hashes are evenly spread, so their first bits narrow a search to a cache line or two.
+        bits = (len(order) // 8).bit_length()
+        self._shift = 63 - bits
+        self._starts = np.searchsorted(hashes >> self._shift, np.arange(2**bits + 1)).data
         self._codes = np.append(order, len(order)).astype(np.uint32).data
 
     def of(self, key: int) -> int:
         """An unknown key gets the code after the last."""
-        place = bisect_left(self._hashes, key)
-        return self._codes[place if self._hashes[place] == key else -1]
+        hashes, first_bits = self._hashes, key >> self._shift
+        place = bisect_left(hashes, key, self._starts[first_bits], self._starts[first_bits + 1])
+        return self._codes[place if hashes[place] == key else -1]
 
 
 class LiveStream:
