@@ -148,16 +148,38 @@ def _hash_of_number(hasher: Hasher, number: float) -> int:
     return NOBODY if number != number else hasher.numbers(number, Scalars)
 
 
+class _NumPyForOneRow:
+    """NumPy, whose `where` is slow on single numbers."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(np, name))
+        return getattr(np, name)
+
+    @staticmethod
+    def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
+        if type(condition) is np.ndarray:
+            return np.where(condition, chosen, otherwise)
+        value = chosen if condition else otherwise
+        return value if type(value) is np.float64 else np.float64(value)
+
+
 class RowInputs(Inputs):
     """`fields` holds a NumPy float64 or a `Category` for each raw column."""
 
-    xp = np
+    xp = _NumPyForOneRow()
 
     def __init__(
         self, fields: dict[str, Any], time: int, derived: Mapping[str, Expression], hasher: Hasher
     ) -> None:
         super().__init__(derived, hasher)
         self._columns = {**fields, SECONDS: np.int64(time) / SECOND}
+
+    def derive(self, names: Sequence[str]) -> None:
+        """Many columns at once: silencing NumPy takes longer than most expressions do."""
+        with np.errstate(all="ignore"):
+            for name in names:
+                if name not in self._columns:
+                    self._columns[name] = self._derived[name](self)
 
     def _raw(self, name: str) -> Any:
         raise KeyError(name)

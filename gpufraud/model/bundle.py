@@ -21,7 +21,7 @@ from gpufraud.model.trees import Trees
 
 FORMAT = 1
 MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
-DISTRIBUTIONS, FOREST = "distributions.npz", "forest.npz"
+DISTRIBUTIONS, FOREST, LAYOUT = "distributions.npz", "forest.npz", "trees.npz"
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Bundle:
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
         (folder / CARD).write_text(json.dumps(self.card, indent=1))
         (folder / TREES).write_bytes(self.trees.document)
+        np.savez(folder / LAYOUT, allow_pickle=False, **self.trees.layout)
         # Arrays are numbered, since a column's name may be anything.
         lookups = {}
         for number, lookup in enumerate(featurizer.lookups.values()):
@@ -106,11 +107,12 @@ class Bundle:
             {name: history[f"hashes{n}"] for n, name in enumerate(manifest["hashes"])},
             {name: history[f"numbers{n}"] for n, name in enumerate(manifest["numbers"])},
         )
+        layout = _read_arrays(folder / LAYOUT) if (folder / LAYOUT).exists() else None
         return cls(
             TypeAdapter(Schema).validate_python(manifest["schema"]),
             featurizer,
             log,
-            Trees((folder / TREES).read_bytes()),
+            Trees((folder / TREES).read_bytes(), layout),
             Policy(**manifest["policy"]),
             holdout,
             json.loads((folder / CARD).read_bytes()),

@@ -15,6 +15,7 @@ from gpufraud.data.schema import ColumnSpec, Schema
 from gpufraud.data.times import NO_TIME
 from gpufraud.data.values import LARGEST, Level, canonical, parse_number
 from gpufraud.errors import InputError
+from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.history.live import Event
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.inputs import Category, RowInputs
@@ -85,6 +86,8 @@ class RowScorer:
         self.history_places = np.array(bundle.featurizer.history_places, np.intp)
         schema = self._schema
         self._mandatory = mandatory_fields(schema)
+        used = (name for feature in bundle.featurizer.features for name in feature.columns)
+        self._derived = list(definitions(bundle.featurizer, used))
         self._reader = FieldReader(
             schema.columns, filter(None, [*self._mandatory, schema.declined])
         )
@@ -106,6 +109,7 @@ class RowScorer:
         if schema.id and own_id is None:
             raise InputError(f"the field {schema.id!r} is empty; every transaction needs an id")
         inputs = RowInputs(fields, time, featurizer.expressions, featurizer.hasher)
+        inputs.derive(self._derived)
         event, features = featurizer.event(inputs, time), np.empty(len(featurizer.features), "f4")
         featurizer.fill_row(inputs, features)
         if schema.declined:
@@ -128,6 +132,16 @@ class RowScorer:
         policy = self.bundle.policy
         score = float(policy.score(self.bundle.trees.margin(features)))
         return score, DECISIONS[policy.decision(score, transaction.amount)]
+
+
+def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:
+    """The derived columns among and behind these, each after those that it uses."""
+    found: dict[str, str] = {}
+    for name in names:
+        if name in featurizer.derived and name not in found:
+            found |= definitions(featurizer, featurizer.expressions[name].inputs)
+            found[name] = featurizer.derived[name]
+    return found
 
 
 def mandatory_fields(schema: Schema) -> set[str]:

@@ -1,34 +1,34 @@
 """The trained trees, kept in XGBoost's JSON format, and the two ways to evaluate them."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import orjson
 
 from gpufraud.engine import Array, Engine, to_host
 
-
-class _Nodes(NamedTuple):
-    """The nodes of all trees, end to end. A leaf is its own left child."""
-
-    levels: list[np.ndarray]  # the nodes at each depth
-    column: np.ndarray
-    threshold: np.ndarray
-    left: np.ndarray
-    value: np.ndarray
-    cover: np.ndarray
+# A node is four 32-bit fields, side by side so that a step in a large model is one memory read.
+# A leaf is its own left child, and a split's value is the mean of the leaves below it.
+_COLUMN, _THRESHOLD, _LEFT, _VALUE = range(4)
 
 
 class Trees:
     """Trained with `base_score` 0.5, so a row's margin is the sum of its leaves."""
 
-    def __init__(self, document: bytes) -> None:
-        self.document = document
+    def __init__(self, document: bytes, layout: Mapping[str, np.ndarray] | None = None) -> None:
+        self.document, self._layout = document, layout
 
     def __len__(self) -> int:
-        return len(self._nodes.levels[0])
+        return int(self.layout["sizes"][0])
+
+    @property
+    def layout(self) -> Mapping[str, np.ndarray]:
+        """All trees' `nodes`, shallowest first, and the `sizes` of the levels. A bundle keeps
+        them, since a large document takes seconds to parse."""
+        self._layout = self._layout or _laid_out(self.document)
+        return self._layout
 
     def booster(self, device: str = "cpu") -> Any:
         import xgboost
@@ -46,59 +46,64 @@ class Trees:
 
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""
-        leaves = self._nodes.value.take(self._path(features)[-1])
+        leaves = self._path(features)[-1][:, _VALUE].view(np.float32)
         return float(leaves.cumsum()[-1])  # in order and in float32, as XGBoost adds
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
         """What each feature adds to one transaction's margin: at each split on its paths, the
         change in the mean leaf (Saabas's method, XGBoost's `approx_contribs`)."""
         path, width = np.array(self._path(features)), len(features)
-        gains = np.diff(self._mean_leaf.take(path), axis=0)
-        sums = np.bincount(self._nodes.column.take(path[:-1]).ravel(), gains.ravel(), 2 * width)
+        means = path[:, :, _VALUE].view(np.float32)
+        gains = np.subtract(means[1:], means[:-1], dtype=np.float64)
+        sums = np.bincount(path[:-1, :, _COLUMN].ravel(), gains.ravel(), 2 * width)
         return sums[:width] + sums[width:]
 
     def _path(self, features: np.ndarray) -> list[np.ndarray]:
         """Each tree's node at every depth."""
-        levels, column, threshold, left, *_ = self._nodes
+        nodes, sizes = self.layout["nodes"], self.layout["sizes"]
         # Each feature twice, with missing values sent left and sent right.
         values = np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)])
-        path = [nodes := levels[0]]
-        for _ in levels[1:]:
-            nodes = left.take(nodes) + (values.take(column.take(nodes)) >= threshold.take(nodes))
-            path.append(nodes)
+        path = [at := nodes[: sizes[0]]]
+        for _ in range(len(sizes) - 1):
+            goes_right = values.take(at[:, _COLUMN]) >= at[:, _THRESHOLD].view(np.float32)
+            path.append(at := nodes.take(at[:, _LEFT] + goes_right, axis=0))
         return path
 
-    @cached_property
-    def _mean_leaf(self) -> np.ndarray:
-        nodes = self._nodes
-        mean, cover = nodes.value.astype(np.float64), np.maximum(nodes.cover, 1e-30)
-        for level in reversed(nodes.levels):
-            splits = level[nodes.left[level] != level]
-            children = nodes.left[splits] + np.arange(2)[:, None]
-            mean[splits] = (mean[children] * cover[children]).sum(0) / cover[children].sum(0)
-        return mean
 
-    @cached_property
-    def _nodes(self) -> _Nodes:
-        learner = orjson.loads(self.document)["learner"]
-        trees = learner["gradient_booster"]["model"]["trees"]
-        width = int(learner["learner_model_param"]["num_feature"])
+def _fields(document: bytes, name: str, dtype: type) -> list[np.ndarray]:
+    """One list of each tree. As Python objects, a whole document takes ten times its size."""
+    starts = (found.end() - 1 for found in re.finditer(rb'"%b":\[' % name.encode(), document))
+    lists = (document[start : document.index(b"]", start) + 1] for start in starts)
+    return [np.array(orjson.loads(text), dtype) for text in lists]
 
-        def joined(name: str, dtype: type) -> np.ndarray:
-            return np.concatenate([np.array(tree[name], dtype) for tree in trees])
 
-        sizes = [len(tree["left_children"]) for tree in trees]
-        levels = [np.cumsum([0, *sizes[:-1]])]
-        children = joined("left_children", np.intp)  # the right child always follows the left
-        is_leaf = children < 0
-        left = np.where(is_leaf, np.arange(len(children)), children + np.repeat(levels[0], sizes))
-        column = joined("split_indices", np.intp) + width * (1 - joined("default_left", np.intp))
-        values = joined("split_conditions", np.float32)
-        while len(splits := levels[-1][~is_leaf[levels[-1]]]):
-            levels.append(np.concatenate([left[splits], left[splits] + 1]))
-        threshold = np.where(is_leaf, np.float32(np.nan), values)
-        cover = joined("sum_hessian", np.float64)
-        return _Nodes(levels, np.where(is_leaf, 0, column), threshold, left, values, cover)
+def _laid_out(document: bytes) -> dict[str, np.ndarray]:
+    children = _fields(document, "left_children", np.int32)  # a right child follows the left
+    roots = np.cumsum([0, *map(len, children[:-1])])
+    is_leaf = np.concatenate(children) < 0
+    left = np.concatenate([own + root for own, root in zip(children, roots, strict=True)])
+    levels = [roots]
+    while len(splits := levels[-1][~is_leaf[levels[-1]]]):
+        levels.append((left[splits, None] + np.arange(2)).ravel())
+    order, sizes = np.concatenate(levels), np.array([len(level) for level in levels])
+
+    def field(name: str, dtype: type) -> np.ndarray:
+        return np.concatenate(_fields(document, name, dtype))[order]
+
+    is_leaf, values = is_leaf[order], field("split_conditions", np.float32)
+    left = np.where(is_leaf, np.arange(len(order)), len(roots) + 2 * np.cumsum(~is_leaf) - 2)
+    mean, cover = values.astype(np.float64), np.maximum(field("sum_hessian", np.float64), 1e-30)
+    for level in reversed(np.split(np.arange(len(order)), sizes.cumsum())):
+        splits = level[~is_leaf[level]]
+        pairs = left[splits] + np.arange(2)[:, None]
+        mean[splits] = (mean[pairs] * cover[pairs]).sum(0) / cover[pairs].sum(0)
+    width = int(re.findall(rb'"num_feature":"(\d+)"', document)[-1])
+    column = field("split_indices", np.int32) + width * (1 - field("default_left", np.int32))
+    nodes = np.empty((len(order), 4), np.int32)
+    nodes[:, _COLUMN], nodes[:, _LEFT] = np.where(is_leaf, 0, column), left
+    nodes.view(np.float32)[:, _THRESHOLD] = np.where(is_leaf, np.nan, values)
+    nodes.view(np.float32)[:, _VALUE] = mean
+    return {"nodes": nodes, "sizes": sizes}
 
 
 def averaged(members: Sequence[Trees]) -> Trees:

@@ -17,9 +17,9 @@ from gpufraud.data.hashing import NOBODY
 from gpufraud.data.schema import ColumnSpec
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
-from gpufraud.features.inputs import SECONDS, Inputs, RowInputs
+from gpufraud.features.inputs import Inputs, RowInputs
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.row import FieldReader, Transaction
+from gpufraud.model.row import FieldReader, Transaction, definitions
 from gpufraud.serving.records import Records, heading, table
 
 
@@ -71,18 +71,11 @@ def own_columns(bundle: Bundle) -> list[Column]:
     """The hashes, then the numbers, that this bundle's history keeps."""
     featurizer, specs = bundle.featurizer, bundle.schema.columns
 
-    def definitions(name: str) -> dict[str, str]:
-        if name not in featurizer.derived:
-            return {}
-        inputs = featurizer.expressions[name].inputs - {SECONDS}
-        below = {key: source for part in inputs for key, source in definitions(part).items()}
-        return {name: featurizer.derived[name], **below}
-
     def column(name: str, hashed: bool) -> Column:
         sources = {
             n: ColumnSpec(specs[n].kind, specs[n].decimal) for n in featurizer.sources([name])
         }
-        return Column(name, hashed, sources, definitions(name), _key_mark(bundle))
+        return Column(name, hashed, sources, definitions(featurizer, [name]), _key_mark(bundle))
 
     hashes, numbers = featurizer.logged
     return [*(column(name, True) for name in hashes), *(column(name, False) for name in numbers)]
