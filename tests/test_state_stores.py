@@ -1,7 +1,9 @@
 """The contract of a store, on SQLite and on a real Redis or Valkey server."""
 
 import secrets
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -9,7 +11,7 @@ from serving_kit import free_port, redis_server
 
 from gpufraud import InputError
 from gpufraud.serving.records import FORMAT, Records, encode, heading, table
-from gpufraud.serving.stores import Block, StoreError, open_store
+from gpufraud.serving.stores import Block, StoreError, open_store, sqlite
 from gpufraud.serving.trimming import BLOCKS_MERGED, compact
 
 
@@ -92,6 +94,24 @@ def test_compaction_changes_nothing_for_a_reader_at_any_position(connect):
     for after in 0, 1, BLOCKS_MERGED - 1, BLOCKS_MERGED, size - 1, size:
         records = Records.decode(store.read(after), after)
         assert records.of("labels").tolist() == labels[after:] and records.position == size
+
+
+def test_the_journal_stays_bounded_and_a_backup_causes_no_outage(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "LONGEST_JOURNAL", 1 << 16)
+    store, journal = open_store("pay", str(tmp_path)), tmp_path / "pay.sqlite-wal"
+
+    def write(first, last):
+        for position in range(first, last):
+            append(store, position, bytes(10_000))
+            store.flush()
+
+    write(0, 1)
+    with closing(sqlite3.connect(tmp_path / "pay.sqlite", isolation_level=None)) as backup:
+        backup.execute("BEGIN").execute("SELECT count(*) FROM log").fetchall()
+        write(1, 20)
+        assert journal.stat().st_size > 200_000
+    write(20, 40)
+    assert journal.stat().st_size <= 1 << 16 and len(store.read(0)) == 40
 
 
 def test_a_newer_format_is_refused():

@@ -1,6 +1,7 @@
 """The ASGI layer before BentoML's app. It checks the caller, and answers the two calls itself,
 because BentoML's middleware takes several times as long as scoring does."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -56,7 +57,7 @@ class Front:
         if scope["method"] not in ("GET", "HEAD"):
             return await _send_json(send, 404, {"error": f"the calls are {' and '.join(_CALLS)}"})
         if path == "/metrics":
-            worker.upkeep.count_answers()
+            await asyncio.to_thread(worker.upkeep.count_answers)
         return await self._app(scope, receive, send)
 
 

@@ -9,6 +9,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import unseen_values
 from gpufraud.serving.desk import Written
+from gpufraud.serving.pacing import paced
 from gpufraud.serving.versions import Served
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, 2, 10)
@@ -53,7 +54,7 @@ class Metrics:
         ref, featurizer = requests[0].served.ref, requests[0].served.bundle.featurizer
         rows = [row for request in requests for row in request.rows]
         observe = self._scores.labels(ref).observe
-        for row in rows:
+        for row in paced(rows):
             observe(row.answer[1])
         decided = np.bincount([row.answer[2] for row in rows], minlength=len(DECISIONS))
         for decision, count in zip(DECISIONS, decided.tolist(), strict=True):
@@ -66,5 +67,5 @@ class Metrics:
             (self._unseen, features == unseen),
         ):
             counts = found.sum(axis=0) * is_field
-            for place in np.flatnonzero(counts):
+            for place in paced(np.flatnonzero(counts)):
                 counter.labels(ref, featurizer.features[place].name).inc(int(counts[place]))

@@ -66,9 +66,11 @@ class Records:
     position: int  # how far the log was read
 
     @classmethod
-    def decode(cls, blocks: Sequence[Block], after: int = 0) -> "Records":
+    def decode(cls, blocks: Iterable[Block], after: int = 0) -> "Records":
         pieces: dict[bytes, list[memoryview]] = {}
-        for _, data in blocks:
+        position = after
+        for block in blocks:
+            position, data = block
             if data[0] > FORMAT:
                 raise InputError(
                     f"the live state has format {data[0]} and this gpufraud reads up to {FORMAT}; "
@@ -84,7 +86,7 @@ class Records:
             title.decode(): np.frombuffer(b"".join(parts), _dtype(title.decode()))
             for title, parts in pieces.items()
         }
-        records = cls(tables, blocks[-1].position if blocks else after)
+        records = cls(tables, position)
         # A merged block may begin before `after`.
         if after and any(found["position"][0] <= after for found in tables.values()):
             return records.between(after, records.position)

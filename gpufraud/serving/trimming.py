@@ -6,6 +6,7 @@ import numpy as np
 
 from gpufraud.durations import DAY, SECOND
 from gpufraud.model.bundle import Bundle
+from gpufraud.serving.pacing import paced
 from gpufraud.serving.records import Records, encode, joined
 from gpufraud.serving.state import LiveLog
 from gpufraud.serving.stores import Block, Store
@@ -25,7 +26,8 @@ def compact(store: Store, after: int) -> int:
             run.append(block)
         if is_large or len(run) == BLOCKS_MERGED:
             if len(run) > 1:
-                store.merge([each.position for each in run], encode(Records.decode(run).tables))
+                merged = encode(Records.decode(paced(run)).tables)
+                store.merge([each.position for each in run], merged)
             run, after = [], block.position
     return after
 

@@ -1,5 +1,6 @@
 """Everything that a request should not wait for, in a thread of its own."""
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +27,8 @@ class Upkeep:
         self._desk, self._settings, self._metrics = desk, settings, metrics
         self._shadow: Shadow | None = None
         self._for_shadow: deque[Written] = deque()
-        self._compacted, self._is_lost = 0, False
+        self._compacted = max(0, desk.index.position - 2 * BLOCKS_MERGED)  # the rest is merged
+        self._is_lost = False
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, name="upkeep", daemon=True)
@@ -98,6 +100,7 @@ class Upkeep:
             if served is not index.served or _is_due(index):
                 self._desk.announce(served)
                 self._desk.switch(Index(served, self._desk.store))
+                gc.collect()  # quick now, with hardly any recent rows to walk
         if served is not index.served:
             logger.info(f"Now serving {served.ref}")
 

@@ -26,7 +26,7 @@ class Worker:
         self.upkeep.start()
         # Neither the collector's walks nor the upkeep thread may hold a request for milliseconds.
         gc.freeze()
-        gc.set_threshold(700, 10, 1000)
+        gc.set_threshold(300, 0, 100_000)  # upkeep collects in full, when it frees an index
         sys.setswitchinterval(0.0002)
         logger.info(f"Serving {served.ref}, with live history in {self.desk.store}")
 

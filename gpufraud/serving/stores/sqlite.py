@@ -1,20 +1,20 @@
 """The log in a SQLite file, shared by the workers of one host."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gpufraud.serving.stores.interface import Block, StateLost, StoreError, wait_for
 
-_LONGEST_JOURNAL = 8192  # pages
+LONGEST_JOURNAL = 32 << 20
 _SETUP = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = NORMAL",  # a commit survives the process; `flush` syncs it to disk
     "PRAGMA wal_autocheckpoint = 0",
-    f"PRAGMA journal_size_limit = {2 * 4096 * _LONGEST_JOURNAL}",
     "CREATE TABLE IF NOT EXISTS log (position INTEGER PRIMARY KEY, data BLOB NOT NULL)",
 )
 _READ = "SELECT position, iif(position > ?1, data, '') FROM log WHERE position >= ?1 ORDER BY 1"
@@ -23,7 +23,7 @@ _APPEND = "INSERT INTO log SELECT ?1 + 1, ?2 WHERE ?1 = ifnull((SELECT max(posit
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
+        self._path = path.resolve()
         self._thread = threading.local()
         self._opened = False
 
@@ -62,12 +62,28 @@ class SqliteStore:
         return True
 
     def flush(self) -> None:
-        pages = self._run("PRAGMA wal_checkpoint(PASSIVE)")[0][1]
-        if not self._path.exists():  # SQLite would go on writing to the deleted file
-            raise StateLost(self)
-        if pages > _LONGEST_JOURNAL:
-            # The journal starts over only after a checkpoint that no write overtook.
+        """Sync the journal. Checkpoints are rare, since the write after one waits for the disk."""
+        self._run("PRAGMA user_version")  # opens the journal
+        try:
+            # Closing a file drops the process's locks on it, but SQLite keeps none on this one.
+            with Path(f"{self._path}-wal").open("r+b") as journal:
+                os.fsync(journal.fileno())
+                size = os.fstat(journal.fileno()).st_size
+            self._path.stat()
+        except FileNotFoundError:  # SQLite would go on writing to the deleted file
+            raise StateLost(self) from None
+        except OSError as error:
+            raise StoreError(f"{self} cannot be used: {error}") from None
+        if size > LONGEST_JOURNAL:
+            with suppress(StoreError):  # it holds nothing up, and the next flush tries again
+                self._restart_journal()
+
+    def _restart_journal(self) -> None:
+        [(_, pages, copied)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")
+        if copied == pages:  # or a long read, such as a backup, still needs the journal
+            # It starts over at the first write after a checkpoint that no write overtook.
             wait_for(lambda: not self._run("PRAGMA wal_checkpoint(FULL)")[0][0], self)
+            self._run("PRAGMA user_version = 0")
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         rows: list[Any] = []
@@ -93,7 +109,7 @@ class SqliteStore:
             # A second thread must not put an empty file in place of a deleted one.
             address = f"{self._path.as_uri()}?mode={'rw' if self._opened else 'rwc'}"
             connection = sqlite3.connect(address, timeout=0, isolation_level=None, uri=True)
-            for statement in _SETUP:
+            for statement in *_SETUP, f"PRAGMA journal_size_limit = {LONGEST_JOURNAL}":
                 connection.execute(statement)
             self._thread.connection, self._opened = connection, True
         return self._thread.connection
