@@ -1,13 +1,15 @@
 """Data in parts on a cluster, against the same folder read by one process."""
 
+import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 from cluster_kit import local_cluster
-from distributed import Client
+from distributed import Client, WorkerPlugin
 
 import gpufraud
 from gpufraud.api.sources import configure, read_training_data
@@ -162,3 +164,35 @@ def test_the_command_takes_a_relative_folder(scheduler, tmp_path):
     alone = gpufraud.build_features(tmp_path / "parts", entity="card", out=tmp_path / "alone.csv")
     assert len(alone) > ROWS
     assert (tmp_path / "f.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+
+
+class DiesInTheFinalFit(WorkerPlugin):
+    """The first worker to start boosting with the others dies."""
+
+    name = "dies"
+
+    def __init__(self, marker):
+        self.marker = marker
+
+    def setup(self, worker):
+        import xgboost
+
+        original = xgboost.Booster.update
+
+        def update(*arguments, **named):
+            if xgboost.collective.is_distributed():
+                with suppress(FileExistsError):
+                    self.marker.touch(exist_ok=False)
+                    os._exit(1)
+            return original(*arguments, **named)
+
+        xgboost.Booster.update = update
+
+
+def test_a_final_fit_that_loses_a_worker_starts_again(scheduler, tmp_path, home):
+    with Client(scheduler, set_as_default=False) as client:
+        client.register_plugin(DiesInTheFinalFit(marker := tmp_path / "died"))
+    options = {"trials": 1, "max_trees": 10, "folds": 2}
+    run = gpufraud.tune(with_label_column(tmp_path), scheduler=scheduler, **options)
+    assert marker.exists()
+    assert run.holdout["roc_auc"] > 0.7

@@ -118,9 +118,12 @@ class Contest:
             return Fitted(estimator, self._natural, self._engine)
         most = min(len(rows), estimator.most_rows or len(rows))
         size = most if deadline == math.inf else min(most, FIRST_ROWS)
+        first = 0.0
         while True:
             fitted = Fitted(estimator, rows.take(favouring_frauds(rows.label, size)), self._engine)
-            affordable = max(deadline - time.monotonic(), 0) / fitted.seconds
+            first = first or fitted.seconds
+            fixed = estimator.overhead * min(first, fitted.seconds)
+            affordable = max(deadline - time.monotonic() - fixed, 0) / (fitted.seconds - fixed)
             larger = int(min(most, size * affordable ** (1 / estimator.growth)))
             if size == most or larger < min(most, 1.5 * size):
                 return fitted

@@ -21,6 +21,7 @@ class Estimator:
     scores_by: str = "predict_proba"
     needs: str = "scaled"  # rows that are "raw", "filled", or filled and "scaled"
     growth: float = 1.15  # fitting takes rows to this power
+    overhead: float = 0.0  # the share of a small fit's time that does not grow with the rows
     most_rows: int | None = None  # for models whose scoring slows with every row learnt
     effort: float = 1.0  # its share of the budget
 
@@ -63,6 +64,7 @@ LIGHTGBM = Estimator(
     | {"colsample_bytree": 0.4, "verbose": -1, **SEED},
     needs="raw",
     growth=1.0,
+    overhead=0.85,
     effort=5,
 )
 XGBOOST = Estimator(
@@ -71,6 +73,7 @@ XGBOOST = Estimator(
     settings={**QUICK, "n_estimators": 300, "learning_rate": 0.05, **SEED},
     needs="raw",
     growth=1.0,
+    overhead=0.85,
     effort=5,
 )
 # Quick ones first: the time that they leave goes to the rest.

@@ -21,6 +21,10 @@ from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.final import FinalFits, Recipe
 from gpufraud.training.prepared import Prepared
 
+TRIES = 2
+# Which of these XGBoost raises depends on the moment at which the worker went.
+_LOST_WORKER = (KilledWorker, RuntimeError, ValueError)
+
 
 class ClusterFits(FinalFits):
     def __init__(self, prepared: Prepared, table: PartitionedTable, config: Config) -> None:
@@ -39,7 +43,21 @@ class ClusterFits(FinalFits):
         params = boosting.parameters(recipe.settings, CPU, self._config.search.seed)
         params["device"] = self.device
         del params["nthread"]  # each worker uses its own
-        return [self._fit(params, recipe.trees, rows) for rows in members]
+        return [self._fit_despite_a_loss(params, recipe.trees, rows) for rows in members]
+
+    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, rows: np.ndarray) -> Trees:
+        """XGBoost needs every worker to the end. Dask rebuilds a lost one's rows for a new try."""
+        for _ in range(TRIES):
+            try:
+                return self._fit(params, trees, rows)
+            except InputError:
+                raise
+            except _LOST_WORKER as error:
+                said = str(error).partition("Stack trace")[0].strip().rpartition("\n")[2]
+        raise InputError(
+            f"the final fit failed {TRIES} times on the cluster ({said[:200]}). It needs every "
+            "worker to the end, so check their memory; finished trials are kept for the next run"
+        )
 
     def _fit(self, params: dict[str, Any], trees: int, rows: np.ndarray) -> Trees:
         features, prepared = self._features(rows), self._prepared
@@ -59,17 +77,11 @@ class ClusterFits(FinalFits):
         )
         label, weight = (dask.array.from_array(v[order], (sizes,)) for v in (label, weight))
         client = features.client
-        try:
-            with client.as_current():
-                train = xgboost.dask.DaskQuantileDMatrix(
-                    client, matrix, label, weight=weight, max_bin=params["max_bin"]
-                )
-                fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
-        except (KilledWorker, xgboost.core.XGBoostError) as error:
-            raise InputError(
-                f"the final fit failed on the cluster ({str(error).splitlines()[0][:200]}). It "
-                "needs every worker to the end; finished trials are kept, so run the command again"
-            ) from error
+        with client.as_current():
+            train = xgboost.dask.DaskQuantileDMatrix(
+                client, matrix, label, weight=weight, max_bin=params["max_bin"]
+            )
+            fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
         return boosting.as_trees(fitted["booster"])
 
     def holdout_margins(self, trees: Trees) -> np.ndarray:
