@@ -48,7 +48,7 @@ class Holdout:
             review = f"about {rule['reviews_per_day']:,g} transactions a day"
         else:
             rate = rule["false_positive_rate"] or DEFAULT_FALSE_POSITIVE_RATE
-            review = f"so that {100 * rate:g}% of legitimate transactions are flagged"
+            review = f"at a false-positive rate of {100 * rate:g}%"
         decline = "declines none"
         if policy.decline_above is not None:
             decline = (

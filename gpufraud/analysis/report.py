@@ -92,9 +92,12 @@ def _data(card: dict[str, Any]) -> Section:
     dropped = card["dropped"] | card["skipped"]
     by_reason: dict[str, list[str]] = {}
     for name, reason in dropped.items():
-        kind, _, detail = reason.partition(": ")
-        by_reason.setdefault(kind, []).append(f"{name} ({detail})" if detail else name)
-    rows = [(reason, ", ".join(names)) for reason, names in by_reason.items()]
+        by_reason.setdefault(reason.partition(": ")[0], []).append(name)
+    # After the colon come a feature's own figures, which a group does not share.
+    rows = [
+        (kind if names[1:] else dropped[names[0]], ", ".join(names))
+        for kind, names in by_reason.items()
+    ]
     blocks = [
         Grid("What was read", (), list(facts.items()), wide=True, prose=True),
         Grid(f"Dropped or skipped: {len(dropped)}", ("Why", "What"), rows, wide=True, prose=True),
@@ -134,7 +137,7 @@ def _progress(trials: list[dict[str, Any]], objective: str) -> Chart:
     series = [
         charts.dots("Complete", place[done], score[done], size=4),
         charts.dots("Stopped early (fewer folds)", place[~done], score[~done], GREY, size=3),
-        charts.line("Best so far", place[done], np.maximum.accumulate(score[done]), RED),
+        charts.line("Best so far", place, np.fmax.accumulate(np.where(done, score, np.nan)), RED),
     ]
     x = axis("Trial", min=0, max=len(trials) + 1)
     x["ticks"]["precision"] = 0
