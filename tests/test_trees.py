@@ -64,3 +64,16 @@ def test_averaged_trees_give_the_mean_of_their_members(engine, settings):
     expected = np.mean([b.inplace_predict(rows, predict_type="margin") for b, _ in members], axis=0)
     np.testing.assert_allclose(mean.margins(engine.xp.asarray(rows.T), engine), expected, atol=2e-6)
     np.testing.assert_allclose([mean.margin(row) for row in rows], expected, atol=2e-6)
+
+
+def test_an_infinite_threshold_sends_missing_values_one_way_and_all_others_the_other():
+    """XGBoost's GPU builder writes such splits."""
+    booster, trees = trained(0, rounds=1, max_depth=1)
+    document = orjson.loads(trees.document)
+    (tree,) = document["learner"]["gradient_booster"]["model"]["trees"]
+    tree["split_conditions"][0], tree["default_left"][0] = "?", 1
+    booster.load_model(bytearray(orjson.dumps(document).replace(b'"?"', b"-Infinity")))
+    trees, rows = boosting.as_trees(booster), np.float32([[np.nan] * 5, [-3.4e38] * 5, [0] * 5])
+    margins = [trees.margin(row) for row in rows]
+    assert margins == booster.inplace_predict(rows, predict_type="margin").tolist()
+    assert margins[0] != margins[1] == margins[2]

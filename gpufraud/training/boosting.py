@@ -81,7 +81,9 @@ def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[s
 
 
 def as_trees(booster: Any) -> Trees:
-    return Trees(bytes(booster.save_raw("json")))
+    """A split on "missing or not" may have an infinite threshold, which JSON cannot hold. No
+    feature reaches the largest float32, so that splits alike."""
+    return Trees(bytes(booster.save_raw("json")).replace(b"Infinity", b"3.4028235E38"))
 
 
 def fit(params: Mapping[str, Any], train: Any, trees: int, deadline: float = math.inf) -> Any:
