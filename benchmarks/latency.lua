@@ -17,7 +17,8 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    '{"p50": %d, "p99": %d, "requests": %d, "microseconds": %d, "errors": %d}',
-    latency:percentile(50), latency:percentile(99), summary.requests, summary.duration,
+    '{"p50": %d, "p99": %d, "max": %d, "requests": %d, "microseconds": %d, "errors": %d}',
+    latency:percentile(50), latency:percentile(99), latency.max,
+    summary.requests, summary.duration,
     errors.connect + errors.read + errors.write + errors.status + errors.timeout))
 end

@@ -34,7 +34,7 @@ from gpufraud.serving.stores import open_store
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
-MOST_A_SECOND, MOST_FOR_THE_PEER = 4000, 600
+MOST_A_SECOND, MOST_FOR_THE_PEER = 5000, 600
 HOT_ROWS = 1_000_000
 
 
@@ -82,7 +82,8 @@ def wrk(url, rows, seconds, connections, folder, **flags):
     if found["errors"] or found["requests"] >= len(rows) - connections - 1:
         sys.exit(f"wrk had errors, or ran out of rows: {found}")
     rate = found["requests"] / found["microseconds"] * 1e6
-    return {"p50 ms": found["p50"] / 1000, "p99 ms": found["p99"] / 1000, "requests/s": rate}
+    latencies = {f"{name} ms": found[name] / 1000 for name in ("p50", "p99", "max")}
+    return latencies | {"requests/s": rate}
 
 
 def measure_peer(served, traffic, arguments, folder):
@@ -140,7 +141,7 @@ def measure_hot_key(served, traffic, folder, seconds=3):
     hot, new = repeated(row, HOT_ROWS, count), repeated(row, HOT_ROWS + count, count)
     keys = featurizer.sources(feature.by[0] for feature in featurizer.history_features)
     new = new.assign(**{key: np.arange(count) + 10**6 for key in keys if row[key].notna().all()})
-    first = {"transactions": as_requests(row)}
+    first = {"transactions": as_requests(hot[:1]), "dry_run": True}
     with serving("gpufraud", "serve", served.ref, "--state", state, first_request=first) as server:
         return {
             f"gpufraud, {name}": wrk(server.url, as_requests(rows), seconds, 1, folder)
@@ -152,7 +153,7 @@ def measure_hot_key(served, traffic, folder, seconds=3):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
-    parser.add_argument("--seconds", type=int, default=8, help="For each measurement.")
+    parser.add_argument("--seconds", type=int, default=5, help="For each measurement.")
     parser.add_argument("--state-rows", type=int, default=500_000)
     parser.add_argument("--workers", type=int, default=1, help="For both services.")
     arguments = parser.parse_args()

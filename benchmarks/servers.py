@@ -45,14 +45,15 @@ def chosen_model(arguments, data: Path, folder: Path) -> str:
     if arguments.model:
         return arguments.model
     os.environ["BENTOML_HOME"] = str(folder / "home")
-    tuned = gpufraud("tune", arguments.data_set, "--data", data, "--trials", 1, "--json")
-    return tuned.json["model"]
+    options = "--data", data, "--budget", arguments.budget, "--json"
+    return gpufraud("tune", arguments.data_set, *options).json["model"]
 
 
 def add_arguments(parser) -> None:
     parser.add_argument("data_set", choices=DATA_SETS)
     parser.add_argument("--data", type=Path, required=True, help="The data set's folder.")
-    parser.add_argument("--model", help="A version tuned on it; by default, tune one trial.")
+    parser.add_argument("--model", help="A version tuned on it; by default, tune a new one.")
+    parser.add_argument("--budget", default="75s", help="For that tuning.")
 
 
 @dataclass
