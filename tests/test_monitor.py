@@ -55,6 +55,14 @@ def test_amounts_sent_in_cents_show_as_drift(desk):
     assert drift["score"] > 0.25
 
 
+def test_drift_is_not_weighted_towards_a_workers_first_answers(desk):
+    rows = later(5000)
+    rows.loc[:999, "TX_AMOUNT"] *= 100
+    scores(desk, rows, size=1000)
+    shifts = {f["feature"]: f["psi"] for f in gpufraud.monitor("pay")["drift"]["features"]}
+    assert 0.05 < shifts["TX_AMOUNT"] < 0.6  # a fifth of the rows, and not four fifths
+
+
 def test_a_feature_that_differs_from_batch_is_named(desk, monkeypatch):
     scores(desk, later(1500), size=500)
     assert run("monitor", "pay").exit_code == 0

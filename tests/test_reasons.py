@@ -60,6 +60,11 @@ def card(kind, stat, over="all", of=()):
             "amount is 4.5 times the average of this card",
         ),
         (card("label", "sum", "1w"), 2, "2 frauds reported on this card in the last week"),
+        (
+            Feature("history", "count", by=("SHOP_ID",), entity="SHOP_ID", over="1h"),
+            3,
+            "3 payments by this shop in the last hour",
+        ),
         (Feature("row", of=("TX_AMOUNT",)), 1200, "amount is 1,200"),
         (Feature("row", of=("hour",)), 3, "paid between 03:00 and 03:59"),
     ],

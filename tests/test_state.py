@@ -338,6 +338,18 @@ def test_a_shadow_scores_every_row_and_decides_none(first):
     assert (shadow["model"], shadow["rows"]) == ("pay:2", 400)
 
 
+def test_a_shadows_alias_may_be_unset_as_it_is_after_a_promotion(first, caplog):
+    desk, upkeep = worker(shadow="pay@candidate")
+    upkeep.run_once()
+    upkeep.run_once()
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+    register("second")
+    upkeep.run_once()
+    scores(desk, later(5))
+    upkeep.run_once()
+    assert gpufraud.decisions("pay")["shadow_version"].tolist() == [2] * 5
+
+
 def test_old_rows_expire_and_labels_are_accepted_for_180_days(any_store, caplog):
     old, recent = unlabelled(days(50, 70)), unlabelled(days(70, 90))
     recent = recent.assign(**{TIME: recent[TIME] + pd.Timedelta(days=100)})

@@ -25,7 +25,7 @@ import bentoml
 
 service = create_service(bentoml.models.BentoModel({tag!r}))
 '''
-_TRAINING_ONLY = {"optuna"}
+_NOT_FOR_SERVING = {"optuna", "python-calamine", "scikit-learn", "xgboost"}
 
 
 def build_bento(model: str) -> dict[str, str]:
@@ -69,7 +69,7 @@ def _pinned_requirements() -> list[str]:
     pins = []
     for requirement in metadata.requires("gpufraud") or ():
         name, marker = re.split(r"[^\w.-]", requirement)[0], "".join(requirement.partition(";")[1:])
-        if "extra" not in marker and name not in _TRAINING_ONLY:
+        if "extra" not in marker and name not in _NOT_FOR_SERVING:
             with suppress(metadata.PackageNotFoundError):
                 requirement = f"{name}=={metadata.version(name)}{marker}"
             pins.append(requirement)

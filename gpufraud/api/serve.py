@@ -25,8 +25,8 @@ def serve(
         raise InputError(f"set {variable('api_key')} to serve other machines on {host}")
     host = "127.0.0.1" if host == "localhost" else host
     _check_address(host, port)
-    if settings.shadow:
-        Registry().resolve(settings.shadow)
+    if settings.shadow:  # its alias may be unset: a promotion must not stop the next start
+        Registry().resolve(settings.shadow.partition("@")[0])
 
     from gpufraud.serving.entry import run
 

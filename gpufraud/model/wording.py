@@ -8,6 +8,7 @@ from gpufraud.features.inputs import SECONDS
 from gpufraud.model.bundle import Bundle
 
 _UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
+_KEY_SUFFIX = re.compile(r"(?<=.)[_ ](id|number|num|no|hash|token)$", re.IGNORECASE)
 _NO_EARLIER = "no earlier payment by {who}{when}"
 _NO_OUTCOME = "no payment by {who}{when} has a known outcome yet"
 _NO_FRAUD = "no known fraud on {who}{when}"
@@ -97,7 +98,9 @@ def sentence(feature: Feature, value: float, is_unseen: bool, bundle: Bundle) ->
 
 
 def _key(feature: Feature) -> str:
-    return feature.entity.replace("_", " ") or " + ".join(feature.by)
+    """The thing that a key stands for: `merchant_id` is a merchant."""
+    words = _KEY_SUFFIX.sub("", feature.entity).replace("_", " ")
+    return words.lower() if words.isupper() else words or " + ".join(feature.by)
 
 
 def _named(column: str, bundle: Bundle) -> str:

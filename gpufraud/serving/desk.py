@@ -46,6 +46,11 @@ def checksum(history_features: np.ndarray) -> int:
     return zlib.crc32((np.fmin(history_features, np.inf) + 0).tobytes())
 
 
+def is_drawn(id_hash: Any) -> Any:
+    """Whether an answer is in the even sample of all traffic. A hash's lowest bit is fixed."""
+    return (id_hash >> 1) % _SAMPLED_ONE_IN == 0
+
+
 def in_time_order(transactions: Sequence[Transaction]) -> list[Transaction]:
     """Each id once, as a file of these rows would be read."""
     distinct: dict[int, Transaction] = {}
@@ -186,7 +191,7 @@ class Desk:
             audit = transaction.amount, now, index.live.horizon, checksum(history)
             answers.append((*key, *answer, *limits, *audit, orjson.dumps(transaction.id)))
             self._answered += 1
-            if self._answered <= _SAMPLED_AT_FIRST or self._answered % _SAMPLED_ONE_IN == 0:
+            if self._answered <= _SAMPLED_AT_FIRST or is_drawn(transaction.id_hash):
                 binned = b"" if edges is None else bins(features[:, None], edges).tobytes()
                 samples.append((*key, number, history.tobytes(), binned))
         return (

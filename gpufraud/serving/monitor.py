@@ -10,6 +10,7 @@ from gpufraud.features.history.log import FRAUD, NOT_FRAUD, outcome_events
 from gpufraud.model import drift
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.metrics import flagged_figures, without_nan
+from gpufraud.serving.desk import is_drawn
 from gpufraud.serving.recipes import Recipes
 from gpufraud.serving.recompute import compare_with_batch, samples_of, unpacked
 from gpufraud.serving.records import Records
@@ -106,6 +107,9 @@ def _drift(served: Served, records: Records, scores: np.ndarray) -> dict[str, An
     bundle, samples = served.bundle, samples_of(served, records)
     if samples is None or len(samples) < _DRIFT_ROWS.start or not bundle.distributions:
         return None
+    # A worker keeps all of its first answers, which would otherwise outweigh the days since.
+    drawn = samples[is_drawn(samples["id"])]
+    samples = drawn if len(drawn) >= 2 * _DRIFT_ROWS.start else samples
     names, samples = bundle.featurizer.names, samples[-_DRIFT_ROWS.stop :]
     expected = bundle.distributions["shares"]
     seen = drift.shares(unpacked(samples, "bins", np.uint8, len(names)))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gpufraud.durations import parse_duration
 from gpufraud.errors import InputError
+from gpufraud.registry import Registry
 from gpufraud.serving.desk import Desk, Written
 from gpufraud.serving.index import Index, logger
 from gpufraud.serving.metrics import Metrics
@@ -28,7 +29,7 @@ class Upkeep:
         self._shadow: Shadow | None = None
         self._for_shadow: deque[Written] = deque()
         self._compacted = max(0, desk.index.position - 2 * BLOCKS_MERGED)  # the rest is merged
-        self._is_lost = False
+        self._is_lost = self._awaits_shadow = False
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, name="upkeep", daemon=True)
@@ -108,6 +109,14 @@ class Upkeep:
         if not self._settings.shadow:
             return
         shadow, production = self._shadow, self._desk.index.served
+        name, _, alias = self._settings.shadow.partition("@")
+        if alias and name == production.name and alias not in Registry().aliases(name):
+            if not self._awaits_shadow:
+                logger.warning(f"Nothing scores in shadow until there is a {name}@{alias}")
+            self._awaits_shadow = True
+            self._replace_shadow(None)
+            return
+        self._awaits_shadow = False
         try:
             served = resolve(self._settings.shadow, shadow.index.served if shadow else None)
             if served.name != production.name:
