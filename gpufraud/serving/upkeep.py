@@ -28,7 +28,7 @@ class Upkeep:
         self._desk, self._settings, self._metrics = desk, settings, metrics
         self._shadow: Shadow | None = None
         self._for_shadow: deque[Written] = deque()
-        self._compacted = max(0, desk.index.position - 2 * BLOCKS_MERGED)  # the rest is merged
+        self._compacted = desk.index.position  # reading it all again would hold up requests
         self._is_lost = self._awaits_shadow = False
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
