@@ -1,6 +1,7 @@
 """One validated description of a run. Presets are such files."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Mapping
 from datetime import date
@@ -21,6 +22,11 @@ _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+def in_home(file: str | Path) -> Path:
+    """With `~/` spelt out. A name that only begins with a tilde is left alone."""
+    return Path(file).expanduser() if Path(file).parts[:1] == ("~",) else Path(file)
+
+
 def _as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
@@ -28,6 +34,14 @@ def _as_list(value: Any) -> Any:
 def _checked_duration(text: str) -> str:
     parse_duration(text)
     return text
+
+
+def _checked_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding, such as cp1252 or utf-16") from None
+    return name
 
 
 def _seconds_if_bare(value: Any) -> Any:
@@ -47,7 +61,9 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Section(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -55,6 +71,11 @@ class Section(pydantic.BaseModel):
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
                 close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
+                close[:0] = [
+                    f"{name}.{key}"
+                    for name, field in cls.model_fields.items()
+                    if key in getattr(field.annotation, "model_fields", ())
+                ]
                 hint = f"did you mean {close[0]!r}?" if close else "see docs/configuration.md"
                 raise ValueError(f"unknown setting {key!r}; {hint}")
         return given
@@ -115,7 +136,8 @@ class Cleaning(Section):
     @pydantic.field_validator("*", mode="before")
     @classmethod
     def _false_is_off(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
-        return None if value is False and info.field_name != "duplicates" else value
+        is_off = value is False or value in ("off", "no")
+        return None if is_off and info.field_name != "duplicates" else value
 
 
 class Search(Section):
@@ -165,7 +187,7 @@ class Config(Section):
     files: Names = []
     side_files: list[SideFile] = []
     simulate: Simulation | None = None
-    encoding: str = "utf-8"
+    encoding: Annotated[str, AfterValidator(_checked_encoding)] = "utf-8"
     decimal: Literal[".", ","] | None = None
     drop_identical_rows: bool = False
 
@@ -196,7 +218,8 @@ class Config(Section):
     aggregates: list[Aggregate] = []
     history: list[History] | None = None  # by default a standard set for every entity
     extra_history: list[History] = []
-    anomaly_score: bool | Names = False  # an Isolation Forest of these columns, or of all numbers
+    # An Isolation Forest of these columns, or of all numbers.
+    anomaly_score: bool | Names = Field(default=False, union_mode="left_to_right")
     skip_absent: bool = False
 
     discovery: Discovery = Field(default_factory=Discovery)
@@ -223,9 +246,12 @@ class Config(Section):
 
     def located(self, folder: Path) -> "Config":
         """A copy whose relative file names point into `folder`."""
-        sides = [{"file": str(folder / side.file), "key": side.key} for side in self.side_files]
-        files = [str(folder / file) for file in self.files]
-        labels = self.labels and str(folder / self.labels)
+
+        def path(file: str) -> str:
+            return str(folder / in_home(file))
+
+        sides = [{"file": path(side.file), "key": side.key} for side in self.side_files]
+        files, labels = list(map(path, self.files)), self.labels and path(self.labels)
         return self.updated({"files": files, "side_files": sides, "labels": labels})
 
 
@@ -243,6 +269,11 @@ def validate_config(document: Any, origin: str) -> Config:
 
 class _Loader(yaml.SafeLoader):
     """Refuses what YAML would take in silence: a key given twice, and aliases that multiply."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """As in YAML 1.2, `No` and `007` are text: they may be a column or a label."""
+        is_text = kind is yaml.ScalarNode and re.fullmatch(r"(?i)yes|no|on|off|0\d+", value)
+        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)
 
     def construct_document(self, node: yaml.Node) -> Any:
         waiting = [node]
@@ -267,8 +298,11 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin} is over 1 MB, which is too long for a config")
     try:
         return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
+        raise InputError(f"{origin}{line} is not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from None
+        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def read_config(path: Path) -> Config:

@@ -23,6 +23,7 @@ COLUMNS = {
     "y": [2, 4, 0, 3, 0.1],
     "unit price": [1, 2, 3, 4, 5],
     "code": ["7.5", "abc", "0", None, "1.0"],
+    "opened": ["2/1/1970", "01/02/1970 12:00", "", None, "1971-01-01"],
     "mail": ["Ann@GMail.com", "bo@hotmail.co.uk", "shop", None, "yahoo.fr"],
     "device": ["SM-G950F Build/7", "Mac OS X 10_13_1", "mobile safari 11.0", None, "123"],
 }
@@ -62,6 +63,7 @@ NUMBERS = {
     "missing(y / (x - x))": [1] * 5,
     "col('unit price') * 2": [2, 4, 6, 8, 10],
     "number(code)": [7.5, NAN, 0, NAN, 1],
+    "days(opened, '%d/%m/%Y')": [1, 31.5, NAN, NAN, 365],
     "abs(x)": [7.5, 2.5, 0, NAN, 1],
     "floor(x)": [7, -3, 0, NAN, 1],
     "round(x)": [8, -2, 0, NAN, 1],
@@ -94,7 +96,7 @@ TEXTS = {
 
 
 def both_ways(source, engine):
-    table, _ = read(COLUMNS, engine, categories=["code"])
+    table, _ = read(COLUMNS, engine, categories=["code", "opened"])
     featurizer = Featurizer((), {"result": source}, "tests", 1)
     rows = pa.table(COLUMNS).to_pylist()
     return featurizer.inputs(table), [row_inputs(row, table, featurizer) for row in rows]

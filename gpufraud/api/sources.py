@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpufraud.config import PRESETS, Config, Search, preset_names, read_config
+from gpufraud.config import PRESETS, Config, Search, in_home, preset_names, read_config
 from gpufraud.data.files import list_parts
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import TrainingData, load_for_training
 from gpufraud.data.notes import check_labels, reading_notes
+from gpufraud.data.roles import words
 from gpufraud.engine import choose_engine
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
@@ -27,7 +28,7 @@ def configure(
 
     `earlier` is the config of a version to retrain; the source then only supplies the data.
     """
-    config, frame = _from_source(source, Path(data).expanduser() if data else None)
+    config, frame = _from_source(source, in_home(data) if data else None)
     if earlier:
         own = config.model_dump()
         config = Config().updated({**earlier, **{key: own[key] for key in _DATA_SETTINGS}})
@@ -69,7 +70,7 @@ def _from_source(source: Any, data: Path | None) -> tuple[Config, Any]:
         return _from_source(Config().updated(source), data)
     if not isinstance(source, str | Path):
         return Config(), source
-    path = Path(source).expanduser()
+    path = in_home(source)
     if source in preset_names() and not path.is_file():
         config = read_config(PRESETS / f"{source}.yaml").located(data or Path())
         for file in config.files:
@@ -78,7 +79,8 @@ def _from_source(source: Any, data: Path | None) -> tuple[Config, Any]:
         return config, None
     if not path.exists():
         raise InputError(f"{path} is no file, and no preset ({', '.join(preset_names())})")
-    name = "-".join(re.findall(r"[a-z0-9]+", path.resolve().name.lower().partition(".")[0][:50]))
+    stem = words(path.resolve().name.lower().partition(".")[0])[:50]
+    name = "-".join(re.findall(r"[a-z0-9]+", stem))
     if path.suffix.lower() not in (".yaml", ".yml"):
         return Config().updated({"name": name or "model", "files": [str(path)]}), None
     config = read_config(path)

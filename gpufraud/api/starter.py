@@ -101,4 +101,6 @@ def config_schema() -> dict[str, Any]:
         return {"anyOf": [node, node["items"]]} if is_list else node
 
     schema = json.loads(json.dumps(Config.model_json_schema()), object_hook=lenient)
+    for rule in schema["$defs"]["Cleaning"]["properties"].values():
+        rule.get("anyOf", []).append({"const": False})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

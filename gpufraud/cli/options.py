@@ -48,8 +48,8 @@ def _data_options(
         key, is_pair, text = setting.partition("=")
         if not is_pair:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-        # YAML reserves these marks, which begin a time format or are a decimal comma.
-        options[key] = text if text[:1] in "%," else parse_yaml(text, f"--set {key}")
+        # YAML reserves these marks, which begin a time format, or are a decimal comma or a star.
+        options[key] = text if text[:1] in "%,*" else parse_yaml(text, f"--set {key}")
     flags = {
         "data": data,
         "label": label,

@@ -49,6 +49,10 @@ def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 def first_texts(column: pa.ChunkedArray, most: int) -> list[str]:
     """Some of the column's distinct values."""
+    if pa.types.is_nested(column.type):
+        return []
+    if column.null_count:  # a chargeback's columns are filled on few rows
+        column = column.drop_null()
     values = distinct(column[: 50 * most])[1][:most].to_pylist()
     return [str(value).strip() for value in values if not is_missing(value)]
 
@@ -162,8 +166,8 @@ def join_time_fields(values: Sequence[Any]) -> Any:
         return values[0]
     if any(map(is_missing, values)):
         return None
-    day, *rest = (str(value).strip() for value in values)
-    return " ".join([re.sub(_MIDNIGHT, "", day).removesuffix(".0"), *rest])
+    day, *rest = (re.sub(r"^(\d+)\.0$", r"\1", str(value).strip()) for value in values)
+    return " ".join([re.sub(_MIDNIGHT, "", day), *rest])
 
 
 def read_times(raw: Raw, name: str, clock: Clock) -> np.ndarray:
@@ -178,7 +182,27 @@ def read_times(raw: Raw, name: str, clock: Clock) -> np.ndarray:
         with suppress(ValueError):  # else the row is found below
             clock.parse(int(counts.min())), clock.parse(int(counts.max()))
             return counts * UNITS[clock.unit]
-    return parse_each(raw, name, clock.parse, np.int64)
+    if clock.unit or clock.format == ISO or is_numeric(column):
+        return parse_each(raw, name, clock.parse, np.int64)
+    return _formatted_times(raw, name, clock)
+
+
+def _formatted_times(raw: Raw, name: str, clock: Clock) -> np.ndarray:
+    """pandas reads the values in the column's own format, and `clock` the odd ones."""
+    import pandas as pd
+
+    codes, values = _distinct_of(raw, name)
+    texts = values.cast(pa.string())
+    texts = pc.if_else(pc.match_substring_regex(texts, r"\d"), texts, None)  # not "now"
+    try:
+        moments = pd.to_datetime(texts.to_pandas(), format=clock.format, errors="coerce", utc=True)
+    except (ValueError, re.error):  # a format that is none; `clock` names the row
+        return parse_each(raw, name, clock.parse, np.int64)
+    read = pa.array(moments.dt.as_unit("us")).cast(pa.int64())
+    odd = pc.if_else(read.is_null(), values, None)
+    rest = _parse_distinct(raw, name, codes, odd, clock.parse, np.int64) if read.null_count else 0
+    times = np.append(read.fill_null(NO_TIME).to_numpy(), NO_TIME)[codes]
+    return np.where(times == NO_TIME, rest, times) if read.null_count else times
 
 
 def _as_moments(column: pa.ChunkedArray) -> pa.ChunkedArray:

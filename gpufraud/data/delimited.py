@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from gpufraud.data.limits import BYTES_PER_CELL, LONGEST_LINE, check_memory
-from gpufraud.data.raw import Reading, loose
+from gpufraud.data.raw import Reading, numbered
 from gpufraud.data.values import MISSING_WORDS
 from gpufraud.engine import map_threads
 from gpufraud.errors import InputError
@@ -54,11 +54,9 @@ class Delimited:
 
     @classmethod
     def open(cls, origin: str, content: Path | pa.Buffer, encoding: str) -> "Delimited":
-        start = pa.input_stream(content).read(_HEAD_CHARACTERS)
-        # The setting is for files that are not UTF-8; a model may meet both kinds.
-        if not start.isascii() and "\ufffd" not in start.decode(errors="replace")[:-1]:
-            encoding = "utf-8"
         lines = list(_head_lines(origin, content, encoding))
+        if lines and "\0" in lines[0]:  # UTF-16 without a mark, or no text at all
+            raise UnicodeError
         if not any(line.strip() for line in lines):
             raise InputError(f"{origin} is empty")
         lines[0] = lines[0].removeprefix("\ufeff")
@@ -76,28 +74,29 @@ class Delimited:
             header += [""] * (len(head[0]) - len(header))
         while head and len(header) > len(head[0]) and not header[-1]:
             header.pop()
+        header = numbered(header)
         padded = all(f"{delimiter} " in line for line in lines[ends[place] - 1 :][:2])
         return cls(origin, content, encoding, delimiter, header, ends[place], head, padded)
 
     def read(self, reading: Reading) -> pa.Table:
-        wanted, as_text = reading.wanted(self.header, self.origin), set(map(loose, reading.as_text))
+        wanted = reading.wanted(self.header, self.origin)
         if not wanted or not self.head:
             return pa.table({name: pa.array([], pa.string()) for name in wanted})
         size = self.content.stat().st_size if isinstance(self.content, Path) else self.content.size
         row_size = sum(len(row) + len("".join(row)) for row in self.head) / len(self.head)
         check_memory(self.origin, size / row_size * len(wanted) * BYTES_PER_CELL)
-        whole_rows = (row for row in self.head if len(row) == len(self.header))
+        whole_rows = filter(self._is_data, self.head)
         samples = dict(zip(self.header, map(set, zip(*whole_rows, strict=True)), strict=False))
         types = {
             name: _TEXT
-            if loose(name) in as_text
+            if reading.as_text(name)
             else self._quick_type(samples.get(name, set()), name, reading)
             for name in wanted
         }
         try:
             table = self._parse(types, quickly=True)
         except pa.ArrowInvalid:  # the head was not typical
-            return self._parse(dict.fromkeys(wanted, _TEXT), quickly=False)
+            return _without_headers(self._parse(dict.fromkeys(wanted, _TEXT), quickly=False))
 
         def is_rounded(name: str) -> bool:
             if types[name] not in _EXACT_BELOW or "." in "".join(samples[name]).replace(".0", ""):
@@ -107,7 +106,7 @@ class Delimited:
         # Long whole numbers that first appear after the head must not go through a float.
         checks = zip(wanted, map_threads(is_rounded, wanted), strict=True)
         rounded = {name: _TEXT for name, is_so in checks if is_so}
-        return self._parse(types | rounded, quickly=True) if rounded else table
+        return _without_headers(self._parse(types | rounded, quickly=True) if rounded else table)
 
     def line_of(self, row: int) -> int:
         """Found by reading again, since only an error needs it."""
@@ -120,7 +119,7 @@ class Delimited:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.padded)
 
     def _is_data(self, cells: list[str]) -> bool:
-        return len(cells) == len(self.header) and any(cells)
+        return len(cells) == len(self.header) and any(cells) and cells != self.header
 
     def _quick_type(self, sample: set[str], name: str, reading: Reading) -> pa.DataType:
         """Let Arrow parse a column whose first values are plain. All others are read as text."""
@@ -185,6 +184,28 @@ class Delimited:
         with _as_text(self.content, self.encoding) as stream:
             csv.writer(text, delimiter=self.delimiter).writerows(self._rows(stream))
         return pa.py_buffer(text.getvalue().encode()), "utf-8"
+
+
+def _without_headers(table: pa.Table) -> pa.Table:
+    """Files that were joined end to end repeat their header, which only text columns can hold."""
+    if any(kind != _TEXT for kind in table.schema.types):
+        return table
+    marks = [pc.is_in(table[name], pa.array([name])) for name in table.column_names[-2:]]
+    return table.filter(pc.invert(pc.and_(marks[0], marks[-1])))
+
+
+def legacy_encoding(content: Path | pa.Buffer) -> str:
+    """Of text that is not UTF-8. Only those that Excel writes in the West are considered, since
+    a few accents cannot tell the other code pages apart."""
+    from charset_normalizer import from_bytes
+
+    stream = pa.input_stream(content)
+    blocks = iter(lambda: stream.read(1 << 16), b"")
+    block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    likely = ["utf_16", "utf_16_le"] if b"\0" in block else ["cp1252"]
+    if not (found := from_bytes(block, cp_isolation=likely, threshold=0.5).best()):
+        raise UnicodeError
+    return found.encoding.replace("_", "-")
 
 
 def _as_text(content: Path | pa.Buffer, encoding: str, errors: str = "strict") -> io.TextIOWrapper:

@@ -7,30 +7,35 @@ import pyarrow as pa
 from gpufraud.config import Config
 from gpufraud.data import columns
 from gpufraud.data.raw import Raw
-from gpufraud.data.roles import PAYMENT, holds_dates, words
+from gpufraud.data.roles import FRAUD, PAYMENT, holds_dates, holds_epoch_times, words
 from gpufraud.data.values import ROUNDED_CODE
 
+A_DATE = "a date, or a copy of the time"
 _PERSON = (
-    r"((customer|client|cust|user|card ?holder|account ?holder|holder|buyer|payer|sender"
-    r"|recipient|receiver|beneficiary|billing|shipping|home|card) )"
+    r"((customer|client|cust|user|card ?holder|account ?holder|holder|buyer|payer|sender|shopper"
+    r"|recipient|receiver|beneficiary|applicant|billing|shipping|delivery|home|card) ?)"
 )
 _BY_NAME = {
     "a protected attribute": (
-        r"(.* )?(gender|sex|race|ethnicity|religion|nationality|marital|disability|dob|birth\w*"
-        rf"|geschlecht|geburtsdatum)( .*)?|{_PERSON}?age( (group|band|range|years))?"
+        r"(.* )?(gender|sex[eo]?|race|ethnicity|religion|nationality|marital|disability|dob"
+        r"|birth\w*|geschlecht|geburts\w+|genero|naissance|nacimiento)( .*)?|alter|edad|idade"
+        rf"|{_PERSON}?age( (group|band|range|bucket|(in )?years))?"
     ),
     "a person's name or address": (
         rf"{_PERSON}?((first|last|middle|full|given|family|sur) ?name|first|last|street( \w+)?"
         rf"|(street )?address( line)? ?\d?)|{_PERSON}name|name( on card)?|card ?holder"
-        r"|vorname|nachname|karteninhaber|stra(ss|ß)e|adresse"
+        r"|(vor|nach|kunden)name|(karten|konto)inhaber|stra(ss|ß)e|adresse|anschrift|(pre)?nom"
+        r"|nombre|apellidos?|direccion"
     ),
     "known only after the decision": (
         rf"({PAYMENT}|(auth|authori[sz]ation|final|review|settlement) )?"
         r"(status|outcome|result|decision|response code)"
-        r"|(is )?(declined|approved|captured|refunded|disputed|reversed|flagged fraud|chargeback)"
-        r"|(chargeback|dispute|refund|decline|failure|fraud) "
-        r"(reason|date|status|type|code|amount|id|message|scenario|reported)( .*)?"
-        r"|(.* )?amount refunded|refunded amount|(new|closing|running|ending) ?balance( .*)?"
+        r"|(is |has |was )?(declined|approved|captured|refunded|disputed|reversed|settled)"
+        rf"|{PAYMENT}?(is |has |flagged |is flagged )?{FRAUD}( (flag|label))?"
+        rf"|{PAYMENT}?({FRAUD}|disputed?|refund(ed)?|decline|failure) "
+        r"(reason|date|status|type|code|amount|id|message|scenario|reported|evidence|at)( .*)?"
+        r"|(.* )?amount refunded|seller message"
+        r"|(new|closing|running|ending) ?bal(ance)?( .*|orig|dest)?"
         r"|(.* )?balance after( .*)?|balance|saldo"
     ),
 }
@@ -60,10 +65,10 @@ def reason_to_leave_out(raw: Raw, name: str) -> str | None:
         if re.fullmatch(pattern, words(name)):
             return reason
     column = raw.table[name]
+    if holds_dates(column) or holds_epoch_times(raw, name):
+        return A_DATE
     if columns.is_numeric(column):
         return None
-    if holds_dates(column):
-        return "a date, or a copy of the time"
     texts = columns.first_texts(column, 1000)
     if any(map(ROUNDED_CODE.fullmatch, texts)):
         return "long numbers that a spreadsheet has rounded, as in 4.53E+15; export them as text"

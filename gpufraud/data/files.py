@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
+from gpufraud.config import in_home
 from gpufraud.data.columns import whole_if_possible
 from gpufraud.data.formats import PARQUET_SUFFIXES, data_files, plain, read_file
 from gpufraud.data.limits import check_memory
@@ -45,11 +46,12 @@ def read_source(source: Any, reading: Reading) -> Raw:
         return parts[number].place(row - starts[number])
 
     table = stack_parts([part.origin for part in parts], [part.table for part in parts])
-    return Raw(origin, table, place_of, parts[0].semicolons)
+    remarks = tuple(dict.fromkeys(remark for part in parts for remark in part.remarks))
+    return Raw(origin, table, place_of, parts[0].semicolons, remarks)
 
 
 def list_parts(sources: Sequence[str | Path]) -> list[Path]:
-    return [part for given in sources for part in _parts(Path(given).expanduser())]
+    return [part for given in sources for part in _parts(in_home(given))]
 
 
 def _parts(path: Path) -> list[Path]:
@@ -127,7 +129,7 @@ def _from_frame(frame: Any, reading: Reading) -> pa.Table:
 def check_output(path: Path, inputs: Sequence[str | Path] = ()) -> None:
     if path.suffix.lower() not in (".csv", *PARQUET_SUFFIXES):
         raise InputError(f"{path}: the output's name must end in .csv or .parquet")
-    for given in map(Path, inputs):
+    for given in map(in_home, inputs):
         if given.is_dir() and path.resolve().is_relative_to(given.resolve()):
             raise InputError(f"{path} would be a part of the input {given}; write it elsewhere")
         if path.exists() and given.exists() and path.samefile(given):
@@ -172,4 +174,4 @@ def _inert(column: Any) -> Any:
         column = column.cast(column.type.value_type)
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return column
-    return pc.replace_substring_regex(column, r"^([=@\t\r]|[-+].*[^\w.-])", r"'\1")
+    return pc.replace_substring_regex(column, r"(?s)^([=@\t\r]|[-+].*[^\w.-])", r"'\1")

@@ -1,31 +1,43 @@
 """One file to an Arrow table, whatever its format. Each library is imported when it is needed."""
 
+import codecs
 import csv
 import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import reduce
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path, PurePath
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json as arrow_json
 import pyarrow.parquet as parquet
 
 from gpufraud.data import limits
-from gpufraud.data.delimited import Delimited, header_place
-from gpufraud.data.raw import Raw, Reading
+from gpufraud.data.delimited import Delimited, header_place, legacy_encoding
+from gpufraud.data.raw import Raw, Reading, numbered
 from gpufraud.errors import InputError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_JSON = (".jsonl", ".ndjson", ".json")
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_DATA_SUFFIXES = {".csv", ".tsv", ".zip", *PARQUET_SUFFIXES, *_SPREADSHEETS, *_CODECS}
+_DATA_SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".ndjson",
+    ".zip",
+    *PARQUET_SUFFIXES,
+    *_SPREADSHEETS,
+    *_CODECS,
+}
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 
 
@@ -78,38 +90,76 @@ def _explained(origin: str, reading: Reading) -> Iterator[None]:
         *(pa.ArrowException, OSError, ValueError, LookupError, RuntimeError, EOFError),
         *(csv.Error, zlib.error, zipfile.BadZipFile),
     ) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+        if _is_undecodable(error):
             raise InputError(
                 f"{origin} is not {reading.encoding} text; save it as CSV UTF-8, or give its "
-                "encoding, as in --set encoding=cp1252 or encoding=utf-16"
+                "encoding, as in --set encoding=cp1251 or encoding=shift_jis"
             ) from None
         raise InputError(f"{origin} cannot be read: {str(error)[:200]}") from None
+
+
+def _is_undecodable(error: Exception) -> bool:
+    return isinstance(error, UnicodeError) or "UTF8" in str(error)
 
 
 def _read(origin: str, content: Path | pa.Buffer, reading: Reading) -> Raw:
     name = PurePath(origin.lower())
     if name.suffix in _CODECS:
         content, name = _unpacked(origin, content, _CODECS[name.suffix]), name.with_suffix("")
-    line_of: Callable[[int], int] | None = None
-    semicolons = False
-    if name.suffix in PARQUET_SUFFIXES or pa.input_stream(content).read(5) == b"PAR1\x15":
-        table = _read_parquet(origin, content, reading)
-    elif name.suffix in _JSON_LINES:
-        from pyarrow.json import read_json
+    start = pa.input_stream(content).read(64)
+    if name.suffix in PARQUET_SUFFIXES or start.startswith(b"PAR1\x15"):
+        return Raw(origin, _read_parquet(origin, content, reading))
+    if name.suffix in _SPREADSHEETS:
+        return _read_spreadsheet(origin, content, reading)
+    if name.suffix in _JSON or re.match(rb'\s*(\[\s*)?\{\s*"', start):
+        table = plain(_read_json(origin, content))
+        return Raw(origin, table.select(reading.wanted(table.column_names, origin)))
+    # The setting is for files that are not UTF-8; a model may meet both kinds.
+    try:
+        return _read_text(origin, content, reading, "utf-8")
+    except (UnicodeError, pa.ArrowInvalid) as error:
+        if not _is_undecodable(error):
+            raise
+    if reading.encoding != "utf-8":
+        return _read_text(origin, content, reading, reading.encoding)
+    encoding = legacy_encoding(content)
+    remark = f"Text that is not UTF-8 is read as {encoding}; if that is wrong, set `encoding`."
+    return replace(_read_text(origin, content, reading, encoding), remarks=(remark,))
 
-        table = plain(read_json(pa.input_stream(content)))
-        table = table.select(reading.wanted(table.column_names, origin))
-    elif name.suffix in _SPREADSHEETS:
-        table = _without_filler(_read_spreadsheet(origin, content, reading))
-    else:
-        text = Delimited.open(origin, content, reading.encoding)
-        table, line_of = _without_filler(text.read(reading)), text.line_of
-        semicolons = text.delimiter == ";"
+
+def _read_text(origin: str, content: Path | pa.Buffer, reading: Reading, encoding: str) -> Raw:
+    text = Delimited.open(origin, content, encoding)
 
     def place(row: int) -> str:
-        return f"{origin}, {f'line {line_of(row)}, ' if line_of else ''}row {row + 1}"
+        return f"{origin}, line {text.line_of(row)}, row {row + 1}"
 
-    return Raw(origin, table, place, semicolons)
+    return Raw(origin, _without_filler(text.read(reading)), place, text.delimiter == ";")
+
+
+def _read_json(origin: str, content: Path | pa.Buffer) -> pa.Table:
+    """A record on each line, or a list of records. Arrow refuses a field that is a number in one
+    record and text in another, as "" is."""
+    import orjson
+
+    data = pa.input_stream(content).read().removeprefix(codecs.BOM_UTF8)
+    limits.check_memory(origin, 5 * len(data))
+    if data.lstrip()[:1] == b"[":
+        records = orjson.loads(data)
+    else:
+        with suppress(pa.ArrowInvalid):
+            return arrow_json.read_json(pa.BufferReader(data))
+        records = [orjson.loads(line) for line in data.splitlines() if line.strip()]
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{origin} must hold one JSON object for each transaction")
+    names = dict.fromkeys(name for record in records for name in record)
+    return pa.table({name: _as_column([record.get(name) for record in records]) for name in names})
+
+
+def _as_column(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # numbers and text in one column
+        return pa.array([None if value is None else str(value) for value in values])
 
 
 def _opened_archive(origin: str, file: Path | io.BytesIO) -> zipfile.ZipFile:
@@ -143,7 +193,7 @@ def _read_parquet(origin: str, content: Path | pa.Buffer, reading: Reading) -> p
     return table.select(reading.wanted(table.column_names, origin))
 
 
-def _read_spreadsheet(origin: str, content: Path | pa.Buffer, reading: Reading) -> pa.Table:
+def _read_spreadsheet(origin: str, content: Path | pa.Buffer, reading: Reading) -> Raw:
     """The sheet with the most rows."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -159,10 +209,21 @@ def _read_spreadsheet(origin: str, content: Path | pa.Buffer, reading: Reading) 
         raise InputError(f"{origin} cannot be read as a spreadsheet: {error}") from None
     if not rows:
         raise InputError(f"{origin} is empty")
-    header, *body = rows[header_place(rows) :]
-    names = [_cell_text(cell).strip() for cell in header]
+    above = header_place(rows)
+    header, *body = rows[above:]
+    names = numbered([_cell_text(cell).strip() for cell in header])
     cells = dict(zip_longest(names, zip(*body, strict=True), fillvalue=()))
-    return pa.table({name: _cells(cells[name]) for name in reading.wanted(names, origin)})
+    table = pa.table({name: _cells(cells[name]) for name in reading.wanted(names, origin)})
+    first = (sheet.start or (0, 0))[0] + above + 2
+
+    def place(row: int) -> str:
+        filled = (at for at, cells in enumerate(body) if any(cell != "" for cell in cells))
+        return f"{origin}, row {first + next(islice(filled, row, None), row)}"
+
+    remark = f"Of {len(book.sheet_names)} sheets, only the longest is read: {sheet.name}."
+    return Raw(
+        origin, _without_filler(table), place, remarks=(remark,) * bool(book.sheet_names[1:])
+    )
 
 
 def _cells(cells: Sequence[Any]) -> pa.Array:

@@ -9,7 +9,7 @@ import numpy as np
 from gpufraud.data import columns
 from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.raw import Raw, Reading, loose
+from gpufraud.data.raw import Raw, Reading, among, loose
 from gpufraud.data.roles import PAYMENT, holds_dates, words
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import Reports
@@ -18,19 +18,9 @@ from gpufraud.data.values import canonical, is_missing, parse_label
 from gpufraud.errors import InputError
 
 _TIME_WORDS = re.compile(r"\b(time|date|datetime|timestamp|at|on|dt|reported|created|datum)\b")
+_LATER_WORDS = re.compile(r"\b(due|deadline|respond|reply|expir\w+|closed|resolved)\b")
 _VERDICT_WORDS = re.compile(r"(is )?fraud|verdict|label|outcome|betrug")
-_DECLINED_WORDS = {
-    "declined",
-    "decline",
-    "rejected",
-    "blocked",
-    "refused",
-    "denied",
-    "t",
-    "yes",
-    "y",
-    "1",
-}
+_DECLINED_WORDS = re.compile(r"declined?|rejected|blocked|refused|denied|t|yes|y|1")
 
 
 def read_labels(raw: Raw, name: str, schema: Schema) -> np.ndarray:
@@ -51,7 +41,7 @@ def read_labels(raw: Raw, name: str, schema: Schema) -> np.ndarray:
 
 
 def is_declined(value: Any) -> bool:
-    return str(canonical(value)).lower() in _DECLINED_WORDS
+    return bool(_DECLINED_WORDS.fullmatch(str(canonical(value)).lower()))
 
 
 def open_reports(source: Any, schema: Schema) -> Raw:
@@ -59,7 +49,7 @@ def open_reports(source: Any, schema: Schema) -> Raw:
         raise InputError(
             "a chargeback file refers to transactions by id; name the column with --id"
         )
-    return read_source(source, Reading(schema.encoding, as_text=[schema.id]))
+    return read_source(source, Reading(schema.encoding, as_text=among([schema.id])))
 
 
 def report_time_column(raw: Raw, schema: Schema) -> str | None:
@@ -71,6 +61,7 @@ def report_time_column(raw: Raw, schema: Schema) -> str | None:
         n for n in raw.names if loose(n) not in own and not re.match(PAYMENT + r"\b", words(n))
     ]
     found = [n for n in names if holds_dates(raw.table[n]) or _TIME_WORDS.search(words(n))]
+    found = [name for name in found if not _LATER_WORDS.search(words(name))]
     if len(found) > 1:
         raise InputError(
             f"{raw.origin}: the report time could be {' or '.join(map(repr, found))}; "

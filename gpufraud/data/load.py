@@ -1,6 +1,7 @@
 """From sources to a `Table`: type the columns, join side files, sort, drop duplicates."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +10,15 @@ import pyarrow as pa
 
 from gpufraud.config import Config
 from gpufraud.data import columns, labels
+from gpufraud.data.ages import with_ages
 from gpufraud.data.exclusions import is_unreadable, listed_columns, reason_to_leave_out
 from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.raw import Raw, Reading, loose
+from gpufraud.data.raw import Raw, Reading, among, loose
 from gpufraud.data.roles import is_identifier, may_have_role, no_such_column, resolve_roles
-from gpufraud.data.schema import Schema, infer_clock, infer_columns
+from gpufraud.data.schema import Schema, clock_like, decimal_marks, infer_clock, infer_columns
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table, locate
-from gpufraud.data.times import NO_TIME
+from gpufraud.data.times import NO_TIME, Clock
 from gpufraud.engine import Engine, map_threads, to_host
 from gpufraud.errors import InputError
 
@@ -28,6 +30,7 @@ class TrainingData:
     table: Table
     config: Config  # with every role settled
     last_rows: list[dict[str, Any]]  # the latest rows as requests would carry them
+    remarks: tuple[str, ...] = ()
 
 
 def _keys(config: Config) -> set[str]:
@@ -36,12 +39,13 @@ def _keys(config: Config) -> set[str]:
 
 
 def training_reading(config: Config) -> Reading:
-    roles = {loose(name) for name in (config.id, config.amount, *config.time) if name}
-    roles.update(loose(name) for name in (config.label_time, *_side_keys(config)) if name)
+    roles = (config.id, config.amount, *config.time, config.label_time, *_side_keys(config))
+    has_role = among(filter(None, roles))
+    is_text = among([*_keys(config), *(config.time if len(config.time) > 1 else ())])
     return Reading(
         config.encoding,
-        as_text=[*_keys(config), *(config.time if len(config.time) > 1 else ())],
-        as_precise=lambda name: loose(name) in roles or may_have_role(name) or is_identifier(name),
+        as_text=lambda name: is_text(name) or is_identifier(name),
+        as_precise=lambda name: has_role(name) or may_have_role(name),
         decimal=config.decimal,
     )
 
@@ -73,6 +77,7 @@ def load_for_training(
         raise InputError(f"{main.origin} has no rows")
     sides = read_sides(config)
     config = resolve_roles(main, config, needs_label)
+    config = config if schema else with_ages(main, config)
     schema = schema or infer_schema(main, sides, config)
     table, side_rows = _assemble(main, sides, schema, engine, hasher, config.drop_identical_rows)
     if config.labels:
@@ -83,7 +88,7 @@ def load_for_training(
     for side, places in zip(sides, side_rows, strict=True):
         joined = side.table.take(pa.array(places[last], mask=places[last] < 0)).to_pylist()
         last_rows = [extra | row for extra, row in zip(joined, last_rows, strict=True)]
-    return TrainingData(_with_required(table), config, last_rows)
+    return TrainingData(_with_required(table), config, last_rows, main.remarks)
 
 
 def load_for_scoring(
@@ -101,15 +106,39 @@ def load_for_scoring(
     reading = Reading(
         schema.encoding,
         only=[*schema.columns, *schema.side_keys, *filter(None, roles)],
-        as_text=[*as_text, *(schema.time if len(schema.time) > 1 else ())],
+        as_text=among([*as_text, *(schema.time if len(schema.time) > 1 else ())]),
         as_precise=lambda name: kinds.get(loose(name)) != "float32",
     )
     main, *sides = (read_source(source, reading) for source in sources)
-    table = _assemble(main, sides, schema, engine, hasher, drop_identical=False)[0]
+    as_saved = replace(_with_own_marks(schema, [main, *sides]), clock=_own_clock(main, schema))
+    table = _assemble(main, sides, as_saved, engine, hasher, drop_identical=False)[0]
     if reports is None:
         return table
     raw = labels.open_reports(reports, schema)
     return replace(table, reports=labels.read_reports(raw, schema, hasher))
+
+
+def _with_own_marks(schema: Schema, raws: list[Raw]) -> Schema:
+    """Training's decimal mark holds, unless a column can only be read with the other one."""
+    specs = dict(schema.columns)
+    for name, spec in schema.columns.items():
+        raw = next((raw for raw in raws if raw.find(name)), None)
+        if raw and spec.kind != "category" and not columns.is_numeric(raw.column(name)):
+            marks = decimal_marks(raw.column(name), ".,", must_be_numbers=True)
+            specs[name] = spec if spec.decimal in marks else replace(spec, decimal=marks)
+    return replace(schema, columns=specs)
+
+
+def _own_clock(raw: Raw, schema: Schema) -> Clock:
+    """Training's format holds, unless it fails at once and the file's own dates settle another."""
+    head = replace(raw, table=raw.table[:1])
+    try:
+        columns.read_times(*columns.joined_time(head, schema.time), schema.clock)
+    except InputError:
+        with suppress(InputError):
+            own = infer_clock(*columns.joined_time(raw, schema.time), Config())
+            return own if schema.clock.calendar and own.calendar else schema.clock
+    return schema.clock
 
 
 def _side_keys(config: Config) -> list[str]:
@@ -180,12 +209,7 @@ def _with_label_clock(schema: Schema, main: Raw, reports: Raw | None, config: Co
         return schema
     if not holder.find(name):
         raise no_such_column(name, holder.names, "label_time")
-    # The transactions' format is the natural reading of a date that could be read two ways.
-    try:
-        columns.read_times(holder, name, schema.clock)
-        clock = schema.clock
-    except InputError:
-        clock = infer_clock(holder, name, config.updated({"time_format": None}))
+    clock = clock_like(holder, name, schema.clock, config)
     if clock.calendar != schema.clock.calendar:
         raise InputError(f"{holder.origin}: {name!r} and the transactions' times must count alike")
     return replace(schema, label_time=name, label_clock=clock)
@@ -230,6 +254,7 @@ def _assemble(
 
     arrays = _role_columns(main, schema, hasher)
     arrays.update(zip(schema.columns, map_threads(typed, schema.columns), strict=True))
+    levels = {name: levels[name] for name in schema.columns if name in levels}
     frame = engine.frame(arrays)
     if not frame[TIME].is_monotonic_increasing:
         frame = frame.sort_values([TIME, INPUT_ROW], ignore_index=True)

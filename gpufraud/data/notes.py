@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gpufraud.data.ages import AGE_PREFIX
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import ID, LABEL, Table
+from gpufraud.data.times import ISO
+from gpufraud.data.values import ANY_VALUE
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 
@@ -18,12 +21,20 @@ def reading_notes(data: TrainingData) -> Iterator[str]:
         "id": schema.id,
         "amount": schema.amount,
     }
-    yield f"Roles: {', '.join(f'{role} = {name or None}' for role, name in roles.items())}."
+    yield from data.remarks
+    named = (f"{role} = {name or 'none'}" for role, name in roles.items())
+    yield f"Roles: {', '.join(named)}."
+    if schema.fraud_values == [ANY_VALUE]:
+        yield f"A row is a fraud where {schema.label} is filled in."
+    if schema.clock.format != ISO and not data.config.time_format:
+        yield f"Times are read as {schema.clock.format}."
     if table.levels:
         yield f"Categories: {_some(table.levels)}."
     for reason in dict.fromkeys(schema.left_out.values()):
         names = _some(name for name, own in schema.left_out.items() if own == reason)
         yield f"Left out {names}: {reason}. To use a column anyway, list it under `keep`."
+    if ages := [name for name in data.config.derived if name.startswith(AGE_PREFIX)]:
+        yield f"Earlier dates give the features {_some(ages)}."
     if commas := [name for name, spec in schema.columns.items() if spec.decimal == ","]:
         yield f"Read with a decimal comma: {_some(commas)}."
     if not schema.id:

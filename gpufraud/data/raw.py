@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -21,6 +21,7 @@ class Raw:
     table: pa.Table
     place_of: Callable[[int], str] | None = None
     semicolons: bool = False  # between its fields: a sign that 1.234 may be a thousand
+    remarks: tuple[str, ...] = ()  # choices made in reading it, for the user
 
     @property
     def names(self) -> list[str]:
@@ -50,11 +51,26 @@ def loose(name: str) -> str:
     return re.sub(r"[-_\s]+", "_", tidy(name).lower())
 
 
+def among(names: Iterable[str]) -> Callable[[str], bool]:
+    spellings = set(map(loose, names))
+    return lambda name: loose(name) in spellings
+
+
+def numbered(header: Sequence[str]) -> list[str]:
+    """A second `Account` is `Account.1`, as in pandas."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in header:
+        names.append(f"{name}.{seen[name]}" if name and seen[name] else name)
+        seen[name] += 1
+    return names
+
+
 @dataclass(frozen=True)
 class Reading:
     encoding: str = "utf-8"
     only: Collection[str] | None = None
-    as_text: Collection[str] = ()
+    as_text: Callable[[str], bool] = lambda name: False
     as_precise: Callable[[str], bool] = lambda name: True  # else float32 is enough
     decimal: str | None = None
 

@@ -73,6 +73,15 @@ def infer_clock(raw: Raw, name: str, config: Config) -> Clock:
     return clock_of_texts(name, texts)
 
 
+def clock_like(raw: Raw, name: str, clock: Clock, config: Config) -> Clock:
+    """Of another date. The transactions' format is the natural one where two would do."""
+    try:
+        columns.read_times(raw, name, clock)
+    except InputError:
+        return infer_clock(raw, name, config.updated({"time_format": None}))
+    return clock
+
+
 def _middle(column: pa.ChunkedArray) -> float | None:
     present = column.drop_null().to_numpy()
     present = np.sort(present[:: len(present) // 1000 + 1].astype(float))
@@ -91,7 +100,7 @@ def infer_columns(
         elif columns.is_numeric(column):
             specs[name] = ColumnSpec("float64" if is_amount else _narrowest(column))
         else:
-            marks[name] = _decimal_marks(raw, name, config)
+            marks[name] = decimal_marks(column, config.decimal or ".,", is_amount)
             specs[name] = ColumnSpec("category")
     # A column of values like 1.234 is read as the file's other columns are.
     settled = {found for found in marks.values() if len(found) == 1}
@@ -103,16 +112,15 @@ def infer_columns(
     return specs
 
 
-def _decimal_marks(raw: Raw, name: str, config: Config) -> str:
+def decimal_marks(column: pa.ChunkedArray, marks: str, must_be_numbers: bool) -> str:
     """The decimal marks with which the text is best read as numbers; none for a category."""
-    values, is_amount = _values(raw.table[name], _TELLING_VALUES), name == config.amount
-    if not is_amount and any(_CODE_LIKE.fullmatch(str(value).strip()) for value in values):
+    values = [] if pa.types.is_nested(column.type) else _values(column, _TELLING_VALUES)
+    if not must_be_numbers and any(_CODE_LIKE.fullmatch(str(v).strip()) for v in values):
         return ""
-    marks = config.decimal or ".,"
     share = {m: np.isfinite(_numbers_or_nan(values, m)).mean() if values else 1.0 for m in marks}
     best = max(share.values())
     # A few words among many numbers are mistakes, which reading reports by row.
-    if not is_amount and best < 1 and (best < 0.95 or len(values) < 50):
+    if not must_be_numbers and best < 1 and (best < 0.95 or len(values) < 50):
         return ""
     return "".join(mark for mark in marks if share[mark] == best)
 

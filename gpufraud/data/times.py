@@ -25,10 +25,16 @@ _DATES = [
         for mark, year in product("/.-", ("%Y", "%y"))
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d", "%Y %m %d"),
 ]
-_HOURS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%I:%M %p", "%I:%M:%S %p")
-_CLOCKS = ["", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)]
+_HOURS = (
+    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%H:%M:%S.%f %z"),
+    *("%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I.%M.%S.%f %p"),
+)
+_CLOCKS = [
+    *("", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)),
+    *(":%H:%M:%S", " %H", " %H %M", " %H.%M", " %H.%M.%S"),
+]
 _DIGITS_ONLY = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_DAYS = range(34_700, 55_000)  # 1995 to 2050
 _SPREADSHEET_ORIGIN = -25_569 * DAY
@@ -79,7 +85,7 @@ class Clock:
 @cache
 def _forms_of(pattern: str) -> list[str]:
     """Spreadsheets leave out midnight or seconds, and ISO text means one thing in any file."""
-    day = re.split(r",? %[HI]", pattern)[0]
+    day = re.split(r",?[ :]%[HI]", pattern)[0]
     same_day = [day + clock for clock in _CLOCKS] if pattern != ISO else []
     return list(dict.fromkeys((pattern, ISO, *same_day)))
 

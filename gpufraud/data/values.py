@@ -13,10 +13,13 @@ MISSING_WORDS = (
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"),
 )
 ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
+ANY_VALUE = "*"  # in `fraud_values`
 LARGEST = 3.4e38  # XGBoost works in float32
 
 _MISSING = frozenset(MISSING_WORDS)
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\u200b\ufeff")
+_GROUPED_CARD = re.compile(r"[1-9]\d{3}([ -])\d{4,6}(\1\d{3,5}){1,3}|[1-9]\d{0,2}([ ,.]\d{3}){4,6}")
 _TRUTH = {"true": 1, "false": 0}
 _CURRENCY = (
     r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₦]|EUR|USD|GBP|CHF|CAD|AUD|INR|JPY|BRL|IDR|SEK|NOK|DKK|PLN|CZK"
@@ -27,18 +30,28 @@ _DIGITS = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:(?:,\d\d)*[,'\s]\d{3})+)(?:\.\d*)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'\s]\d{3})+)(?:,\d*)?"),
 }
+# With the words for true and false of spreadsheets in other languages.
 _FRAUD_WORDS = frozenset(
-    {1, "t", "yes", "y", "fraud", "fraudulent", "chargeback", "ja", "oui", "sí", "si", "sim"}
+    {1, "t", "yes", "y", "fraud", "fraudulent", "chargeback", "ja", "j", "oui", "sí", "si", "sim"}
+    | {"wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "fraude", "betrug"}
 )
 _LEGIT_WORDS = frozenset(
     {0, "f", "no", "n", "legit", "legitimate", "genuine", "normal", "ok", "nein", "non", "não"}
-    | {"not fraud", "not_fraud", "non-fraud", "no fraud"}
+    | {"falsch", "faux", "falso", "onwaar", "nee", "nao", "valid", "clean", "good"}
+    | {
+        f"{no}{gap}{word}"
+        for no in ("no", "non", "not")
+        for gap in ("", " ", "_", "-", " - ")
+        for word in ("fraud", "fraudulent")
+    }
 )
 
 
 def tidy(text: str) -> str:
     """One spelling for what looks the same: composed accents, plain spaces and no padding."""
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().strip("\0")
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
+    return text.strip("\0").strip()
 
 
 def is_missing(value: Any) -> bool:
@@ -58,6 +71,10 @@ def canonical(value: Any) -> Level:
     text = tidy(str(value))
     if "E+" in text and ROUNDED_CODE.fullmatch(text):
         raise ValueError("is a long number that a spreadsheet has rounded; export it as text")
+    if text.startswith('="') and text.endswith('"'):  # how exports keep Excel from rounding it
+        text = text[2:-1]
+    if 16 < len(text) < 26 and _GROUPED_CARD.fullmatch(text):
+        text = re.sub(r"\D", "", text)
     whole = _WHOLE.fullmatch(text)
     return int(whole[1]) if whole else _TRUTH.get(text.lower(), text)
 
@@ -79,7 +96,7 @@ def parse_number(value: Any, decimal: str = ".") -> float:
 
 
 def _parse_text(text: str, decimal: str) -> float:
-    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").removesuffix("%").rstrip()
+    text = text.removesuffix("%").rstrip()
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()]
     if text.startswith("(") and text.endswith(")"):
@@ -99,12 +116,12 @@ def parse_label(value: Any, fraud_values: list[str], unknown_values: list[str]) 
     if word is None or word in map(_lowered, unknown_values):
         return math.nan
     if fraud_values:
-        return float(word in map(_lowered, fraud_values))
+        return float(ANY_VALUE in fraud_values or word in map(_lowered, fraud_values))
     if word in _FRAUD_WORDS or word in _LEGIT_WORDS:
         return float(word in _FRAUD_WORDS)
     raise ValueError("is not a label")
 
 
 def _lowered(value: Any) -> Level:
-    level = canonical(value)
+    level = canonical(value.strip().strip("'") if isinstance(value, str) else value)
     return level.lower() if isinstance(level, str) else level

@@ -85,7 +85,7 @@ class Expression:
     @staticmethod
     def _is_text(node: ast.expr) -> bool:
         called = isinstance(node, ast.Call) and getattr(node.func, "id", None)
-        return called in text.FUNCTIONS and called != "length"
+        return called in text.FUNCTIONS and called not in ("length", "days")
 
     def _name(self, node: ast.expr) -> str | None:
         match node:
@@ -118,9 +118,9 @@ class Expression:
 
     def _text_call(self, called: str, subject: Step, rest: list[ast.expr]) -> Step:
         patterns = [str(self._constant(argument)) for argument in rest]
-        if len(patterns) != (called == "extract"):
+        if len(patterns) != (called in ("extract", "days")):
             raise self._wrong(f"{called} is given the wrong number of arguments")
-        arguments = [re.compile(pattern) for pattern in patterns]
+        arguments = [re.compile(p) if called == "extract" else p for p in patterns]
         function: Any = text.FUNCTIONS[called]
 
         @lru_cache(maxsize=4096)

@@ -2,6 +2,11 @@
 
 import re
 
+from gpufraud.data.columns import shown
+from gpufraud.data.times import Clock
+from gpufraud.durations import DAY
+from gpufraud.errors import InputError
+
 _PROVIDERS = {
     "google": ("gmail", "googlemail"),
     "microsoft": ("hotmail", "live", "msn", "outlook"),
@@ -33,6 +38,14 @@ def extract(text: str, pattern: str) -> str | None:
     """The pattern's first group, or the whole match if it has none."""
     match = re.search(pattern, text)
     return match and match[1 if match.re.groups else 0]
+
+
+def days(text: str, time_format: str) -> float:
+    """Since 1970. A date in another form is an error, or the feature would vanish in silence."""
+    try:
+        return Clock(format=time_format).parse(text) / DAY
+    except ValueError as error:
+        raise InputError(f"the date {shown(text)} {error}") from None
 
 
 def email_domain(text: str) -> str:
@@ -73,7 +86,7 @@ FUNCTIONS = {
         function.__name__: function
         for function in (
             *(extract, email_domain, email_name, email_suffix, email_provider),
-            *(device_maker, product_name, product_version),
+            *(device_maker, product_name, product_version, days),
         )
     },
 }
