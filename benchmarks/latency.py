@@ -31,6 +31,7 @@ from gpufraud.serving.ingest import ingest
 from gpufraud.serving.records import encode, heading, table
 from gpufraud.serving.state import read_records
 from gpufraud.serving.stores import open_store
+from gpufraud.serving.trimming import BLOCKS_MERGED
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
@@ -62,11 +63,12 @@ def fill_state(served, rows, place=None):
     ingest(served, store, [rows], None)
     records = read_records(store)
     ids = np.concatenate([layout["id"] for layout in records.layouts("rows")])
-    answers = table(heading("answers", 10), len(ids))
-    for blank in answers.values():
-        blank["position"], blank["id"] = records.position + 1, ids
+    [(title, answers)] = table(heading("answers", 10), len(ids)).items()
+    answers["id"] = ids
+    answers["position"] = records.position + 1 + np.arange(len(ids)) // BLOCKS_MERGED
+    blocks = np.split(answers, range(BLOCKS_MERGED, len(ids), BLOCKS_MERGED))
     with store.turn():
-        store.append(records.position, [encode(answers)])
+        store.append(records.position, [encode({title: block}) for block in blocks])
     store.flush()
 
 

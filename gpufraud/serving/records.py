@@ -17,6 +17,7 @@ from gpufraud.serving.stores import Block
 
 FORMAT = 1
 _SIZES = struct.Struct("<II")
+_LONG_COPY = 1 << 20
 
 # Every record starts with the position of the block that first held it. Ids are hashed.
 FIELDS = {
@@ -60,6 +61,12 @@ def encode(tables: Mapping[str, np.ndarray]) -> bytes:
     return b"".join(parts)
 
 
+def _end_to_end(parts: list[memoryview]) -> Any:
+    if sum(map(len, parts)) < _LONG_COPY:
+        return b"".join(parts)
+    return np.concatenate(parts)  # slower to start, but other threads can run meanwhile
+
+
 @dataclass(frozen=True)
 class Records:
     tables: dict[str, np.ndarray]  # by heading
@@ -83,7 +90,7 @@ class Records:
                 at = start + size
                 pieces.setdefault(data[start - title_size : start], []).append(view[start:at])
         tables = {
-            title.decode(): np.frombuffer(b"".join(parts), _dtype(title.decode()))
+            title.decode(): np.frombuffer(_end_to_end(parts), _dtype(title.decode()))
             for title, parts in pieces.items()
         }
         records = cls(tables, position)
