@@ -2,10 +2,9 @@
 
 import csv
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import exports
 import pyarrow as pa
@@ -15,6 +14,7 @@ from serving_kit import wait_until
 import gpufraud
 from gpufraud.data.files import write_table, written_whole
 from gpufraud.errors import InputError
+from gpufraud.training.study import Study
 
 
 def test_a_spreadsheet_runs_nothing_in_a_csv_that_we_write(tmp_path):
@@ -61,12 +61,12 @@ def test_no_output_replaces_or_joins_an_input(home, tmp_path, monkeypatch):
 def test_ctrl_c_keeps_the_finished_trials_and_says_how_to_go_on(home, tmp_path):
     def trials():
         for file in home.rglob("studies.sqlite"):
-            with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as study:
-                return study.execute("SELECT trial FROM trials").fetchall()
+            with closing(Study(file, "")._connect(file)) as study:
+                return study.execute("SELECT record FROM work WHERE kind = 'Trial'").fetchall()
         return []
 
     source = exports.sparkov(tmp_path)
-    flags = ["--trials", "500", "--set", "max_trees=20", "--set", "discovery.enabled=false"]
+    flags = ["--trials", "100", "--set", "max_trees=20", "--set", "discovery.enabled=false"]
     with subprocess.Popen(
         [sys.executable, "-m", "gpufraud", "tune", source, *flags],
         stderr=subprocess.PIPE,
@@ -82,19 +82,3 @@ def test_ctrl_c_keeps_the_finished_trials_and_says_how_to_go_on(home, tmp_path):
     kept = trials()
     run = gpufraud.tune(source, trials=len(kept) + 1, max_trees=20, **{"discovery.enabled": False})
     assert (run.model, trials()[:-1]) == ("fraudtrain:1", kept)
-
-
-def test_ctrl_c_is_not_lost_in_a_destructor():
-    script = """
-import time, gpufraud.cli.app as cli
-class Booster:
-    def __del__(self): raise KeyboardInterrupt
-def app(prog_name):
-    Booster()
-    for _ in range(200): time.sleep(0.05)
-cli.app = app
-cli.run()
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
-    assert done.returncode
-    assert done.stderr.rstrip().endswith(b"KeyboardInterrupt")

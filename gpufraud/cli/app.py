@@ -1,9 +1,7 @@
 """The `gpufraud` command and its subcommands."""
 
-import _thread
 import sys
-import threading
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -53,18 +51,7 @@ def _import_xgboost_alone() -> None:
         del sys.modules["sklearn"]
 
 
-def _keep_interrupts(lost: Any) -> None:
-    """Python drops a Ctrl-C that lands in a destructor, and XGBoost and imports run many."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
 def run() -> None:
-    sys.unraisablehook = _keep_interrupts
-    if sys.argv[1:2] in (["tune"], ["score"]) and "--help" not in sys.argv:
-        _import_xgboost_alone()
     try:
         app(prog_name="gpufraud")
     except InputError as error:
