@@ -58,8 +58,11 @@ def test_a_bento_is_pinned_self_contained_and_serves_elsewhere(home, tmp_path, m
     assert [result["score"] for result in answer["results"]] == pytest.approx(expected, abs=1e-6)
 
 
-def test_a_damaged_version_is_not_built(home):
+def test_a_damaged_version_is_neither_built_nor_served(home):
     (kit.register().path / "history.npz").write_bytes(b"")
     with pytest.raises(InputError, match="pay:1 is damaged"):
         gpufraud.build_bento("pay")
     assert not list(home.glob("bentos/*"))
+    command = [sys.executable, "-m", "gpufraud", "serve", "pay", "--port", str(kit.free_port())]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "pay:1 is damaged" in done.stderr

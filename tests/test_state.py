@@ -126,6 +126,7 @@ def test_a_call_is_read_like_a_file_in_any_order_and_with_duplicates(first):
 def test_a_dry_run_scores_as_a_real_one_and_leaves_nothing(first):
     desk, rows = worker()[0], later(300)
     assert scores(desk, rows, size=300, dry_run=True) == same(batch_scores(rows))
+    assert desk.index.extensions == 300  # so a rebuild frees what they left in memory
     assert_same_history(desk, worker()[0], days(60, 61))
     assert gpufraud.monitor("pay")["live_rows"] == 0
 

@@ -25,6 +25,7 @@ def serve(
         raise InputError(f"set {variable('api_key')} to serve other machines on {host}")
     host = "127.0.0.1" if host == "localhost" else host
     _check_address(host, port)
+    Registry().resolve(model).verify()  # or workers would fail, and be started again and again
     if settings.shadow:  # its alias may be unset: a promotion must not stop the next start
         Registry().resolve(settings.shadow.partition("@")[0])
 

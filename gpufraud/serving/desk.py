@@ -170,6 +170,7 @@ class Desk:
                 for transaction, _, answer in scored:
                     index.answered(transaction, answer)
                 self.written.append(Written(index.served, index.position, scored))
+        index.rehearsed += len(scored) * dry_run
         answers.update((row.transaction.id_hash, row.answer) for row in scored)
         return answers, {row.transaction.id_hash: row.features for row in scored}
 

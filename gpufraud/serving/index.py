@@ -32,6 +32,7 @@ class Index:
         self.live = live = live_log(bundle, served.number, records)
         self.scorer = RowScorer(bundle, live.log)
         self.is_outdated = False  # rows have expired since
+        self.rehearsed = 0  # rows of dry runs, whose keys stay in memory too
         self._events: dict[int, Event] = {}  # of later rows, and of indexed ones labelled since
         self._answers: dict[int, Answer] = {}
         answers = records.of("answers")
@@ -49,7 +50,7 @@ class Index:
 
     @property
     def extensions(self) -> int:
-        return len(self._events) + len(self._answers) // 10
+        return len(self._events) + len(self._answers) // 10 + self.rehearsed
 
     def knows(self, id_hash: int) -> bool:
         return id_hash in self._events or self.live.places.one(id_hash) >= 0

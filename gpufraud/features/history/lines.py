@@ -116,6 +116,9 @@ class Line:
         np.frombuffer(self.totals, np.int64)[place * width :].reshape(-1, width)[:] += terms
 
     def insert(self, time: int, terms: Sequence[int]) -> None:
+        if not terms and self.times and self.times[-1] <= time:
+            self.times.append(time)
+            return
         place, width = self._own_from(self.after(time)), len(terms)
         self.times.insert(place, time)
         if width and place == len(self.times) - 1:

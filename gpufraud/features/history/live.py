@@ -87,8 +87,10 @@ class RowPast:
         return Line(stream, start, stop) if start < stop else None
 
     def timeline(self, source: Source) -> Line | NoEvents:
-        key = self.key_in(source) if source.same else self.key
-        line = self.line(self.entity.streams[source], key)
+        stream = self.entity.streams[source]
+        if not (stream.offsets or stream.changed):  # as withdrawals mostly are
+            return _NO_EVENTS
+        line = self.line(stream, self.key_in(source) if source.same else self.key)
         if not line:
             return _NO_EVENTS
         line.now, line.end = self.now, line.after(self.now)
@@ -148,9 +150,9 @@ class LiveHistory:
 
     def view(self, event: Event) -> list[RowPast]:
         """The event's past for each entity."""
-        term, hashes = _Terms(event.numbers, self.scales).__getitem__, event.hashes
+        term, hash_of = _Terms(event.numbers, self.scales).__getitem__, event.hashes.__getitem__
         return [
-            RowPast(entity, batch.entity_key(hashes, entity.by, None), event, term)
+            RowPast(entity, combine([*map(hash_of, entity.by)]), event, term)
             for entity in self.entities
         ]
 
