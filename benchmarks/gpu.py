@@ -1,4 +1,4 @@
-"""Every GPU test and benchmark, on simulated data, in under eight minutes on an H100.
+"""Every GPU test and benchmark, on simulated data.
 
 Needs CuPy and XGBoost's CUDA build, but neither cuDF nor BentoML.
 """
@@ -6,6 +6,7 @@ Needs CuPy and XGBoost's CUDA build, but neither cuDF nor BentoML.
 import argparse
 import subprocess
 import sys
+import time
 
 from common import ROOT, gpufraud, report, scratch
 
@@ -13,40 +14,31 @@ GPU_TESTS = [f"tests/test_{n}.py" for n in ("gpu", "features", "history_batch", 
 
 
 def python(*arguments):
-    subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, check=True)
+    return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT)
 
 
-def tests(size):
-    python("-m", "pytest", "-q", "-m", "gpu", "--numprocesses=6", *GPU_TESTS)
-
-
-def windows(size):
-    python("benchmarks/windows.py", "--device", "cuda", "--rows", round(100e6 * size))
-
-
-def search(size):
-    customers = round(200_000 * size)
-    python("benchmarks/search.py", "--device", "cuda", "--seconds", 60, "--customers", customers)
-
-
-def trials(size):
+def main(size):
+    began = time.perf_counter()
     with scratch() as folder:
+        tests = python("-m", "pytest", "-q", "-m", "gpu", "--numprocesses=6", *GPU_TESTS)
         # 225 days leave six whole months before the holdout.
         shape = "--like", "ieee-cis", "--days", 225, "--customers", round(200_000 * size)
         gpufraud("simulate", *shape, "--out", folder)
-        done = gpufraud(
-            "tune", "ieee-cis", "--data", folder, "--device", "cuda", "--trials", 100, "--json"
-        )
-    run = done.json
-    counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
-    report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
+        if tests.wait():
+            return "the GPU tests failed"
+        on_gpu = "--data", folder, "--device", "cuda"
+        done = gpufraud("tune", "ieee-cis", *on_gpu, "--trials", 100, "--json")
+        run = done.json
+        counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
+        report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
+        failed = python("benchmarks/search.py", *on_gpu, "--seconds", 45).wait()
+    rows = round(100e6 * size)
+    failed |= python("benchmarks/windows.py", "--device", "cuda", "--rows", rows).wait()
+    report("everything", seconds=time.perf_counter() - began)
+    return failed
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (tests, windows, search, trials)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=steps, default=steps)
     parser.add_argument("--size", type=float, default=1, help="the share of the rows to use")
-    options = parser.parse_args()
-    for name in options.only:
-        steps[name](options.size)
+    sys.exit(main(parser.parse_args().size))

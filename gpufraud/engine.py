@@ -52,6 +52,7 @@ class Engine:
     xp: Any
     frame_library: str
     reason: str = ""
+    pooled: bool = False  # whether XGBoost may allocate from the CUDA driver's pool
 
     def __str__(self) -> str:
         arrays = "CuPy" if self.on_gpu else "NumPy"
@@ -146,7 +147,18 @@ def choose_engine(device: str = "auto") -> Engine:
     cupy = importlib.import_module("cupy")
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
     frames = "cudf" if importlib.util.find_spec("cudf") else "pandas"
-    return Engine("cuda", cupy, frames, f"found {card}")
+    return Engine("cuda", cupy, frames, f"found {card}", _open_memory_pool(cupy))
+
+
+def _open_memory_pool(cupy: Any) -> bool:
+    """A plain `cudaFree` waits for the whole card, which holds up every other trial on it."""
+    device, runtime = cupy.cuda.Device(), cupy.cuda.runtime
+    has_own_pool = importlib.import_module("xgboost").build_info().get("USE_RMM")
+    if has_own_pool or not device.attributes.get("MemoryPoolsSupported"):
+        return False
+    pool, most_kept = runtime.deviceGetDefaultMemPool(device.id), device.mem_info[1] // 4
+    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, most_kept)
+    return True
 
 
 @cache

@@ -77,6 +77,7 @@ def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[s
         if settings.get(name, value) != value:
             raise InputError(f"search.xgboost: {name} must stay {value}")
     start = {"max_bin": MAX_BIN, "seed": seed, "nthread": cores(), "verbosity": 0}
+    start |= {"use_cuda_async_pool": True} if engine.pooled else {}
     return {**start, **settings, **fixed, "tree_method": "hist", "device": engine.device}
 
 

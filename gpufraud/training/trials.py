@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,20 @@ from gpufraud.config import Search
 from gpufraud.durations import DAY
 from gpufraud.engine import Engine, to_host
 from gpufraud.model.metrics import Ranking, card_precision
-from gpufraud.training.boosting import MAX_BIN, Examples, FoldMatrices, OutOfTime, parameters
+from gpufraud.training.boosting import (
+    MAX_BIN,
+    Examples,
+    Fitted,
+    FoldMatrices,
+    OutOfTime,
+    parameters,
+)
 from gpufraud.training.decisions import DEFAULT_FALSE_POSITIVE_RATE
 from gpufraud.training.folds import Fold
 
 MOST_SEARCH_TREES = 600
+GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
+GPU_SEARCH_BINS = 64  # a GPU's time goes with the bins more than with the rows
 
 
 @dataclass
@@ -49,7 +59,9 @@ class Validator:
         self.examples, self.folds, self._search, self._cards = examples, folds, search, cards
         self._rate = false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
         self._matrices: dict[int, FoldMatrices] = {}
-        self._lock = Lock()
+        self._lock, self._side_by_side = RLock(), ThreadPoolExecutor(GPU_FITS_AT_ONCE)
+        usual_bins = GPU_SEARCH_BINS if examples.engine.on_gpu else MAX_BIN
+        self.max_bin = search.xgboost.get("max_bin", usual_bins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the rows, and bins them itself."""
@@ -63,10 +75,9 @@ class Validator:
     def matrices(self, number: int) -> FoldMatrices:
         with self._lock:
             if number not in self._matrices:
-                bins = self._matrices[0].train if 0 in self._matrices else None
-                max_bin = self._search.xgboost.get("max_bin", MAX_BIN)
+                bins = self.matrices(0).train if number else None
                 self._matrices[number] = FoldMatrices(
-                    self.examples, self.folds[number], max_bin, bins
+                    self.examples, self.folds[number], self.max_bin, bins
                 )
             return self._matrices[number]
 
@@ -79,22 +90,19 @@ class Validator:
     ) -> Trial:
         """`bars` holds the mean score that must be reached after each fold, to go on."""
         search, trial = self._search, Trial(dict(settings))
-        chosen = {**settings, "nthread": threads, **search.xgboost}
+        chosen = {**settings, "nthread": threads, "max_bin": self.max_bin, **search.xgboost}
         params = parameters(chosen, self.examples.engine, search.seed)
+        # Without bars no fold waits for another's score, so a GPU takes them together.
+        each = self._side_by_side.map if self.examples.engine.on_gpu and not bars else map
+        fits = each(partial(self._fit, params, should_stop), range(len(self.folds)))
         seconds = tree_rows = 0.0
         for number, fold in enumerate(self.folds):
-            matrices, began = self.matrices(number), time.monotonic()
             try:
-                fitted = matrices.fit(
-                    params,
-                    partial(self._measure, fold.valid),
-                    min(MOST_SEARCH_TREES, search.max_trees),
-                    should_stop,
-                )
+                fitted, fold_seconds = next(fits)
             except OutOfTime:
                 trial.state = "cut short"
                 break
-            seconds += time.monotonic() - began
+            seconds += fold_seconds
             tree_rows += fitted.booster.num_boosted_rounds() * len(fold.train)
             trial.seconds_per_tree_row = seconds / tree_rows
             trial.scores.append(fitted.score)
@@ -104,6 +112,14 @@ class Validator:
                 trial.state = "pruned"
                 break
         return trial
+
+    def _fit(
+        self, params: Mapping[str, Any], should_stop: Callable[[], bool], number: int
+    ) -> tuple[Fitted, float]:
+        matrices, began = self.matrices(number), time.monotonic()
+        measure = partial(self._measure, self.folds[number].valid)
+        most_trees = min(MOST_SEARCH_TREES, self._search.max_trees)
+        return matrices.fit(params, measure, most_trees, should_stop), time.monotonic() - began
 
     def _ranking(self, rows: np.ndarray, margins: np.ndarray) -> Ranking:
         return Ranking.of(self.examples.label[rows], margins, self.examples.weight[rows])

@@ -8,9 +8,8 @@ from typing import Any, Protocol
 
 from gpufraud.config import Search
 from gpufraud.engine import cores
-from gpufraud.training.trials import Trial, Validator
+from gpufraud.training.trials import GPU_FITS_AT_ONCE, Trial, Validator
 
-GPU_TRIALS_AT_ONCE = 4
 CORES_PER_TRIAL = 4
 
 
@@ -35,7 +34,7 @@ class Threads:
     def __init__(self, validator: Validator, search: Search, threads: int = 0) -> None:
         self._threads = threads = threads or cores()
         on_gpu = validator.examples.engine.on_gpu
-        usual = min(GPU_TRIALS_AT_ONCE, threads) if on_gpu else max(1, threads // CORES_PER_TRIAL)
+        usual = min(GPU_FITS_AT_ONCE, threads) if on_gpu else max(1, threads // CORES_PER_TRIAL)
         self.count = search.parallel or usual
         self._validator, self._closed = validator, Event()
         self._pool = ThreadPoolExecutor(self.count)

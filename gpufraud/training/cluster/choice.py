@@ -7,8 +7,8 @@ from gpufraud.config import Config
 from gpufraud.engine import cluster_of_gpus, gpu_count
 from gpufraud.progress import Progress
 from gpufraud.training.cluster.connection import Client, connected
-from gpufraud.training.trials import Validator
-from gpufraud.training.workers import GPU_TRIALS_AT_ONCE, Threads, Workers
+from gpufraud.training.trials import GPU_FITS_AT_ONCE, Validator
+from gpufraud.training.workers import Threads, Workers
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def cluster_for(config: Config, progress: Progress) -> Iterator[Client | None]:
         if not scheduler and config.device != "cpu" and (gpus := gpu_count()) > 1:
             progress.stage(f"Starting a worker on each of {gpus} GPUs")
             try:
-                scheduler = stack.enter_context(cluster_of_gpus(GPU_TRIALS_AT_ONCE))
+                scheduler = stack.enter_context(cluster_of_gpus(GPU_FITS_AT_ONCE))
             except (ImportError, RuntimeError) as error:
                 progress.note(f"One of {gpus} GPUs is used, since dask-cuda cannot start: {error}.")
         yield stack.enter_context(connected(scheduler)) if scheduler else None
