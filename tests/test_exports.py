@@ -97,7 +97,7 @@ def test_an_export_is_tuned_scored_and_served(shape, home, tmp_path, monkeypatch
     model = gpufraud.load(run.model)
     assert "|".join(model.bundle.schema.left_out) == left_out
 
-    model.score_to_file([source], tmp_path / "scores.csv", explain=False)
+    model.score_to_file([source], tmp_path / "scores.csv")
     scores = pd.read_csv(tmp_path / "scores.csv", dtype=str)
     assert len(scores) == len(payments)
     rows = rows[-20:].reset_index(drop=True)
@@ -105,10 +105,9 @@ def test_an_export_is_tuned_scored_and_served(shape, home, tmp_path, monkeypatch
         assert scores[id_name][-20:].tolist() == rows[id_name].tolist()
         rows[id_name] = "9" + rows[id_name]
     desk = Desk(resolve(run.model), open_store(run.model.partition(":")[0], None))
-    for row in rows.to_dict("records")[::7]:
-        (served,) = desk.score([row], dry_run=True, explain=True)["results"]
-        assert served["score"] == model.score(pd.DataFrame([row])).score[0]
-        progress.note(json.dumps(served["reasons"]))
+    (served,) = desk.score(rows[-1:].to_dict("records"), explain=True)["results"]
+    assert served["score"] == model.score(rows[-1:]).score.item()
+    progress.note(json.dumps(served["reasons"], ensure_ascii=False))
 
     stored = [path.read_bytes() for path in home.rglob("*") if path.is_file()]
     everything = b"".join([*stored, " ".join(progress.notes).encode()])

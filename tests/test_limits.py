@@ -5,12 +5,15 @@ import math
 import random
 from contextlib import suppress
 
+import pyarrow as pa
 import pytest
 from reading_kit import load, load_as
 from test_reading import CLEAN, FORMS, zipped
 
 from gpufraud.config import PRESETS, parse_yaml, validate_config
 from gpufraud.data import limits
+from gpufraud.data.columns import read_categories
+from gpufraud.data.raw import Raw
 from gpufraud.data.times import Clock, clock_of_texts
 from gpufraud.data.values import canonical, parse_label, parse_number
 from gpufraud.durations import parse_duration
@@ -127,6 +130,25 @@ def test_a_damaged_value_is_read_or_refused(seed=0, rounds=400):
             assert not parse_label(text, [], []) > 1
         with suppress(ValueError):
             assert abs(chance.choice(clocks).parse(text)) <= 2**62
+
+
+def test_a_column_of_codes_is_read_as_each_value_would_be(seed=0, rounds=300):
+    chance = random.Random(seed)
+    samples = [
+        "False",
+        "NULL",
+        "ch_3N00a1",
+        "0000123",
+        "123456.0",
+        "1234e56789",
+        "Café Müller",
+        "#N/A",
+    ]
+    texts = [mutated(sample, chance) for sample in samples * rounds] + samples + [None]
+    texts = [text for text in texts if "E+" not in (text or "") and "\0" not in (text or "")]
+    coded = read_categories(Raw("f", pa.table({"x": texts})), "x")
+    assert [[*coded.levels, None][code] for code in coded.codes] == list(map(canonical, texts))
+    assert len(set(coded.levels)) == len(coded.levels)
 
 
 def test_a_damaged_setting_is_read_or_refused(seed=0, rounds=60):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from reading_kit import contents, load, load_as
 
-from gpufraud.data.table import LABEL
+from gpufraud.data.table import ID, LABEL
 from gpufraud.errors import InputError
 
 CLEAN = """id,time,card,shop,amount,fraud
@@ -165,7 +165,7 @@ def test_a_column_of_chargeback_dates_is_the_label_and_its_time(save):
         (["1.234,50 €", "12,00 €", "5,10-", "1.000"], [1234.5, 12, -5.1, 1000]),
         (["1\N{NO-BREAK SPACE}234,50", "EUR 7"], [1234.5, 7]),
         (["1'234.50", "CHF 2"], [1234.5, 2]),
-        (["Rs. 1,23,456.50", "N/A"], [123456.5, None]),
+        (["Rs. 1,23,456.50", "N/A", "-", "?"], [123456.5, None, None, None]),
         (["5000000001.25", "1.0E7"], [5000000001.25, 1e7]),
     ],
 )
@@ -275,6 +275,16 @@ def test_a_side_file_joins_by_id_and_never_multiplies_rows(save):
     save("id,device\nc,phone\nc,pc\n", "side.csv")
     with pytest.raises(InputError, match=r"side.csv, line 3.*'c' appears twice"):
         load(save(CLEAN), side_files=[{"file": str(side)}])
+
+
+@pytest.mark.parametrize(
+    "reports", ["ref\nb\n", "Case,Original Txn ID,Received,Respond By\n1,b,2024-02-01,2024-03-01\n"]
+)
+def test_a_chargeback_file_may_name_the_id_in_its_own_way(save, reports):
+    table = load(save(CLEAN), labels=save(reports, "cb.csv"))
+    assert table.reports.id.tolist() == [table.array(ID)[1]]
+    assert table.schema.label_time == ("Received" if "Received" in reports else None)
+    assert "fraud" not in table.schema.columns
 
 
 def test_two_columns_of_one_name_are_both_read(save):

@@ -1,5 +1,7 @@
 """Roles and exclusions for the headers that real exports have. Every value is made up."""
 
+import re
+
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -15,6 +17,7 @@ from gpufraud.errors import InputError
 VALUES = {
     "": ["a", "b", "a"],
     "key": ["t1", "t2", "t3"],
+    "gaps": ["t1", None, "t3"],
     "n": [12.5, 3.0, 12.5],
     "money": ["$12.50", "$3.00", "$1,200.00"],
     "01": [0, 1, 0],
@@ -63,6 +66,7 @@ HEADERS = [
     "tax_amount:n",
     "Fecha:day=time, Hora:clock=time, Importe:n=amount, es_fraude:yn=label",
     "booked:at=time, date_of_birth:day, class, target:01=label, order_id, payment_value",
+    "time:at=time, fraud=label, fraud_checked:01, id:gaps",
     "paid_at:at=time, chargeback_date:later=label, id:key=id",
     "Year:n=time, Month:n=time, Day:n=time, Hour:n=time, Minute:n=time, Is Fraud?:yn=label",
 ]
@@ -78,7 +82,7 @@ def test_roles_are_found(header):
     config = resolve_roles(raw_of(header), Config())
 
     def marked(role):
-        return [c.partition(":")[0] for c in header.split(", ") if c.endswith(f"={role}")]
+        return [re.split("[:=]", c)[0] for c in header.split(", ") if c.endswith(f"={role}")]
 
     assert config.time == marked("time") + marked("time2")
     for role in "label", "id", "amount":

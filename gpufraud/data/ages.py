@@ -28,18 +28,29 @@ def with_ages(raw: Raw, config: Config) -> Config:
     dated = [n for n in dated if n not in taken and reason_to_leave_out(raw, n) == A_DATE]
     if not dated:
         return config
-    clock = infer_clock(*columns.joined_time(raw, config.time), config)
-    times = columns.read_times(*columns.joined_time(raw, config.time), clock)
+    rows = np.arange(0, len(raw.table), _step(raw))
+    sample = Raw(raw.origin, raw.table.select([*config.time, *dated]).take(rows))
     ages = {}
-    for name in dated if clock.calendar else ():
+    for name in dated:
         feature = AGE_PREFIX + words(name).replace(" ", "_")
-        if raw.find(feature) or len(pc.unique(raw.table[name])) > MOST_DATES:
-            continue
         with suppress(InputError):  # then it is left out and named, like any other date
-            own = clock_like(raw, name, Clock(format=clock.format), config)
-            if _is_earlier(columns.read_times(raw, name, own), times):
+            if not raw.find(feature) and (own := _clock_of_age(raw, sample, name, config)):
                 ages[feature] = f"col('<seconds>') / 86400 - days(col({name!r}), {own.format!r})"
     return config.updated({"derived": ages | config.derived})
+
+
+def _clock_of_age(raw: Raw, sample: Raw, name: str, config: Config) -> Clock | None:
+    time = columns.joined_time(sample, config.time)
+    clock = infer_clock(*time, config)
+    if not clock.calendar or len(pc.unique(raw.table[name])) > MOST_DATES:
+        return None
+    own = clock_like(raw, name, Clock(format=clock.format), config)
+    dates = columns.read_times(raw, name, own)[:: _step(raw)]
+    return own if _is_earlier(dates, columns.read_times(*time, clock)) else None
+
+
+def _step(raw: Raw) -> int:
+    return len(raw.table) // 2000 + 1
 
 
 def _is_earlier(dates: np.ndarray, times: np.ndarray) -> bool:

@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.raw import Raw
 from gpufraud.data.times import ISO, NO_TIME, Clock
-from gpufraud.data.values import LARGEST, canonical, is_missing, parse_number
+from gpufraud.data.values import (
+    ALREADY_CANONICAL,
+    LARGEST,
+    Level,
+    canonical,
+    is_missing,
+    parse_number,
+)
 from gpufraud.durations import UNITS
 from gpufraud.engine import Array
 from gpufraud.errors import InputError
@@ -82,12 +89,14 @@ def _distinct_of(raw: Raw, name: str) -> tuple[np.ndarray, pa.Array]:
 
 
 def parse_each(raw: Raw, name: str, parse: Callable[[Any], Any], dtype: Any) -> np.ndarray:
-    return _parse_distinct(raw, name, *_distinct_of(raw, name), parse, dtype)
+    codes, values = _distinct_of(raw, name)
+    return _parse_distinct(raw, name, codes, values, parse, dtype)[codes]
 
 
 def _parse_distinct(
     raw: Raw, name: str, codes: np.ndarray, values: pa.Array, parse: Callable[..., Any], dtype: Any
 ) -> np.ndarray:
+    """Each value's result, then that of a null."""
     parsed = np.empty(len(values) + 1, dtype)
     parsed[-1] = parse(None)
     for code, value in enumerate(values.to_pylist()):
@@ -96,7 +105,7 @@ def _parse_distinct(
         except ValueError as error:
             if (codes == code).any():  # a frame's categories may be unused
                 refuse(raw, name, int(np.argmax(codes == code)), str(error))
-    return parsed[codes]
+    return parsed
 
 
 def read_numbers(raw: Raw, name: str, dtype: str, decimal: str = ".") -> np.ndarray:
@@ -130,16 +139,25 @@ def read_categories(raw: Raw, name: str) -> Coded:
     levels = _as_whole_numbers(values)
     if levels is not None:
         return Coded(codes, levels)
-    places: dict[Any, int] = {}
+    import pandas as pd  # a request needs none
 
-    def place(value: Any) -> int:
-        if isinstance(value, float) and abs(value) >= 2**53:
-            raise ValueError("has lost digits, as floats this long do; store it as text")
-        level = canonical(value)
-        return -1 if level is None else places.setdefault(level, len(places))
+    levels, odd = np.full(len(values), None), np.ones(len(values), bool)
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        is_plain = pc.match_substring_regex(values, ALREADY_CANONICAL).fill_null(False)
+        levels, odd = values.to_numpy(False), ~is_plain.to_numpy(False)
+        if not odd.any():
+            return Coded(codes, levels)
+    others = values.filter(odd)
+    places = np.append(np.where(odd, odd.cumsum() - 1, -1), -1)[codes]
+    levels[odd] = _parse_distinct(raw, name, places, others, _exact_level, object)[:-1]
+    merged, levels = pd.factorize(levels)
+    return Coded(np.append(merged, -1).astype(np.int32)[codes], levels)
 
-    codes = _parse_distinct(raw, name, codes, values, place, np.int32)
-    return Coded(codes, np.array(list(places), object))
+
+def _exact_level(value: Any) -> Level:
+    if isinstance(value, float) and abs(value) >= 2**53:
+        raise ValueError("has lost digits, as floats this long do; store it as text")
+    return canonical(value)
 
 
 def read_hashes(raw: Raw, name: str, hasher: Hasher) -> np.ndarray:
@@ -199,10 +217,12 @@ def _formatted_times(raw: Raw, name: str, clock: Clock) -> np.ndarray:
     except (ValueError, re.error):  # a format that is none; `clock` names the row
         return parse_each(raw, name, clock.parse, np.int64)
     read = pa.array(moments.dt.as_unit("us")).cast(pa.int64())
-    odd = pc.if_else(read.is_null(), values, None)
-    rest = _parse_distinct(raw, name, codes, odd, clock.parse, np.int64) if read.null_count else 0
-    times = np.append(read.fill_null(NO_TIME).to_numpy(), NO_TIME)[codes]
-    return np.where(times == NO_TIME, rest, times) if read.null_count else times
+    times = np.append(read.fill_null(NO_TIME).to_numpy(), NO_TIME)
+    if read.null_count:
+        odd = pc.if_else(read.is_null(), values, None)
+        rest = _parse_distinct(raw, name, codes, odd, clock.parse, np.int64)
+        times = np.where(times == NO_TIME, rest, times)
+    return times[codes]
 
 
 def _as_moments(column: pa.ChunkedArray) -> pa.ChunkedArray:

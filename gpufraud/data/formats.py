@@ -99,6 +99,8 @@ def _explained(origin: str, reading: Reading) -> Iterator[None]:
 
 
 def _is_undecodable(error: Exception) -> bool:
+    if isinstance(error, UnicodeEncodeError):  # of the file's name
+        return False
     return isinstance(error, UnicodeError) or "UTF8" in str(error)
 
 

@@ -19,6 +19,7 @@ from gpufraud.errors import InputError
 
 _TIME_WORDS = re.compile(r"\b(time|date|datetime|timestamp|at|on|dt|reported|created|datum)\b")
 _LATER_WORDS = re.compile(r"\b(due|deadline|respond|reply|expir\w+|closed|resolved)\b")
+_PAYMENT_ID = re.compile(rf"(orig(inal)? )?{PAYMENT} ?(id|ref|reference|number|no)")
 _VERDICT_WORDS = re.compile(r"(is )?fraud|verdict|label|outcome|betrug")
 _DECLINED_WORDS = re.compile(r"declined?|rejected|blocked|refused|denied|t|yes|y|1")
 
@@ -73,10 +74,10 @@ def report_time_column(raw: Raw, schema: Schema) -> str | None:
 def _id_column(raw: Raw, schema: Schema) -> str:
     """In a processor's dispute export, `id` is the dispute's own and `charge_id` is wanted."""
     own = raw.find(schema.id or "")
-    named = [n for n in raw.names if re.fullmatch(rf"{PAYMENT} ?(id|ref|reference)", words(n))]
+    named = [name for name in raw.names if _PAYMENT_ID.fullmatch(words(name))]
     if own and (words(own) != "id" or not named):
         return own
-    found = named or [name for name in raw.names if words(name) == "id"]
+    found = named or [name for name in raw.names if words(name) == "id" or not raw.names[1:]]
     if len(found) != 1:
         raise InputError(f"{raw.origin} needs the transactions' ids, in one column {schema.id!r}")
     return found[0]

@@ -188,12 +188,12 @@ def _infer(raw: Raw, role: str, names: list[str]) -> list[str]:
     if role == "time":
         return _infer_time(raw, names)
     fits = {"label": _is_verdict, "id": _nearly_unique, "amount": _is_quantity}[role]
-    matches = next(
-        filter(None, ([n for n in ns if fits(raw, n)] for ns in _named(role, names))), []
-    )
-    if role == "label" and not matches:  # reading it will say what is wrong with its values
-        *plain, vague = _named(role, names)
-        matches = next(filter(None, plain), [n for n in vague if holds_dates(raw.table[n])])
+    named = _named(role, names)
+    tiers = [[name for name in tier if fits(raw, name)] for tier in named]
+    if role == "label":  # reading a plainly named one will say what is wrong with its values
+        dates = [name for name in named[2] if holds_dates(raw.table[name])]
+        tiers = [tiers[0], named[0], *tiers[1:], named[1], dates]
+    matches = next(filter(None, tiers), [])
     return _only(raw, role, matches)
 
 
@@ -283,7 +283,7 @@ def _is_quantity(raw: Raw, name: str) -> bool:
 def _nearly_unique(raw: Raw, name: str) -> bool:
     """A column that repeats often names something else, and would make rows look like retries."""
     head = raw.table[name][:200_000]
-    if pa.types.is_nested(head.type) or head.null_count > len(head) // 100:
+    if pa.types.is_nested(head.type) or raw.table[name].null_count:
         return False
     # Ids that a spreadsheet has rounded are still the ids, and reading them says what happened.
     rounded = any(map(ROUNDED_CODE.fullmatch, columns.first_texts(head, 5)))

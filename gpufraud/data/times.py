@@ -116,7 +116,9 @@ def clock_of_texts(column: str, texts: Sequence[str]) -> Clock:
     spread = texts[:: max(1, len(texts) // 20)]
     if 2 * sum(_read(text, ISO) is not None for text in spread) > len(spread):
         return Clock()
+    marks = set("".join(spread))
     patterns = [day + clock for day, clock in product(_DATES, _CLOCKS)]
+    patterns = [p for p in patterns if marks.issuperset(re.sub(r"%.|\s", "", p))]
     patterns = [p for p in patterns if any(_read(text, p) for text in spread[::3])]
     days = list({text.split(":")[0][:11]: text for text in texts}.values())[:20_000]
     hits = {p: sum(_read(text, p) is not None for text in days + spread) for p in patterns}

@@ -10,9 +10,11 @@ Level: TypeAlias = int | str | None  # a category's canonical value
 
 MISSING_WORDS = (
     *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "NaT"),
-    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "(null)", "-", "--", "?"),
 )
 ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
+# Text that `canonical` returns as it is, so that Arrow can pass over millions of ids.
+ALREADY_CANONICAL = r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*)$"
 ANY_VALUE = "*"  # in `fraud_values`
 LARGEST = 3.4e38  # XGBoost works in float32
 
