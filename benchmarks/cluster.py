@@ -19,23 +19,32 @@ from gpufraud.data.simulate import simulate_handbook
 
 # Days of Handbook transactions, parts, workers, and each worker's cap in gigabytes.
 SIZES = {"small": (183, 32, 4, 1.0), "large": (732, 96, 8, 2.0)}
-EXTRA_COLUMNS = 160
+EXTRA_COLUMNS, VARYING_COLUMNS = 160, 20
 
 
 def write_parts(folder, days, parts):
-    """The Handbook's transactions, made as wide as a processor's export."""
+    """The Handbook's transactions, made as wide as a processor's export.
+
+    Some of the added fields are noise, and the rest never vary, so that cleaning drops them.
+    """
     table, rng = simulate_handbook(days=days), np.random.default_rng(0)
     step = -(-len(table) // parts)
     for number in range(parts):
         part = table.slice(number * step, step)
         for column in range(EXTRA_COLUMNS):
-            noise = rng.integers(16, size=len(part)).astype(np.float32)
+            values = 16 if column < VARYING_COLUMNS else 1
+            noise = rng.integers(values, size=len(part)).astype(np.float32)
             part = part.append_column(f"field_{column}", pa.array(noise))
         parquet.write_table(part, folder / f"part-{number:03}.parquet")
 
 
 def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def report_run(name, run):
+    figures = {key: run.json["holdout"][key] for key in ("roc_auc", "average_precision")}
+    report(name, seconds=run.seconds, driver_peak_gb=run.gigabytes, **figures)
 
 
 def main():
@@ -64,15 +73,12 @@ def main():
             started = set(client.nthreads())
             spread = gpufraud(*tune, "--name", "spread", "--scheduler", cluster.scheduler_address)
             peaks = client.run(peak_gigabytes)
-        alone = gpufraud(*tune, "--name", "alone")
-
-    held = spread.json["rows"] * EXTRA_COLUMNS * 4 / 1e9
-    report("data", rows=spread.json["rows"], parts=parts, gigabytes_as_float32=held)
-    lost = len(started.difference(peaks))
-    report("workers", count=workers, cap_gb=cap, highest_peak_gb=max(peaks.values()), lost=lost)
-    for name, run in ("tune on the cluster", spread), ("tune in one process", alone):
-        figures = {key: run.json["holdout"][key] for key in ("roc_auc", "average_precision")}
-        report(name, seconds=run.seconds, driver_peak_gb=run.gigabytes, **figures)
+        held = spread.json["rows"] * EXTRA_COLUMNS * 4 / 1e9
+        report("data", rows=spread.json["rows"], parts=parts, gigabytes_as_float32=held)
+        lost = len(started.difference(peaks))
+        report("workers", count=workers, cap_gb=cap, highest_peak_gb=max(peaks.values()), lost=lost)
+        report_run("tune on the cluster", spread)
+        report_run("tune in one process", alone := gpufraud(*tune, "--name", "alone"))
     ratios = {"time": spread.seconds / alone.seconds, "memory": spread.gigabytes / alone.gigabytes}
     report("cluster's driver over one process", **ratios)
     if held <= cap:
