@@ -20,6 +20,7 @@ from gpufraud.training.budget import Budget
 from gpufraud.training.folds import forward_fold, has_both_classes
 
 FIRST_ROWS = 1000  # of the fit whose time says how many rows are affordable
+SMALL_FIT = 6 * FIRST_ROWS
 SCORED_AT_ONCE, FEWEST_SCORED = 20_000, 2000
 FITTING_SHARE = 0.6  # of a model's time; the rest is for scoring
 ENSEMBLE_EFFORT = 6
@@ -118,17 +119,17 @@ class Contest:
             return Fitted(estimator, self._natural, self._engine)
         most = min(len(rows), estimator.most_rows or len(rows))
         size = most if deadline == math.inf else min(most, FIRST_ROWS)
-        first = 0.0
+        fixed = 0.0
         while True:
             fitted = Fitted(estimator, rows.take(favouring_frauds(rows.label, size)), self._engine)
-            first = first or fitted.seconds
-            fixed = estimator.overhead * min(first, fitted.seconds)
+            most_fixed = estimator.overhead * fitted.seconds
+            fixed = most_fixed if size <= SMALL_FIT else min(fixed, most_fixed)
             affordable = max(deadline - time.monotonic() - fixed, 0) / (fitted.seconds - fixed)
             larger = int(min(most, size * affordable ** (1 / estimator.growth)))
             if size == most or larger < min(most, 1.5 * size):
                 return fitted
             # A small fit is mostly overhead, so one of middling size is a better guide.
-            size = larger if larger == most or size > FIRST_ROWS else min(larger, 6 * size)
+            size = larger if larger == most or size > FIRST_ROWS else min(larger, SMALL_FIT)
 
     def _score(self, fitted: Fitted, deadline: float) -> Scored:
         began, parts, done = time.monotonic(), [], 0

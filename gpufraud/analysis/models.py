@@ -64,7 +64,7 @@ LIGHTGBM = Estimator(
     | {"colsample_bytree": 0.4, "verbose": -1, **SEED},
     needs="raw",
     growth=1.0,
-    overhead=0.85,
+    overhead=0.8,
     effort=5,
 )
 XGBOOST = Estimator(
@@ -73,7 +73,7 @@ XGBOOST = Estimator(
     settings={**QUICK, "n_estimators": 300, "learning_rate": 0.05, **SEED},
     needs="raw",
     growth=1.0,
-    overhead=0.85,
+    overhead=0.8,
     effort=5,
 )
 # Quick ones first: the time that they leave goes to the rest.
