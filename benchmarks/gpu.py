@@ -17,7 +17,7 @@ def python(*arguments):
     return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT)
 
 
-def main(size):
+def main(size, trials):
     began = time.perf_counter()
     with scratch() as folder:
         tests = python("-m", "pytest", "-q", "-m", "gpu", "--numprocesses=6", *GPU_TESTS)
@@ -27,7 +27,7 @@ def main(size):
         if tests.wait():
             return "the GPU tests failed"
         on_gpu = "--data", folder, "--device", "cuda"
-        done = gpufraud("tune", "ieee-cis", *on_gpu, "--trials", 100, "--json")
+        done = gpufraud("tune", "ieee-cis", *on_gpu, "--trials", trials, "--json")
         run = done.json
         counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
         report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
@@ -41,4 +41,5 @@ def main(size):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1, help="the share of the rows to use")
-    sys.exit(main(parser.parse_args().size))
+    parser.add_argument("--trials", type=int, default=30, help="of the whole tune")
+    sys.exit(main(**vars(parser.parse_args())))
