@@ -16,6 +16,7 @@ from history_cases import (
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.featurizer import with_reports
+from gpufraud.features.history.lines import INDEXING
 from gpufraud.features.inputs import Category, RowInputs
 
 FEATURIZER = featurizer_of()
@@ -130,3 +131,9 @@ def test_totals_that_overflow_64_bits_still_give_right_windows():
     found = [service.features(row) for row in rows[150:]]
     assert_same(found, batch_features(rows, features=wanted)[150:], wanted)
     assert np.allclose(found, np.arange(9).std(ddof=1) * 1e8, rtol=1e-5)
+
+
+def test_hashes_that_differ_only_in_their_last_bits_are_different_keys():
+    hashes = np.array([2**62 + 3, 0, 2**62 + 1, 2**63 - 1, 2**62 + 3, 2**62 + 1, 5])
+    codes, distinct = INDEXING.factorize(hashes)
+    assert distinct.tolist() == sorted(set(hashes.tolist())) and (distinct[codes] == hashes).all()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufraud.engine import CPU, Engine
 from gpufraud.features.history import batch
 from gpufraud.features.history.terms import Term
 
@@ -21,24 +22,44 @@ def _wrapped(total: int) -> int:
     return (total + _HALF) % _WHOLE - _HALF
 
 
+class _HashSorter(Engine):
+    def factorize(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Codes in the order of the hashes, in half the time of pandas and without its import."""
+        # Sorting is far quicker than `argsort`, so each row's number takes a hash's last bits.
+        last_bits = 2 ** len(values).bit_length() - 1
+        order = values & ~last_bits
+        order |= np.arange(len(values))
+        order.sort()
+        order &= last_bits
+        ordered = values.take(order)
+        if (ordered[1:] < ordered[:-1]).any():  # hashes that differ only in those bits
+            mended = np.argsort(ordered, kind="stable")
+            order, ordered = order[mended], ordered[mended]
+        is_first, codes = np.ones(len(values), bool), np.empty_like(order)
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        codes[order] = is_first.cumsum() - 1
+        return codes, ordered[is_first]
+
+
+INDEXING = _HashSorter(**vars(CPU))
+
+
 class KeyCodes:
-    """The codes of the indexed keys, which an entity's streams share."""
+    """The codes of keys that `INDEXING` numbered, which an entity's streams share."""
 
     def __init__(self, keys: batch.Keys) -> None:
-        order = np.argsort(keys.hashes)
-        hashes = np.append(keys.hashes[order], _HALF - 1)
-        self._hashes = hashes.data
+        hashes = np.append(keys.hashes, _HALF - 1)
+        self._hashes, self._unknown = hashes.data, len(keys.hashes)
         # Hashes are evenly spread, so their first bits narrow a search to a cache line or two.
-        bits = (len(order) // 8).bit_length()
+        bits = (len(hashes) // 8).bit_length()
         self._shift = 63 - bits
         self._starts = np.searchsorted(hashes >> self._shift, np.arange(2**bits + 1)).data
-        self._codes = np.append(order, len(order)).astype(np.uint32).data
 
     def of(self, key: int) -> int:
         """An unknown key gets the code after the last."""
         hashes, first_bits = self._hashes, key >> self._shift
         place = bisect_left(hashes, key, self._starts[first_bits], self._starts[first_bits + 1])
-        return self._codes[place if hashes[place] == key else -1]
+        return place if hashes[place] == key else self._unknown
 
 
 class LiveStream:
@@ -52,9 +73,7 @@ class LiveStream:
         # By code, where a key's events start; nothing, if the index has no event.
         self.offsets: Sequence[int] = ()
         if len(stream.events):
-            self.offsets = np.zeros(len(stream.keys.hashes) + 2, np.uint32).data
-            sizes = np.bincount(stream.events >> batch.RANK_BITS, minlength=len(self.offsets) - 1)
-            np.asarray(self.offsets)[1:] = sizes.cumsum()
+            self.offsets = np.append(stream.offsets, len(stream.events)).astype(np.uint32).data
         self.changed: dict[int, Line] = {}
 
 

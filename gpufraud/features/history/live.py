@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY, combine
-from gpufraud.engine import CPU, Scalars, map_threads
+from gpufraud.engine import Scalars, map_threads
 from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch
-from gpufraud.features.history.lines import KeyCodes, Line, LiveStream, NoEvents
+from gpufraud.features.history.lines import INDEXING, KeyCodes, Line, LiveStream, NoEvents
 from gpufraud.features.history.log import LEGIT, OUTCOMES, EventLog, Verdicts, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
@@ -137,7 +137,7 @@ class LiveHistory:
         self, log: EventLog, features: Sequence[Feature], delay: int, scales: Mapping[str, float]
     ) -> None:
         self.scales, self._delay = scales, delay
-        history = batch.History(log, delay, scales, CPU)
+        history = batch.History(log, delay, scales, INDEXING)
         groups: dict[tuple[str, ...], list[Feature]] = {}
         for feature in features:
             groups.setdefault(feature.by, []).append(feature)
