@@ -42,7 +42,7 @@ SHAPES = {
     "parquet_folder": (
         {},
         "label = is_chargeback, time = created_at, id = payment_id, amount = amount",
-        "event_date|updated_at|tags",
+        "event_date|updated_at|tags|month",
     ),
     "sparkov": (
         {},
@@ -122,3 +122,11 @@ def test_a_profile_names_nobody(tmp_path):
     page = (tmp_path / "p.html").read_text()
     assert "grocery_pos" in page
     assert [text for text in PRIVATE if text in page] == []
+
+
+def test_a_date_that_a_model_cannot_read_is_an_error_not_a_missing_feature(tmp_path):
+    rows = as_a_client_reads(exports.ledger(tmp_path))[:300]
+    rows.loc[5, "Account Opened"] = "soon"
+    derived = {"age": "day - days(col('Account Opened'), '%m/%d/%Y')"}
+    with pytest.raises(gpufraud.InputError, match=r"Account Opened.*'soon' is not a time"):
+        gpufraud.build_features(rows, derived=derived, time_format="%m/%d/%Y %I:%M:%S %p")

@@ -26,6 +26,7 @@ _COMMENTS = {
     "id": "Recognises retries, and ties later labels to their transaction. '' is none.",
     "amount": "Feeds spending history and the value of fraud caught. '' is none.",
     "label_delay": "How long a chargeback takes to arrive. No feature sees a label sooner.",
+    "derived": "Features made from other columns.",
     "categories": "Columns whose values are names or codes, not quantities.",
 }
 _ALWAYS_WRITTEN = ("label", "id", "amount", "label_delay")
@@ -84,9 +85,11 @@ def _commented(config: Config, schema: Schema, folder: Path) -> str:
 
 
 def _as_yaml(setting: dict[str, Any]) -> str:
-    is_scalar = not any(isinstance(value, list | dict) for value in setting.values())
-    style = False if is_scalar else None  # None puts a short list on one line
-    return yaml.safe_dump(setting, default_flow_style=style, allow_unicode=True, sort_keys=False)
+    has_list = any(isinstance(value, list) for value in setting.values())
+    style = None if has_list else False  # None puts a list on one line
+    return yaml.safe_dump(
+        setting, default_flow_style=style, allow_unicode=True, sort_keys=False, width=200
+    )
 
 
 def _as_comment(text: str) -> str:

@@ -70,6 +70,8 @@ def reason_to_leave_out(raw: Raw, name: str) -> str | None:
     if columns.is_numeric(column):
         return None
     texts = columns.first_texts(column, 1000)
+    if texts and all(re.fullmatch(r"(19|20)\d\d-(0\d|1[012]|[QW]\d\d?)", text) for text in texts):
+        return A_DATE  # a month, quarter or week
     if any(map(ROUNDED_CODE.fullmatch, texts)):
         return "long numbers that a spreadsheet has rounded, as in 4.53E+15; export them as text"
     if len(texts) == 1000 and sum(text.count(" ") for text in texts) > 5 * len(texts):

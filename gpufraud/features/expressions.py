@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from gpufraud.data.columns import shown
 from gpufraud.data.values import LARGEST, Level, canonical
 from gpufraud.engine import Array
 from gpufraud.errors import InputError
@@ -125,7 +126,10 @@ class Expression:
 
         @lru_cache(maxsize=4096)
         def apply(level: Level) -> Level:
-            return None if level is None else canonical(function(str(level), *arguments))
+            try:
+                return None if level is None else canonical(function(str(level), *arguments))
+            except ValueError as error:
+                raise self._wrong(f"{shown(level)} {error}") from None
 
         return lambda inputs: inputs.map_levels(apply, subject(inputs))
 

@@ -2,10 +2,8 @@
 
 import re
 
-from gpufraud.data.columns import shown
 from gpufraud.data.times import Clock
 from gpufraud.durations import DAY
-from gpufraud.errors import InputError
 
 _PROVIDERS = {
     "google": ("gmail", "googlemail"),
@@ -42,10 +40,7 @@ def extract(text: str, pattern: str) -> str | None:
 
 def days(text: str, time_format: str) -> float:
     """Since 1970. A date in another form is an error, or the feature would vanish in silence."""
-    try:
-        return Clock(format=time_format).parse(text) / DAY
-    except ValueError as error:
-        raise InputError(f"the date {shown(text)} {error}") from None
+    return Clock(format=time_format).parse(text) / DAY
 
 
 def email_domain(text: str) -> str:
