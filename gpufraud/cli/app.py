@@ -52,6 +52,8 @@ def _import_xgboost_alone() -> None:
 
 
 def run() -> None:
+    if sys.argv[1:2] in (["tune"], ["score"]) and "--help" not in sys.argv:
+        _import_xgboost_alone()
     try:
         app(prog_name="gpufraud")
     except InputError as error:
