@@ -211,7 +211,9 @@ class Namespace:
         is_available=_recorded("cupy.cuda.is_available", True),
         Device=_recorded(
             "cupy.cuda.Device",
-            SimpleNamespace(id=0, synchronize=_recorded("cupy.cuda.Device.synchronize")),
+            SimpleNamespace(
+                id=0, attributes={}, synchronize=_recorded("cupy.cuda.Device.synchronize")
+            ),
         ),
         runtime=SimpleNamespace(
             getDeviceCount=_recorded("cupy.cuda.runtime.getDeviceCount", 1),
