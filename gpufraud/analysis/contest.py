@@ -105,6 +105,8 @@ class Contest:
             fitted = self._fit(
                 estimator, self._train, self._budget.after_share(share * FITTING_SHARE)
             )
+            # A fit that ran over is paid for by the later models, not by a rougher measurement.
+            deadline = max(deadline, self._budget.after_share(share * (1 - FITTING_SHARE)))
             results[estimator.name] = self._score(fitted, deadline)
         progress.stage("Blending and stacking")
         results |= self._ensembles(
