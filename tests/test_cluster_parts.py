@@ -48,7 +48,7 @@ def payments():
             "shop": [f"shop {number}" for number in shop],
             "country": rng.choice(["de", "fr", "it", None], ROWS),
             "amount": rng.gamma(2, 30, ROWS).round(2),
-            "balance": rng.integers(100, size=ROWS),
+            "points": rng.integers(100, size=ROWS),
             "is_fraud": (rng.random(ROWS) < np.where(shop < 2, 0.7, 0.02)) * 1,
         }
     )
@@ -58,7 +58,7 @@ def write_parts(frame, folder):
     """The second part has only a header, and the last repeats rows of the others and its own."""
     folder.mkdir()
     frame = frame.copy()
-    frame.loc[4321, "balance"] = 2**24 + 1  # one row decides that this column needs float64
+    frame.loc[4321, "points"] = 2**24 + 1  # one row decides that this column needs float64
     frame.loc[frame.index < 2000, "country"] = frame["country"].fillna("de")
     retries = frame.iloc[:300].assign(time=frame["time"].max() + DAY)
     earlier = frame.iloc[300:350].assign(time=frame["time"].min())
@@ -120,7 +120,7 @@ def test_the_driver_holds_no_data_column(scheduler, tmp_path):
         spread = read_training_data(config, None, "key", Progress(), client=client)
     assert not set(spread.table.frame.columns) & set(spread.table.schema.columns)
     assert spread.table.schema == alone.table.schema
-    assert spread.table.schema.columns["balance"].kind == "float64"
+    assert spread.table.schema.columns["points"].kind == "float64"
     assert (spread.last_rows, spread.config) == (alone.last_rows, alone.config)
 
 
