@@ -10,7 +10,6 @@ amount: TransactionAmt
 label_delay: 30d
 labels_as_of: final
 skip_absent: true  # some copies of the data have fewer columns
-keep: [card1]  # a key, but also a range of card numbers that says who issued it
 
 derived:
   minute_of_hour: minute
@@ -103,6 +102,8 @@ entities:
   card_session: [card1, R_emaildomain, DeviceInfo, id_19, id_20]
   network: [id_19, id_20]
   device: [DeviceInfo, id_19, id_20]
+  network_19: [id_19]
+  network_20: [id_20]
 
 history:
   - {of: label, stats: mean}

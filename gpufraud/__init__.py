@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 # By default XGBoost's threads spin while they wait for each other, which makes training ten times
 # slower as soon as another program wants a core. OpenMP reads this when XGBoost is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 # Loaded on first use, so that `gpufraud --help` does not wait for NumPy.
 _MODULES = {

@@ -28,6 +28,13 @@ def test_no_entity_is_found_where_there_is_none():
     assert prepared(frame, NO_ENTITIES).entities == {}
 
 
+def test_a_recurring_column_named_like_a_card_is_an_entity_even_with_few_frauds():
+    frame = payments(customers=40).rename(columns={"CUSTOMER_ID": "Card Number"})
+    frame = frame.drop(columns="TERMINAL_ID").assign(user_id=frame.index * 7 % 10_007)
+    frame["TX_FRAUD"] = np.random.default_rng(1).random(len(frame)) < 0.005
+    assert list(prepared(frame, NO_ENTITIES).entities.values()) == [("Card Number",)]
+
+
 def test_a_day_count_becomes_a_date_in_a_key():
     frame = simulate_ieee_cis(customers=15_000)["train_transaction.csv"]
     frame = frame.select([name for name in frame.column_names if name[0] not in "VM"])

@@ -72,9 +72,10 @@ def test_a_pages_commands_work_in_order(page, folder):
     _write_exports()
     steps = [arguments for arguments in commands(page) if arguments[0] != "serve"]
     for arguments in steps:
-        if "--from" in arguments:
+        if retrains := "--from" in arguments:
             Path("june.csv").replace("payments.csv")
-        quick = ["--trials", "1", "--set", "search.max_trees=40"] * (arguments[0] == "tune")
+        trees = f"search.max_trees={40 if retrains else 1}"  # so that the gate prefers the second
+        quick = ["--trials", "1", "--set", trees] * (arguments[0] == "tune")
         done = CliRunner().invoke(app, arguments + quick, catch_exceptions=False)
         assert done.exit_code == 0, (arguments, done.output)
     assert len(steps) > 1

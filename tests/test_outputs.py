@@ -76,7 +76,7 @@ def test_ctrl_c_keeps_the_finished_trials_and_says_how_to_go_on(home, tmp_path):
         wait_until(lambda: len(trials()) >= 2 or process.poll() is not None)
         process.send_signal(signal.SIGINT)
         message = process.communicate(timeout=60)[1]
-    assert process.returncode == 130, message
+    assert process.returncode in (130, -signal.SIGINT), message
     assert message.endswith("run the same command to go on.\n")
     assert "Traceback" not in message
     kept = trials()

@@ -61,6 +61,15 @@ def test_entities_found_in_a_hurry_are_looked_for_again_with_a_larger_budget(tmp
     assert list(map(_reused, runs)) == [False, True, False]
 
 
+def test_fitted_groups_are_tested_or_given_up_by_the_budget():
+    def reason(**search):
+        settings = {"frequencies": [["customer"]], "search": {"max_trees": 40, **search}}
+        return trained(payments(), settings).card["dropped"].get("frequency_of_customer", "")
+
+    assert "no time" in reason(budget="1ms")
+    assert "no time" not in reason(trials=1)
+
+
 def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():
     card = trained(payments(), {"search.trials": None, "search.budget": "1ms"}).card
     assert card["trials"] == 0

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+MOST_ENTITIES = 4
+
 
 def describe_card(card: dict[str, Any]) -> list[str]:
     holdout, cv = card["holdout"], card["cv"]
     duplicates = f", without {card['duplicates']:,} duplicates" if card["duplicates"] else ""
-    entities = "; ".join(" + ".join(key) for key in card["entities"]) or "none"
+    keys = [" + ".join(key) for key in card["entities"]]
+    more = [f"and {len(keys) - MOST_ENTITIES} more"] * (len(keys) > MOST_ENTITIES)
+    entities = "; ".join(keys[:MOST_ENTITIES] + more) or "none"
     search = f"{card['trials']} trials on {card['device']}"
     if cv["folds"]:
         optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"

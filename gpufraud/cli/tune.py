@@ -47,8 +47,10 @@ def tune(
     if run.report:
         print(f"\nReport     {run.report}")
     print(f"\nScore a file   {program} score {run.model} FILE --out scores.csv")
-    print(f"Serve it       {program} serve {run.model}")
-    if run.alias != "production":
+    if run.alias == "production":  # by its name, so that the service follows promotions
+        print(f"Serve it       {program} serve {run.model.partition(':')[0]}")
+    else:
+        print(f"Serve it       {program} serve {run.model}")
         print(f"Promote it     {program} models promote {run.model}")
 
 

@@ -16,7 +16,7 @@ class Choice:
     skipped: dict[str, str]
     notes: list[str]
     seconds_per_cell: float
-    hurried_by: float | None  # the budget that cut discovery short; a larger one looks again
+    hurried_by: float | None  # the budget that cut the choice short; a larger one looks again
 
     @classmethod
     def of(cls, prepared: Prepared, notes: list[str], budget: float) -> "Choice":

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from gpufraud.config import Config
+from gpufraud.data.roles import is_identifier
 from gpufraud.durations import DAY
 from gpufraud.features.inputs import SECONDS, TableInputs
 from gpufraud.training import discovery
@@ -20,6 +21,18 @@ MOST_VALIDATION_ROWS = 30_000
 MOST_COLUMNS = 50  # by their use to the base model
 MOST_CODES = 10  # besides those, by their number of values
 SAMPLED_VALUES = 50_000
+MOST_NAMED = 3
+
+
+def named_entities(prepared: Prepared, barred: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Columns such as `card_number`, if their values recur. A few hundred frauds are too few for
+    the search to prove their worth, and a name is evidence too."""
+    table, rows = prepared.table, prepared.periods.holdout_start
+    inputs = prepared.featurizer.inputs(table, slice(max(0, rows - MOST_ROWS), rows))
+    names = [name for name in table.schema.columns if is_identifier(name) and name not in barred]
+    values = {name: len(table.engine.factorize(inputs.hashes(name))[1]) for name in names}
+    names = [n for n in names if discovery.FEWEST_VALUES <= values[n] < min(rows, MOST_ROWS) / 2]
+    return {name: (name,) for name in names[:MOST_NAMED]}
 
 
 def discover_entities(

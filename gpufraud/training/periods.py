@@ -139,7 +139,7 @@ def _labels_as_of(
             f"so labels are taken as of its last row ({clock.describe(int(time[-1]))})."
         )
         return int(time[-1])
-    progress.note("Labels are taken as of today.")
+    progress.note(f"Labels are taken as {'of today' if clock.calendar else 'final'}.")
     return wall_clock.time_ns() // 1000 if clock.calendar else FINAL
 
 

@@ -17,7 +17,7 @@ from gpufraud.training import selection
 from gpufraud.training.budget import Budget
 from gpufraud.training.choice import Choice
 from gpufraud.training.cleaning import Screen
-from gpufraud.training.entities import discover_entities
+from gpufraud.training.entities import discover_entities, named_entities
 from gpufraud.training.periods import HOLDOUT_SHARE, split_periods
 from gpufraud.training.prepared import Prepared
 from gpufraud.training.study import Study
@@ -51,7 +51,7 @@ def _chosen(blank: Prepared, data: TrainingData, budget: Budget, progress: Progr
     progress.stage("Building features")
     features, optional = _keyed_features(data, prepared.plan, prepared.entities, progress)
     features += anomaly_features(config.anomaly_score, prepared.featurizer.features)
-    prepared = prepared.plus(features)
+    prepared = selection.within_reach(prepared, optional, config, budget.left()).plus(features)
     if config.search.soften_bursts:
         prepared = prepared.with_bursts()
     progress.stage("Selecting features")
@@ -108,16 +108,21 @@ def with_entities(blank: Prepared, config: Config, budget: Budget, progress: Pro
     if not prepared.features or not (not config.entities if wanted is None else wanted):
         return prepared
     progress.stage("Looking for entities")
+    named = {} if config.entities else named_entities(prepared, barred)
+    if named:
+        progress.note(f"Entities, by their names: {', '.join(named)}.")
+    prepared = replace(prepared, entities=prepared.entities | named)
     deadline = budget.after_share(DISCOVERY_SHARE)
     found, gain = discover_entities(prepared, barred, config, deadline)
     prepared = replace(prepared, hurried=time.monotonic() > deadline)
     entities = {"+".join(entity.key): entity.key for entity in found}
     gains = ", ".join(f"{name} ({f.gain:.1%})" for name, f in zip(entities, found, strict=True))
-    progress.note(
-        f"Entities found, with the share of the loss that each one's history removes: {gains}."
-        if found
-        else "Found no column or combination whose history helps; name one with --entity."
-    )
+    if found:
+        progress.note(
+            f"Entities found, with the share of the loss that each one's history removes: {gains}."
+        )
+    elif not prepared.entities:
+        progress.note("Found no column or combination whose history helps; name one with --entity.")
     prepared = replace(prepared, entities=prepared.entities | entities)
     return (
         selection.with_ratios(prepared, gain, config) if config.discovery.max_ratios else prepared

@@ -31,7 +31,7 @@ class Prepared:
     dropped: dict[str, str] = field(default_factory=dict)
     bursts: np.ndarray | None = None
     seconds_per_cell: float = 0.0
-    hurried: bool = False  # whether the budget cut discovery short
+    hurried: bool = False  # whether the budget cut discovery or selection short
 
     def examples(self, rows: np.ndarray) -> Examples:
         periods, engine = self.periods, self.table.engine

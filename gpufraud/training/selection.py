@@ -15,12 +15,30 @@ from gpufraud.training.prepared import Prepared
 RATIO_COLUMNS = 8
 SMALLEST_RATIO_GAIN = 0.03  # of the model's gain
 FEWEST_FRAUDS_TO_JUDGE = 30
+TESTING_SHARE = 0.15  # of the time left
+PROBE_SECONDS_PER_VALUE = 5e-8  # on two cores
 
 
 def _loss(examples: Examples, fold: Fold, margins: np.ndarray) -> float:
     label = examples.label[fold.valid]
     score = calibrate(margins, label).score(margins.astype(np.float64)).clip(1e-9, 1 - 1e-9)
     return -float(np.log(np.where(label == 1, score, 1 - score)).mean())
+
+
+def within_reach(
+    prepared: Prepared, groups: dict[str, list[Feature]], config: Config, seconds: float
+) -> Prepared:
+    """Give up the groups of fitted features if there is no time to test them. They gain little at
+    best, where history can gain much."""
+    fitted = [group for group in groups.values() if group and not group[0].uses_history]
+    values = len(prepared.periods.development) * len(prepared.features) * (len(fitted) + 1)
+    affordable = values * PROBE_SECONDS_PER_VALUE <= TESTING_SHARE * seconds
+    if affordable or not fitted or not config.cleaning.min_group_gain:
+        return prepared
+    spared = {*prepared.featurizer.names, *config.keep}
+    names = [feature.name for group in fitted for feature in group if feature.name not in spared]
+    reasons = dict.fromkeys(names, "the budget left no time to test it")
+    return replace(prepared.without(reasons), hurried=True)
 
 
 def helpful_groups(
@@ -74,7 +92,8 @@ def helpful_groups(
 
 
 def important(prepared: Prepared, config: Config) -> Prepared:
-    """Drop the weakest features, which together hold the last share of a model's gain."""
+    """Drop the weakest features, which together hold the last share of a model's gain. Fraud
+    history stays: early rows have little of it, and it is worth more with every month."""
     examples, share = prepared.development(), config.cleaning.importance_kept
     fold = forward_fold(examples.time, share=0.1)
     if not has_both_classes(fold, examples.label):
@@ -82,10 +101,11 @@ def important(prepared: Prepared, config: Config) -> Prepared:
     model, names = probe(examples, fold, config.search.seed), prepared.featurizer.names
     gain, order = model.gain, np.argsort(-model.gain, kind="stable")
     stronger = np.cumsum(gain[order]) - gain[order]
+    spared = {*config.keep, *(f.name for f in prepared.featurizer.features if f.kind == "label")}
     reasons = {
         names[place]: f"unimportant: {gain[place] / gain.sum():.3%} of a forward model's gain"
         for place in (order[stronger >= share * gain.sum()] if share and gain.any() else ())
-        if names[place] not in config.keep
+        if names[place] not in spared
     }
     return replace(prepared.without(reasons), seconds_per_cell=model.seconds_per_cell)
 
