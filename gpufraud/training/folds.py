@@ -9,6 +9,7 @@ from gpufraud.durations import DAY
 
 FEWEST_GROUPS = 3
 FORWARD_SHARE = 0.25
+DELAYED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ def make_folds(
 
 def forward_fold(time: np.ndarray, share: float = FORWARD_SHARE) -> Fold:
     return _fold(time >= time[int(len(time) * (1 - share))])
+
+
+def delayed_fold(time: np.ndarray, delay: int) -> Fold:
+    """The last rows, a label delay after the training rows, as in use; less where data is short."""
+    is_valid = time >= time[int(len(time) * (1 - DELAYED_SHARE))]
+    gap = min(delay, DELAYED_SHARE * (time[-1] - time[0]))
+    return Fold(np.flatnonzero(time < time[is_valid.argmax()] - gap), np.flatnonzero(is_valid))
 
 
 def has_both_classes(fold: Fold, label: np.ndarray) -> bool:

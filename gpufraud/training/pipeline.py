@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import platform
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -71,10 +71,9 @@ def train(
 
     progress.stage("Searching")
     study = Study(studies, _digest([problem, prepared.featurizer.names]))
-    scheme, trials = _search(
+    scheme, trials, best = _search(
         prepared, config, finals, budget, closing_seconds, study, progress, client
     )
-    best = best_trial(trials)
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
     progress.stage("Fitting for the holdout and on all rows")
@@ -155,7 +154,8 @@ def _search(
     study: Study,
     progress: Progress,
     client: Client | None,
-) -> tuple[str, list[Trial]]:
+) -> tuple[str, list[Trial], Trial | None]:
+    """The validation scheme, the trials, and the best one with the trees that it should get."""
     search, table, rows = config.search, prepared.table, prepared.periods.development
     examples = prepared.examples(rows)
     scheme, folds = make_folds(
@@ -180,7 +180,10 @@ def _search(
         trials = run_search(workers, search, study, deadline, progress)
     if not any(trial.state == "complete" for trial in trials):
         progress.note("The budget left no time for a full trial, so known good settings are used.")
-    return scheme, trials
+    best = best_trial(trials)
+    if best:
+        best = replace(best, trees=[round(validator.trees_that_last(best, config.delay))])
+    return scheme, trials, best
 
 
 def _mean_figures(trial: Trial | None) -> dict[str, Any]:

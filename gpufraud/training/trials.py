@@ -1,5 +1,6 @@
 """One trial: a set of XGBoost settings, tried on the folds until it falls behind."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import numpy as np
 
 from gpufraud.config import Search
 from gpufraud.durations import DAY
-from gpufraud.engine import Engine, to_host
+from gpufraud.engine import Engine, cores, to_host
 from gpufraud.model.metrics import Ranking, card_precision
 from gpufraud.training.boosting import (
     MAX_BIN,
@@ -23,9 +24,10 @@ from gpufraud.training.boosting import (
     parameters,
 )
 from gpufraud.training.decisions import DEFAULT_FALSE_POSITIVE_RATE
-from gpufraud.training.folds import Fold
+from gpufraud.training.folds import Fold, delayed_fold, has_both_classes
 
 MOST_SEARCH_TREES = 600
+FEWEST_FRAUDS_TO_CUT = 300  # on fewer, one fold stops by chance
 GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
 GPU_SEARCH_BINS = 64  # a GPU's time goes with the bins more than with the rows
 
@@ -112,6 +114,20 @@ class Validator:
                 trial.state = "pruned"
                 break
         return trial
+
+    def trees_that_last(self, trial: Trial, delay: int) -> float:
+        """The trial's number of trees, cut to those that still help a label delay later.
+
+        Neighbouring months share stolen cards, so the folds reward trees that only memorise them.
+        """
+        examples, trees = self.examples, float(np.mean(trial.trees))
+        fold = delayed_fold(examples.time, delay)
+        enough = examples.label[fold.valid].sum() >= FEWEST_FRAUDS_TO_CUT
+        if not enough or not has_both_classes(fold, examples.label):
+            return trees
+        search = self._search.model_copy(update={"max_trees": math.ceil(trees)})
+        later = Validator(examples, [fold], search, self._rate, self._cards)
+        return later.run(trial.settings, [], cores(), lambda: False).trees[0]
 
     def _fit(
         self, params: Mapping[str, Any], should_stop: Callable[[], bool], number: int
