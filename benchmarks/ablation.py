@@ -31,7 +31,11 @@ CHANGES = {
     "+ missing-together blocks": {"cleaning.block_correlation": 0.75},
     "+ time consistency": {"cleaning.min_time_consistency": 0.5},
     "+ adversarial validation": {"cleaning.max_adversarial_auc": 0.7},
-    "average of the folds' models": {"search.final": "fold-average"},
+    "average of the folds' models": {
+        "search.final": "fold-average",
+        "search.validation": "month-group-kfold",
+        "search.max_trees": 1200,
+    },
 }
 
 
@@ -43,7 +47,8 @@ def main(data, seeds, only):
         for name in only:
             results = []
             for seed in range(seeds):
-                settings = {"label_delay": "18d", "search.trials": 1, "search.seed": seed}
+                search = {"trials": 1, "seed": seed, "validation": "forward", "max_trees": 300}
+                settings = {"label_delay": "18d", "search": search}
                 run = gpufraud.tune(PRESET.updated(settings | CHANGES[name]), data=folder)
                 scored = gpufraud.load(run.model).score(later)[reported]
                 result = figures(later.isFraud[reported], scored)

@@ -5,10 +5,13 @@ import pytest
 from training_kit import payments, trained
 
 from gpufraud import InputError
-from gpufraud.config import Decision
+from gpufraud.config import Decision, Search
 from gpufraud.durations import DAY
+from gpufraud.engine import CPU
 from gpufraud.model.policy import Policy
+from gpufraud.training.boosting import QUICK, Examples
 from gpufraud.training.decisions import calibrate, with_thresholds
+from gpufraud.training.trials import Trial, Validator
 
 
 def _settings(bundle):
@@ -68,6 +71,19 @@ def test_fitted_groups_are_tested_or_given_up_by_the_budget():
 
     assert "no time" in reason(budget="1ms")
     assert "no time" not in reason(trials=1)
+
+
+@pytest.mark.parametrize(("lasting", "most_kept"), [(False, 0.3), (True, 1.0)])
+def test_trees_that_only_memorise_a_weeks_stolen_cards_are_cut(lasting, most_kept):
+    random, size = np.random.default_rng(0), 20_000
+    time = np.linspace(0, 100 * DAY, size).astype(np.int64)
+    card, sign = random.integers(200, size=size), random.normal(size=size)
+    stolen = random.random((20, 200)) < 0.1
+    label = (stolen[time // (5 * DAY) * (not lasting), card] | (sign > 1.5)).astype(np.float32)
+    examples = Examples(np.float32([card, sign]), label, np.ones(size), time, CPU)
+    validator = Validator(examples, [], Search(), None, None)
+    trial = Trial({**QUICK, "colsample_bytree": 1, "max_depth": 2}, trees=[200])
+    assert most_kept - 0.3 < validator.trees_that_last(trial, 10 * DAY) / 200 <= most_kept
 
 
 def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():

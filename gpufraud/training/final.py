@@ -17,6 +17,7 @@ from gpufraud.training.trials import Trial
 UNSEARCHED_TREES = 120
 FEWEST_TREES = 40  # early stopping on a handful of frauds can ask for absurdly few
 MOST_SLOWING = 4.0
+PROBE_TO_FIT = 1.5  # a probe's trees are shallower and have fewer bins
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class FinalFits:
         rate = (
             trial.seconds_per_tree_row
             if trial
-            else prepared.seconds_per_cell * len(prepared.features)
+            else PROBE_TO_FIT * prepared.seconds_per_cell * len(prepared.features)
         )
         rows = sum(map(len, self.holdout_rows + self.refit_rows))
         scored = 0.04 * len(prepared.periods.holdout) * len(self.holdout_rows)

@@ -1,5 +1,6 @@
 """A table with the features built so far, for the rows that training needs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -73,11 +74,16 @@ class Prepared:
             matrix = added.matrix(added.inputs(table, rows), len(rows), history, rows)
         return replace(self, featurizer=both, log=log, features=[*self.features, *matrix])
 
+    @property
+    def card(self) -> str:
+        """The column that the most entities begin with."""
+        return Counter(key[0] for key in self.entities.values()).most_common(1)[0][0]
+
     def with_bursts(self) -> "Prepared":
-        """Number each week of each value of the first entity's first column."""
+        """Number each week of each card."""
         if not self.entities:
             return self
         inputs = self.featurizer.inputs(self.table, self.table.engine.xp.asarray(self.rows))
-        who = to_host(inputs.hashes(next(iter(self.entities.values()))[0]))
+        who = to_host(inputs.hashes(self.card))
         week = self.periods.time[self.rows] // (7 * DAY)
         return replace(self, bursts=np.where(who != 0, who ^ (week << 1), -self.rows - 2**62))
