@@ -76,7 +76,7 @@ def test_fitted_groups_are_tested_or_given_up_by_the_budget():
 @pytest.mark.parametrize(("lasting", "most_kept"), [(False, 0.3), (True, 1.0)])
 def test_trees_that_only_memorise_a_weeks_stolen_cards_are_cut(lasting, most_kept):
     random, size = np.random.default_rng(0), 20_000
-    time = np.linspace(0, 100 * DAY, size).astype(np.int64)
+    time = np.linspace(0, 100 * DAY, size, endpoint=False).astype(np.int64)
     card, sign = random.integers(200, size=size), random.normal(size=size)
     stolen = random.random((20, 200)) < 0.1
     label = (stolen[time // (5 * DAY) * (not lasting), card] | (sign > 1.5)).astype(np.float32)
