@@ -78,8 +78,9 @@ class Screen:
     def _bins(self) -> list[Array]:
         """Each feature as small, ordered integers; 0 is missing."""
         xp, fraud = self._xp, self._xp.asarray(self._some.label == 1)
-        classes = xp.flatnonzero(fraud), xp.flatnonzero(~fraud)
-        steps = [(2 * xp.arange(QUANTILES) + 1) * len(rows) // (2 * QUANTILES) for rows in classes]
+        # A fraud that set an edge has a bin to itself, so the leak rule's tried half sets none.
+        classes = xp.flatnonzero(fraud)[::2], xp.flatnonzero(~fraud)
+        steps = [xp.arange(QUANTILES) * (len(rows) - 1) // (QUANTILES - 1) for rows in classes]
 
         def binned(values: Array) -> Array:
             values = xp.where(xp.isnan(values), -np.inf, values)
@@ -111,21 +112,20 @@ class Screen:
     def _leaks(self, limit: float) -> Drops:
         label, xp = self._some.label, self._xp
         # Rows alternate within their class, so that each half has frauds.
-        half = np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) % 2
+        half = (np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) - 1) % 2
         frauds, fraud = label.sum(), xp.asarray(label == 1)
         for place, auc in self._lone_aucs(label, half):
             if self._features[place].uses_history or frauds < 10:
                 continue
             values = xp.nan_to_num(self._some.features[place], nan=-3e38)
             usual = values == values[~fraud][:: max(1, len(label) // 5)][1:2].sum()
-            marked = float((fraud & ~usual).sum()) / frauds
+            marked, others = (int((rows & ~usual).sum()) for rows in (fraud, ~fraud))
+            on_many = marked > 0.3 * frauds and others <= len(label) // 5000
             if auc - np.sqrt(auc * (1 - auc) / frauds) >= limit:
                 yield place, f"the label in disguise: AUC {auc:.3f} on its own"
-            elif marked > 0.3 and int((~fraud & ~usual).sum()) <= len(label) // 5000:
-                yield (
-                    place,
-                    f"the label in disguise: set on {marked:.0%} of frauds and on no others",
-                )
+            elif on_many or (marked >= max(10, 0.05 * frauds) and not others):
+                share = f"{marked / frauds:.0%}"
+                yield place, f"the label in disguise: set on {share} of frauds and on no others"
 
     def _copies_of_time(self, limit: float) -> Drops:
         order = self._xp.arange(len(self._some)) / len(self._some) - 0.5
