@@ -103,7 +103,8 @@ def _of_places(feature, row, earlier):
 @cache
 def _changes(time, verdicts, delay):
     """Each moment at which what is known of a row changes: (moment, before, after)."""
-    known = [(time + delay if at is None else max(at, time + 1), fraud) for at, fraud in verdicts]
+    ends = [(at + DAY if at is not None and at % DAY == 0 else at, fraud) for at, fraud in verdicts]
+    known = [(time + delay if at is None or at <= time else at, fraud) for at, fraud in ends]
     known.sort(key=lambda verdict: verdict[0])
     changes, state = [], "unknown"
     for moment in sorted({time + delay, *(at for at, _ in known)}):

@@ -61,6 +61,27 @@ def test_a_label_time_replaces_the_delay_and_a_declined_row_has_no_outcome(engin
     assert found["known_outcomes_by_card"] == [0, 0, 0, 1, 2, 4]
 
 
+@pytest.mark.parametrize(
+    ("reported", "frauds"),
+    [
+        (["2024-03-05"] * 2, [0, 0, 0, 2, 2]),
+        (["2024-03-05 09:00", "2024-03-01 12:00"], [0, 0, 0, 0, 2]),
+    ],
+    ids=["a date counts from its end", "a time that is not after the payment is none"],
+)
+def test_a_burst_does_not_see_reports_that_it_could_not_have_had(engine, reported, frauds):
+    columns = {
+        "time": [
+            f"2024-03-{at}" for at in ("05 09:00", "05 09:01", "05 23:59", "06 00:01", "13 10:00")
+        ],
+        "card": list("AAAAA"),
+        "fraud": [1, 1, 0, 0, 0],
+        "reported": [*reported, None, None, None],
+    }
+    settings = {"label_delay": "7d", "label_time": "reported"}
+    assert card_history(columns, engine, "sum", of="label", **settings)["frauds_by_card"] == frauds
+
+
 def test_a_ratio_to_a_zero_mean_is_missing(engine):
     columns = {"time": [1, 2, 3], "card": list("AAA"), "amount": [0, 0, 10]}
     found = card_history(columns, engine, ["ratio", "zscore"])

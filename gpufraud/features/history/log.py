@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpufraud.data.times import NO_TIME
+from gpufraud.durations import DAY
 from gpufraud.engine import Array
 
 
@@ -92,10 +92,10 @@ OUTCOMES = (FRAUD, NOT_FRAUD, LEGIT, NOT_LEGIT)
 
 
 def known_at(row_time: Array, verdict_time: Array, delay: int, xp: Any) -> Array:
-    """When a verdict counts. Never at its own row's time, so no row sees its own label."""
-    return xp.where(
-        verdict_time == NO_TIME, row_time + delay, xp.maximum(verdict_time, row_time + 1)
-    )
+    """When a verdict counts. One with a date alone may have come at the end of that day, and a
+    time that is not after its row's is no report's."""
+    known = xp.where(verdict_time % DAY == 0, verdict_time + DAY, verdict_time)
+    return xp.where(known > row_time, known, row_time + delay)
 
 
 def outcome_events(
