@@ -50,7 +50,7 @@ def main(preset, folder):
     prepared = prepare(data, "key", Budget(0, math.inf), Progress())
     periods, results = prepared.periods, []
     for name, each in ("without", prepared.without({FEATURE: ""})), ("with", prepared):
-        rows = map(each.examples, (periods.sample[periods.known_at_holdout], periods.holdout))
+        rows = each.to_train_on(periods.known_at_holdout), each.examples(periods.holdout)
         results.append(np.array([*measured(*rows, boosting.QUICK | config.search.xgboost)]))
         auc, precision = results[-1].mean(axis=0)
         report(f"{preset}, {name}", features=len(each.features), AUC=auc, AP=precision)

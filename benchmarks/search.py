@@ -40,7 +40,8 @@ def ours(prepared, config, trials, every_row, folds):
         tried = run_search(workers, search, Study(None, ""), lambda _: math.inf, Progress())
     searched, best = time.perf_counter() - began, best_trial(tried)
     finals = FinalFits(prepared, config)
-    members = [np.intersect1d(fold.train, prepared.periods.development) for fold in folds]
+    periods = prepared.periods
+    members = [periods.labelled(np.intersect1d(f.train, periods.development)) for f in folds]
 
     def auc(recipe):
         scores = []

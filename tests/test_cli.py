@@ -58,6 +58,20 @@ def test_tune_then_score_then_retrain(file, tmp_path):
         assert words in again.stdout
 
 
+def test_score_measures_only_rows_later_than_training_with_their_chargebacks(home, tmp_path):
+    frame, files = payments(), {name: tmp_path / f"{name}.csv" for name in ("all", "cb", "out")}
+    frame = frame.drop_duplicates("TX_DATETIME")
+    run = gpufraud.tune(
+        frame[:-3000], trials=1, max_trees=40, label_delay="7d", labels_as_of="final"
+    )
+    frame.drop(columns="TX_FRAUD").to_csv(files["all"], index=False)
+    frame[frame.TX_FRAUD == 1].TRANSACTION_ID.to_csv(files["cb"], index=False)
+    summary = gpufraud.load(run.model).score_to_file([files["all"]], files["out"], files["cb"])
+    assert summary["rows_too_early_to_measure"] == len(frame) - 3000
+    assert summary["metrics"]["rows"] == 3000
+    assert summary["metrics"]["frauds"] == frame.TX_FRAUD[-3000:].sum()
+
+
 def test_features_of_a_few_rows_can_be_checked_by_eye(home, tmp_path):
     (tmp_path / "few.csv").write_text(
         "id,time,card,amount,fraud\nd,4,A,4,0\na,1,B,1,0\nc,3,B,3,1\nb,2,A,2,0\n"

@@ -22,6 +22,29 @@ def test_customers_and_terminals_are_found_and_noise_is_not():
     assert all(key[0] in "ab" for key in found.entities.values())
 
 
+def test_an_entity_known_by_its_name_is_no_feature_itself():
+    found = prepared(payments(), NO_ENTITIES | {"cleaning.importance_kept": None})
+    assert {"CUSTOMER_ID", "TERMINAL_ID"} <= set(found.entities)
+    own = [f for f in found.featurizer.features if "ID" in f.name and not f.uses_history]
+    assert own == []
+
+
+def test_a_column_set_on_a_fifth_of_the_frauds_and_no_other_row_is_left_out():
+    frame = payments()
+    frame["case_type"] = np.where((frame.TX_FRAUD == 1) & (frame.index % 5 == 0), "x", None)
+    assert "disguise" in prepared(frame).dropped["case_type"]
+
+
+@pytest.mark.parametrize("frauds", [13, 20, 30, 45, 80])
+def test_among_few_frauds_only_a_leak_is_taken_for_one(frauds):
+    frame, random = payments(), np.random.default_rng(frauds)
+    frame["TX_FRAUD"] = frame.index % (len(frame) // frauds) == 0
+    shifts = {"noise": 0, "useful": 1.5, "leak": 20}
+    frame = frame.assign(**{n: random.normal(by * frame.TX_FRAUD) for n, by in shifts.items()})
+    dropped = prepared(frame).dropped
+    assert [name for name, reason in dropped.items() if "disguise" in reason] == ["leak"]
+
+
 def test_no_entity_is_found_where_there_is_none():
     frame = _with_noise(payments(customers=400)).drop(columns=["CUSTOMER_ID", "TERMINAL_ID"])
     frame["TX_FRAUD"] = np.random.default_rng(1).random(len(frame)) < 0.02
@@ -82,7 +105,10 @@ def test_the_label_in_disguise_is_left_out_unless_listed(keep):
 def test_collinear_columns_go_only_if_the_auc_holds():
     frame, random = payments(customers=400), np.random.default_rng(0)
     base, other = random.normal(size=(2, len(frame)))
-    settings = {"cleaning.max_vif": 10, "cleaning.importance_kept": None, "history": []}
+    settings = {
+        "cleaning": {"max_vif": 10, "importance_kept": None, "leak_auc": None},
+        "history": [],
+    }
 
     def collinear(label, second):
         dropped = prepared(

@@ -22,7 +22,7 @@ SHAPES = {
         {},
         "label = Fraud Ind, time = Trans Date + Trans Time, id = Reference No, "
         "amount = Billing Amount",
-        "Post Date|Cardholder Name|Running Balance",
+        "Post Date|Cardholder Name|Account Opened|Running Balance",
     ),
     "mobile_money": (
         {},

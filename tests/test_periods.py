@@ -1,5 +1,7 @@
 """What is trained on, what is held out, and how folds are cut."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,8 +18,19 @@ def test_the_holdout_is_the_last_fifth_and_its_model_waits_for_labels():
     assert len(periods.holdout) == pytest.approx(len(periods.time) / 5, abs=2)
     begins = periods.time[periods.holdout[0]]
     assert periods.time[periods.development].max() < begins
-    latest = periods.time[periods.sample[periods.known_at_holdout]].max()
+    latest = periods.time[periods.known_at_holdout.rows].max()
     assert begins - 7.2 * DAY < latest <= begins - 7 * DAY
+
+
+def test_the_holdouts_model_learns_a_fraud_reported_later_as_legitimate():
+    frame = payments()
+    frauds = frame.index[frame.TX_FRAUD == 1]
+    frame.loc[frauds, "reported"] = frame.TX_DATETIME[frauds] + pd.Timedelta(days=3)
+    frame.loc[frauds[:5], "reported"] = frame.TX_DATETIME.max()
+    periods = prepared(frame, {"label_time": "reported"}).periods
+    known = periods.known_at_holdout
+    assert known.label[np.isin(known.rows, frauds[:10])].tolist() == [0] * 5 + [1] * 5
+    assert periods.label[frauds].all()
 
 
 def test_nothing_before_the_final_fits_depends_on_the_holdout():
@@ -52,6 +65,18 @@ def test_an_export_made_yesterday_is_not_trained_on_its_last_weeks():
     frame = payments()
     frame["TX_DATETIME"] += pd.Timestamp.now().floor("s") - frame.TX_DATETIME.max()
     assert _last_trainable_age(frame, {}) == pytest.approx(7, abs=0.8)
+
+
+def test_a_fresh_export_has_the_same_periods_all_day(monkeypatch):
+    frame = payments()
+    tomorrow = frame.TX_DATETIME.max().normalize() + pd.Timedelta(days=1)
+
+    def trainable(hours):
+        now = tomorrow + pd.Timedelta(hours=hours)
+        monkeypatch.setattr(time, "time_ns", lambda: now.value)
+        return len(prepared(frame, {"labels_as_of": None}).periods.trainable)
+
+    assert trainable(1) == trainable(23) < trainable(25)
 
 
 def test_an_old_export_without_its_last_chargebacks_is_recognised():

@@ -136,7 +136,17 @@ def test_columns_are_left_out_by_name(reason, names):
 def test_a_left_out_column_is_used_once_it_is_listed():
     frame = raw_of("time:at, fraud:01, gender, status, name, age:n").table.to_pandas()
     schema = load(frame, keep="gender", entities={"who": "name"}, derived={"x": "age // 10"}).schema
-    assert (list(schema.columns), list(schema.left_out)) == (["gender", "name", "age"], ["status"])
+    assert list(schema.columns) == ["gender", "name", "age"]
+    assert list(schema.left_out) == ["status", "name", "age"]
+
+
+def test_naming_a_left_out_column_in_a_key_or_expression_does_not_make_it_a_feature():
+    frame = raw_of("time:at, fraud:01, gender, status, name, age:n").table.to_pandas()
+    helpers = {"failed": "status == 'a'", "old": "age > 60"}
+    features = gpufraud.build_features(
+        frame, keep="gender", helpers=helpers, entities={"who": ["name", "age"]}
+    )
+    assert {"gender", "status", "name", "age"}.intersection(features) == {"gender"}
 
 
 def test_only_a_date_that_came_before_becomes_an_age():
@@ -154,6 +164,8 @@ def test_only_a_date_that_came_before_becomes_an_age():
         }
     )
     features = gpufraud.build_features(frame)
-    assert [name for name in features if "since" in name] == ["days_since_account_opened"]
+    assert [name for name in features if "since" in name or "pened" in name] == [
+        "days_since_account_opened"
+    ]
     expected = (time - opened) / pd.Timedelta(days=1)
     assert features.days_since_account_opened.tolist() == pytest.approx(expected.tolist())

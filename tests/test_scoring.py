@@ -146,6 +146,16 @@ def test_a_training_row_is_counted_once_and_sees_nothing_later(bundle, engine):
     np.testing.assert_array_equal(mixed[: len(LATER)], scored(bundle, LATER, engine))
 
 
+def test_without_ids_a_training_row_is_counted_once_too(engine):
+    earlier, settings = EARLIER.drop_columns("id"), SETTINGS | {"id": ""}
+    bundle = train_sample(read_sample(CPU, earlier, **settings))
+    table = read_sample(CPU, earlier, **settings).table
+    in_training = bundle.featurizer.transform(table).T[table.row_of_input]
+    for rows in np.arange(TRAINED_ROWS), np.arange(0, TRAINED_ROWS, 7):
+        again = scored(bundle, earlier.take(rows), engine)
+        np.testing.assert_array_equal(again[:, :-1], in_training[rows])
+
+
 def test_a_saved_model_scores_the_same(bundle, tmp_path):
     bundle.save(tmp_path)
     np.testing.assert_array_equal(scored(Bundle.load(tmp_path), LATER), scored(bundle, LATER))

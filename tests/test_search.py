@@ -79,7 +79,8 @@ def test_trees_that_only_memorise_a_weeks_stolen_cards_are_cut(lasting, most_kep
     time = np.linspace(0, 100 * DAY, size, endpoint=False).astype(np.int64)
     card, sign = random.integers(200, size=size), random.normal(size=size)
     stolen = random.random((20, 200)) < 0.1
-    label = (stolen[time // (5 * DAY) * (not lasting), card] | (sign > 1.5)).astype(np.float32)
+    risky = sign + random.normal(size=size) > 2
+    label = (stolen[time // (5 * DAY) * (not lasting), card] | risky).astype(np.float32)
     examples = Examples(np.float32([card, sign]), label, np.ones(size), time, CPU)
     validator = Validator(examples, [], Search(), None, None)
     trial = Trial({**QUICK, "colsample_bytree": 1, "max_depth": 2}, trees=[200])
@@ -157,3 +158,11 @@ def test_each_threshold_rule_does_what_it_says(scored):
     assert (both == 1).sum() == 500
     assert (both[label == 0] == 2).mean() == pytest.approx(0.001, abs=2e-5)
     assert (decisions(review_cost=5) == (score * amount > 5)).all()
+
+
+def test_review_capacity_counts_unlabelled_rows_and_whole_dates(scored):
+    _, score, label = scored
+    dates = np.arange(len(score)) * 10 // len(score) * DAY
+    rule = Decision(reviews_per_day=500)
+    policy = with_thresholds(Policy(1, 0), rule, score[::5], label[::5], dates)
+    assert (score > policy.review_above).sum() == pytest.approx(5000, rel=0.06)

@@ -8,6 +8,7 @@ import pandas as pd
 from gpufraud.analysis.sample import Sample
 from gpufraud.features.plan import Plan
 from gpufraud.training.periods import _fraud_falls_away
+from gpufraud.training.prepare import A_KEY
 from gpufraud.training.prepared import Prepared
 
 MOST_LISTED = 8
@@ -32,6 +33,7 @@ def _leaks(prepared: Prepared) -> list[str]:
     found = [
         f"Suspected leak: {name} is {reason}. Tuning leaves it out, unless it is listed under keep."
         for name, reason in prepared.dropped.items()
+        if reason != A_KEY
     ]
     return found or ["No suspected leak: no column gives the label away, or copies the time."]
 

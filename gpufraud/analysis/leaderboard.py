@@ -14,6 +14,7 @@ from gpufraud.analysis.report import FIGURE_NAMES
 from gpufraud.analysis.treatment import undersampled, within_ranges
 from gpufraud.engine import to_host
 from gpufraud.progress import Progress
+from gpufraud.training.boosting import Examples
 from gpufraud.training.budget import Budget
 from gpufraud.training.prepared import Prepared
 
@@ -86,7 +87,7 @@ def compare_models(
     prepared: Prepared, budget: Budget, progress: Progress, undersample: bool, trim: bool
 ) -> Leaderboard:
     periods, table = prepared.periods, prepared.table
-    train = _rows(prepared, periods.sample[periods.known_at_holdout])
+    train = _rows(prepared.to_train_on(periods.known_at_holdout))
     thinned = np.random.default_rng(0).random(len(train)) < periods.legit_share
     natural = train.take(np.flatnonzero((train.label == 0) | thinned))
     if undersample:
@@ -96,7 +97,7 @@ def compare_models(
         kept = within_ranges(train.features, train.label)
         progress.note(f"{len(train) - len(kept):,} training rows are trimmed as outliers.")
         train = train.take(kept)
-    holdout = _rows(prepared, periods.holdout)
+    holdout = _rows(prepared.examples(periods.holdout))
     models = Contest(train, natural, holdout, table.engine, budget).run(progress)
     supervised = [entry for entry in models if entry["model"] != ISOLATION_FOREST.name]
     if few := [entry["model"] for entry in supervised if entry["trained_rows"] < len(train)]:
@@ -125,7 +126,6 @@ def compare_models(
     return Leaderboard(models, device, features, len(train), about, progress.notes, seconds)
 
 
-def _rows(prepared: Prepared, rows: np.ndarray) -> Rows:
-    examples = prepared.examples(rows)
+def _rows(examples: Examples) -> Rows:
     features = np.ascontiguousarray(to_host(examples.features).T)
     return Rows(features, examples.label.astype(np.int32), examples.time)

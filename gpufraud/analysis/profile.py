@@ -14,7 +14,7 @@ from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.plan import Plan
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
-from gpufraud.training.periods import FINAL, latest_labels
+from gpufraud.training.periods import latest_labels
 from gpufraud.training.prepare import with_entities, without_features
 
 SEARCH_SECONDS = 24  # of which entity discovery takes its usual share
@@ -40,7 +40,7 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
         except InputError as error:
             skipped.append(f"No search for leaks or entities was made, since {error}.")
     log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)
-    label = latest_labels(table, log, delay, FINAL)[0]
+    label = latest_labels(table, log, delay)
     sample = Sample.of(data, label, prepared.periods.holdout_start if prepared else None)
     progress.stage("Drawing")
     found = [*skipped, *findings(sample, plan, prepared)]

@@ -19,7 +19,7 @@ from gpufraud.features.history.statistics import STATISTICS
 from gpufraud.features.plan import Plan, unique
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parity import SCORE_TOLERANCE, check_parity
+from gpufraud.model.parity import SCORE_TOLERANCE, check_parity, features_differ
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.pipeline import train
@@ -170,8 +170,7 @@ def _every_feature(engine: Engine) -> tuple[list[str], np.ndarray]:
 def _differing_features(names: Iterable[str], theirs: np.ndarray, ours: np.ndarray) -> list[str]:
     differences = []
     for name, their, our in zip(names, theirs, ours, strict=True):
-        # A GPU's sine or logarithm may differ in the last bit.
-        rows = np.flatnonzero(~np.isclose(their, our, rtol=3e-7, atol=1e-12, equal_nan=True))
+        rows = np.flatnonzero(features_differ(their, our))
         if len(rows):
             differences.append(
                 f"{name} differs on {len(rows):,} of {len(our):,} rows, such as "

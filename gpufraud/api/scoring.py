@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpufraud.api.frames import id_column, like_source
+from gpufraud.api.labelled import labels_after
 from gpufraud.data.files import check_output, write_table
 from gpufraud.data.load import load_for_scoring
-from gpufraud.data.table import Table
+from gpufraud.data.table import LABEL, TIME, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
 from gpufraud.model.batch import Scores, score_table
@@ -54,7 +55,7 @@ class Model:
         kaggle: bool = False,
         explain: bool = False,
     ) -> dict[str, Any]:
-        """Returns a summary, with metrics if the rows have labels."""
+        """Returns a summary, with metrics of the labelled rows that are later than training's."""
         check_output(out, [*files, *filter(None, [labels])])
         if kaggle and not self.bundle.schema.id:
             raise InputError(f"a Kaggle submission needs ids, and {self.ref} has none")
@@ -66,14 +67,18 @@ class Model:
             results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
         write_table(results, out)
         counts = np.bincount(scores.decision[table.row_of_input], minlength=len(DECISIONS))
+        trained_until, metrics, too_early = self.card["trained_until"], None, 0
+        if labels or table.has(LABEL):
+            label = labels_after(trained_until, self.bundle, table)
+            metrics = labelled_figures(label, scores.score, scores.decision > 0, scores.amount)
+            too_early = int((table.array(TIME) <= trained_until).sum())
         return {
             "model": self.ref,
             "rows": len(results),
             "out": str(out),
             "decisions": dict(zip(DECISIONS, counts.tolist(), strict=True)),
-            "metrics": labelled_figures(
-                scores.label, scores.score, scores.decision > 0, scores.amount
-            ),
+            "metrics": metrics,
+            "rows_too_early_to_measure": too_early,
         }
 
     def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:

@@ -59,7 +59,7 @@ def set_thresholds(model: str, *, reason: str = "", **rule: float) -> dict[str, 
 def _with_rule(bundle: Bundle, rule: Decision) -> Bundle:
     row, label, score, amount = (bundle.holdout[k] for k in ("row", "label", "score", "amount"))
     plain = replace(bundle.policy, review_by_expected_loss=False)
-    policy = with_thresholds(plain, rule, score, label, bundle.log.time[row])
+    policy = with_thresholds(plain, rule, score, label, bundle.log.time[row[0] : row[-1] + 1])
     figures = bundle.card["holdout"] | threshold_figures(policy, label, score, amount)
     card = {
         **bundle.card,

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from gpufraud.api.labelled import bare_log, labels_after
 from gpufraud.data.load import TrainingData, load_for_scoring
 from gpufraud.data.table import INPUT_ROW, LABEL, TIME, Table
 from gpufraud.engine import Engine, to_host
 from gpufraud.errors import InputError
-from gpufraud.features.featurizer import with_reports
-from gpufraud.features.history.log import EventLog
-from gpufraud.model.batch import merged_log
+from gpufraud.model.batch import table_features
 from gpufraud.model.bundle import Bundle
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, Version
 from gpufraud.registry.gate import RIVAL, RIVAL_SCORE, NoFairComparison, Paired, scorer_id
-from gpufraud.training.periods import FINAL, latest_labels, split_periods
+from gpufraud.training.periods import split_periods
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def score_with_production(data: TrainingData, progress: Progress) -> Rival | Non
     except InputError as error:
         progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
         return None
-    periods = split_periods(table, _bare_log(bundle, table), data.config, Progress())
+    periods = split_periods(table, bare_log(bundle, table), data.config, Progress())
     holdout = periods.thinned(periods.holdout)
     rows, score = holdout[time[holdout] > trained_until], np.full(len(table), np.nan)
     if not len(rows):
@@ -72,18 +71,16 @@ def scores_of_files(
     if labels is None and not table.has(LABEL):
         column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
         raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
-    log = _bare_log(candidate, table)
-    label = latest_labels(table, log, candidate.featurizer.delay, FINAL)[0]
     trained_until = max(bundle.card["trained_until"] for bundle in (candidate, baseline))
-    usable = (to_host(log.time) > trained_until) & ~np.isnan(label) & ~to_host(log.declined)
-    rows, other = np.flatnonzero(usable), read(baseline)
+    label = labels_after(trained_until, candidate, table)
+    rows, other = np.flatnonzero(~np.isnan(label)), read(baseline)
     same_rows = other.row_of_input[to_host(table.array(INPUT_ROW))[rows]]
     describe = table.schema.clock.describe
     source = f"the given rows after {describe(trained_until)}"
     # The later bundle would otherwise win by its fresher history alone.
     older, newer = sorted((candidate.log.time, baseline.log.time), key=lambda time: time[-1])
     end = int(older[-1]) + 1
-    if len(log) and ((newer >= end) & (newer < int(log.time[0]))).any():
+    if len(table) and ((newer >= end) & (newer < int(table.array(TIME)[0]))).any():
         source += f" (both lack history from {describe(end)} until the file begins)"
     candidate, baseline = _history_before(end, candidate), _history_before(end, baseline)
     scores = _score_rows(candidate, table, rows), _score_rows(baseline, other, same_rows)
@@ -92,11 +89,6 @@ def scores_of_files(
 
 def _history_before(time: int, bundle: Bundle) -> Bundle:
     return replace(bundle, log=bundle.log.take(np.flatnonzero(bundle.log.time < time), np))
-
-
-def _bare_log(bundle: Bundle, table: Table) -> EventLog:
-    """The table's times and verdicts, without the columns that features need."""
-    return with_reports(bundle.featurizer.with_features([]).log(table), table)
 
 
 def _check_same_clock(bundle: Bundle, calendar: bool) -> None:
@@ -126,11 +118,8 @@ def _as_read_by(bundle: Bundle, table: Table) -> Table:
 def _score_rows(bundle: Bundle, table: Table, rows: np.ndarray) -> np.ndarray:
     if not len(rows):
         return np.zeros(0)
-    featurizer, engine = bundle.featurizer, table.engine
     if not table.schema.id or table.schema.id != bundle.schema.id:
         # Rows in both cannot be matched, and counting them twice would handicap this version.
         bundle = _history_before(int(table.array(TIME)[0]), bundle)
-    log, places = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
-    chosen, history = engine.xp.asarray(rows), featurizer.history(log, engine)
-    matrix = featurizer.matrix(featurizer.inputs(table, chosen), len(rows), history, places[chosen])
-    return bundle.policy.score(bundle.trees.margins(matrix, engine))
+    matrix = table_features(bundle, table, table.engine.xp.asarray(rows))
+    return bundle.policy.score(bundle.trees.margins(matrix, table.engine))

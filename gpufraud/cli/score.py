@@ -31,6 +31,8 @@ def score(
         f"{count:,} {name}" for name, count in summary["decisions"].items() if count
     )
     print(f"Scored {summary['rows']:,} rows with {summary['model']} into {out}: {decisions}")
+    if early := summary["rows_too_early_to_measure"]:
+        print(f"{early:,} rows are no later than the model's training rows, and are not measured.")
     if metrics := summary["metrics"]:
         print("Against the file's labels:", *describe_figures(metrics), sep="\n")
         print("The model's threshold", *describe_flagged(metrics["at_threshold"]), sep="\n")

@@ -41,10 +41,15 @@ _BY_NAME = {
 }
 
 
+def kept_columns(config: Config) -> set[str]:
+    """Those that the config asks for as features."""
+    return {*config.keep, *config.categories, config.amount or ""}
+
+
 def listed_columns(config: Config, names: list[str]) -> set[str]:
-    """Those that the config asks for by name."""
+    """Those that the config names, if only in a key or an expression."""
     groups = [*config.aggregates, *(config.history or ()), *config.extra_history]
-    listed = {*config.keep, *config.categories, config.amount or ""}
+    listed = kept_columns(config)
     listed.update(*config.entities.values(), *config.frequencies, *(g.of + g.by for g in groups))
     listed.update(getattr(group, "where", None) or "" for group in groups)
     sources = " ".join([*config.derived.values(), *config.helpers.values()])

@@ -11,7 +11,12 @@ import pyarrow as pa
 from gpufraud.config import Config
 from gpufraud.data import columns, labels
 from gpufraud.data.ages import with_ages
-from gpufraud.data.exclusions import is_unreadable, listed_columns, reason_to_leave_out
+from gpufraud.data.exclusions import (
+    is_unreadable,
+    kept_columns,
+    listed_columns,
+    reason_to_leave_out,
+)
 from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.raw import Raw, Reading, among, loose
@@ -167,7 +172,7 @@ def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
         raise no_such_column(config.declined, known, "declined")
     roles = {config.id, config.label, config.label_time, config.declined, *config.time}
     owners: dict[str, Raw] = {}
-    listed, left_out = listed_columns(config, known), {}
+    kept, listed, left_out = kept_columns(config), listed_columns(config, known), {}
     for raw, key in zip(raws, [None, *side_keys], strict=True):
         for name in raw.names:
             if name in roles or name in config.ignore or (key and name == raw.find(key)):
@@ -179,9 +184,10 @@ def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
                 )
             if is_unreadable(raw.table[name]):
                 left_out[name] = "lists or bytes"
-            elif name not in listed and (reason := reason_to_leave_out(raw, name)):
+                continue
+            if name not in kept and (reason := reason_to_leave_out(raw, name)):
                 left_out[name] = reason
-            else:
+            if name in listed or name not in left_out:
                 owners[name] = raw
     return Schema(
         time=tuple(config.time),

@@ -30,9 +30,12 @@ def reading_notes(data: TrainingData) -> Iterator[str]:
         yield f"Times are read as {schema.clock.format}."
     if table.levels:
         yield f"Categories: {_some(table.levels)}."
-    for reason in dict.fromkeys(schema.left_out.values()):
-        names = _some(name for name, own in schema.left_out.items() if own == reason)
+    unread = {name: why for name, why in schema.left_out.items() if name not in schema.columns}
+    for reason in dict.fromkeys(unread.values()):
+        names = _some(name for name, own in unread.items() if own == reason)
         yield f"Left out {names}: {reason}. To use a column anyway, list it under `keep`."
+    if inputs := [name for name in schema.left_out if name in schema.columns]:
+        yield f"Used only in keys and derived features: {_some(inputs)}."
     if ages := [name for name in data.config.derived if name.startswith(AGE_PREFIX)]:
         yield f"Earlier dates give the features {_some(ages)}."
     if commas := [name for name, spec in schema.columns.items() if spec.decimal == ","]:

@@ -48,7 +48,8 @@ class Schema:
     side_keys: tuple[str, ...] = ()
     encoding: str = "utf-8"
     blank_is_legitimate: bool = False
-    left_out: Mapping[str, str] = field(default_factory=dict)  # columns, each with the reason
+    # Columns that are no features, with the reasons. One that a key or expression names is read.
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
     def restricted(self, names: Collection[str]) -> "Schema":
         return replace(self, columns={n: spec for n, spec in self.columns.items() if n in names})

@@ -101,7 +101,7 @@ class Plan:
         keys = {parts[0] for parts in self.entities.values() if len(parts) == 1}
         keys = keys.difference(config.keep, config.categories)
         for name in [*self._columns, *self._shown]:
-            if name in keys:
+            if name in keys or name in self._table.schema.left_out:
                 continue
             if not self.is_category(name):
                 features.append(Feature("row", of=(name,)))

@@ -1,10 +1,12 @@
 """Scoring a table. History is the bundle's plus the table's earlier rows; nothing is stored."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gpufraud.data.table import LABEL, Table, locate
+from gpufraud.data.hashing import Hasher, combine
+from gpufraud.data.table import Table, locate
 from gpufraud.engine import Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
@@ -18,14 +20,18 @@ class Scores:
     score: np.ndarray
     decision: np.ndarray  # places in `DECISIONS`
     amount: np.ndarray
-    label: np.ndarray | None
     features: Array
 
 
 def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, Array]:
     """The known rows with the table's, each counted once, and where the table's rows are."""
     xp = table.engine.xp
-    places = locate(table.engine, new.id, known.id) if table.schema.id else xp.full(len(new), -1)
+    if table.schema.id:
+        places = locate(table.engine, new.id, known.id)
+    elif len(new) and len(known) and new.time[0] < known.time[-1]:
+        places = locate(table.engine, _contents(new, xp), _contents(known, xp))
+    else:
+        places = xp.full(len(new), -1)
     fresh = xp.flatnonzero(places < 0)
     places[fresh] = len(known) + xp.arange(len(fresh))
     verdicts = new.verdicts
@@ -35,12 +41,24 @@ def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, 
     return with_reports(log.judged(replace(verdicts, row=rows[verdicts.row]), xp), table), rows
 
 
-def table_features(bundle: Bundle, table: Table) -> Array:
+def _contents(log: EventLog, xp: Any) -> Array:
+    """In place of ids: all that history keeps of a row, and how many equal rows came before it."""
+    hasher = Hasher("")
+    hashes = (log.hashes[name] for name in sorted(log.hashes))
+    numbers = (hasher.numbers(xp.nan_to_num(log.numbers[n]), xp) for n in sorted(log.numbers))
+    content = combine([hasher.integers(log.time), *hashes, *numbers])
+    order, copies = xp.argsort(content, kind="stable"), xp.arange(len(log))
+    copies[order] = xp.arange(len(log)) - xp.searchsorted(content[order], content[order])
+    return combine([content, hasher.integers(copies)])
+
+
+def table_features(bundle: Bundle, table: Table, rows: Array | None = None) -> Array:
+    """Of these rows of the table; by default all."""
     featurizer, engine = bundle.featurizer, table.engine
-    log, rows = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
-    return featurizer.matrix(
-        featurizer.inputs(table), len(table), featurizer.history(log, engine), rows
-    )
+    log, places = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
+    inputs, history = featurizer.inputs(table, rows), featurizer.history(log, engine)
+    places = places if rows is None else places[rows]
+    return featurizer.matrix(inputs, len(places), history, places)
 
 
 def amounts(table: Table) -> np.ndarray:
@@ -52,5 +70,4 @@ def amounts(table: Table) -> np.ndarray:
 def score_table(bundle: Bundle, table: Table) -> Scores:
     features, amount = table_features(bundle, table), amounts(table)
     score = bundle.policy.score(bundle.trees.margins(features, table.engine))
-    label = to_host(table.array(LABEL)) if table.has(LABEL) else None
-    return Scores(score, bundle.policy.decision(score, amount), amount, label, features)
+    return Scores(score, bundle.policy.decision(score, amount), amount, features)

@@ -106,10 +106,10 @@ def flagged_figures(label: np.ndarray, flagged: np.ndarray, amount: np.ndarray) 
 
 
 def labelled_figures(
-    label: np.ndarray | None, score: np.ndarray, flagged: np.ndarray, amount: np.ndarray
+    label: np.ndarray, score: np.ndarray, flagged: np.ndarray, amount: np.ndarray
 ) -> dict[str, Any] | None:
     """The figures of the rows that have a label; None unless both classes are among them."""
-    if label is None or not ((label == 0).any() and (label == 1).any()):
+    if not ((label == 0).any() and (label == 1).any()):
         return None
     known = ~np.isnan(label)
     label, score = label[known], score[known]

@@ -15,6 +15,11 @@ class ParityError(RuntimeError):
     """The service would not score as training did. This is a fault in gpufraud."""
 
 
+def features_differ(first: Any, second: Any) -> np.ndarray:
+    """A GPU's sine or logarithm may differ in the last bit; nothing else may differ at all."""
+    return ~np.isclose(first, second, rtol=3e-7, atol=1e-12, equal_nan=True)
+
+
 def check_parity(
     bundle: Bundle, rows: Sequence[Mapping[str, Any]], features: np.ndarray, margins: np.ndarray
 ) -> None:
@@ -29,8 +34,7 @@ def check_parity(
             verdict = int(verdicts.time[at]), bool(verdicts.fraud[at])
             scorer.history.rejudge(transaction.event, verdict, declined=False)
         trained = features[:, place]
-        # A GPU's sine or logarithm may differ in the last bit; nothing else may differ at all.
-        differs = ~np.isclose(served, trained, rtol=3e-7, atol=1e-12, equal_nan=True)
+        differs = features_differ(served, trained)
         if differs.any():
             at = differs.argmax()
             raise ParityError(

@@ -87,12 +87,10 @@ def as_trees(booster: Any) -> Trees:
     return Trees(bytes(booster.save_raw("json")).replace(b"Infinity", b"3.4028235E38"))
 
 
-def fit(params: Mapping[str, Any], train: Any, trees: int, deadline: float = math.inf) -> Any:
+def fit(params: Mapping[str, Any], train: Any, trees: int) -> Any:
     booster = xgboost.Booster(dict(params), [train])
     for round_ in range(trees):
         booster.update(train, round_)
-        if time.monotonic() > deadline and round_ >= ROUNDS_PER_CHECK:
-            break
     return booster
 
 

@@ -13,22 +13,21 @@ DEFAULT_FALSE_POSITIVE_RATE = 0.01
 FLATTEST_SLOPE = 0.05
 
 
-def calibrate(margin: np.ndarray, label: np.ndarray, weight: np.ndarray | None = None) -> Policy:
+def calibrate(margin: np.ndarray, label: np.ndarray) -> Policy:
     """Platt scaling by Newton's method. A weak prior holds the slope near 1 when frauds are few."""
-    weight = np.ones(len(label)) if weight is None else weight
     margin = margin.astype(np.float64)
 
     def loss(slope: float, intercept: float) -> float:
         z = slope * margin + intercept
-        return weight @ (np.logaddexp(0, z) - label * z) + 2 * (slope - 1) ** 2
+        return (np.logaddexp(0, z) - label * z).sum() + 2 * (slope - 1) ** 2
 
-    rate = np.clip(np.average(label, weights=weight), 1e-9, 1 - 1e-9)
-    mean_score = np.average(Policy(1, 0).score(margin), weights=weight)
+    rate = np.clip(label.mean(dtype=np.float64), 1e-9, 1 - 1e-9)
+    mean_score = Policy(1, 0).score(margin).mean()
     point = np.array([1.0, math.log(rate / mean_score)])
     lowest = loss(*point)
     for _ in range(50):
         score = Policy(*point).score(margin)
-        residual, curve = weight * (score - label), weight * score * (1 - score)
+        residual, curve = score - label, score * (1 - score)
         gradient = np.array([residual @ margin + 4 * (point[0] - 1), residual.sum()])
         mixed = curve @ margin
         step = np.linalg.solve(
@@ -48,6 +47,7 @@ def calibrate(margin: np.ndarray, label: np.ndarray, weight: np.ndarray | None =
 def with_thresholds(
     policy: Policy, rule: Decision, score: np.ndarray, label: np.ndarray, time: np.ndarray
 ) -> Policy:
+    """`time` is of all rows in the scores' period, since unlabelled ones are reviewed too."""
     decline = rule.decline_false_positive_rate
     policy = replace(policy, decline_above=decline and _exceeded_by(score[label == 0], decline))
     if rule.review_cost:
@@ -55,8 +55,9 @@ def with_thresholds(
         return replace(policy, review_above=rule.review_cost, review_by_expected_loss=True)
     if rule.reviews_per_day:
         declined = (score > policy.decline_above).sum() if policy.decline_above else 0
-        days = max(np.ptp(time), HOUR) / DAY
-        share = (rule.reviews_per_day * days + declined) / len(score)
+        dates_only = not (time % DAY).any()
+        days = max(np.ptp(time), 0 if dates_only else HOUR) / DAY + dates_only
+        share = rule.reviews_per_day * days / len(time) + declined / len(score)
         return replace(policy, review_above=_exceeded_by(score, share))
     rate = rule.false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
     return replace(policy, review_above=_exceeded_by(score[label == 0], rate))

@@ -11,6 +11,7 @@ from gpufraud.config import Config
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.folds import make_folds
+from gpufraud.training.periods import Labelled
 from gpufraud.training.prepared import Prepared
 from gpufraud.training.trials import Trial
 
@@ -30,19 +31,19 @@ class FinalFits:
     def __init__(self, prepared: Prepared, config: Config) -> None:
         self._prepared, self._config = prepared, config
         periods, self.device = prepared.periods, prepared.table.engine.device
-        self.holdout_rows = self._members(periods.sample[periods.known_at_holdout])
-        self.refit_rows = self._members(periods.sample)
+        self.holdout_rows = self._members(periods.known_at_holdout)
+        self.refit_rows = self._members(periods.labelled(periods.sample))
 
-    def _members(self, rows: np.ndarray) -> list[np.ndarray]:
+    def _members(self, known: Labelled) -> list[Labelled]:
         """The rows of each model that is averaged; a refit is one model."""
         config, periods = self._config, self._prepared.periods
         if config.search.final == "refit":
-            return [rows]
+            return [known]
         calendar = self._prepared.table.schema.clock.calendar
         folds = make_folds(
-            periods.time[rows], periods.label[rows], calendar, config.delay, config.search
+            periods.time[known.rows], known.label, calendar, config.delay, config.search
         )
-        return [rows[fold.train] for fold in folds[1]] or [rows]
+        return [known.take(fold.train) for fold in folds[1]] or [known]
 
     def _searched(self, trial: Trial | None) -> Recipe:
         settings = {**(trial.settings if trial else boosting.QUICK), **self._config.search.xgboost}
@@ -77,13 +78,13 @@ class FinalFits:
         settings = recipe.settings | settings | self._config.search.xgboost
         return Recipe(settings, max(1, round(recipe.trees * slowing)))
 
-    def fit_each(self, recipe: Recipe, members: list[np.ndarray]) -> list[Trees]:
+    def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
         """A model for each list of rows. A GPU has room for several at once."""
         engine = self._prepared.table.engine
         params = boosting.parameters(recipe.settings, engine, self._config.search.seed)
 
-        def fit(rows: np.ndarray) -> Trees:
-            train = self._prepared.examples(rows).quantized(params["max_bin"])
+        def fit(known: Labelled) -> Trees:
+            train = self._prepared.to_train_on(known).quantized(params["max_bin"])
             return boosting.as_trees(boosting.fit(params, train, recipe.trees))
 
         with ThreadPoolExecutor(len(members) if engine.on_gpu else 1) as pool:

@@ -8,6 +8,7 @@ import numpy as np
 from gpufraud.config import Config
 from gpufraud.data.table import LABEL, Table
 from gpufraud.data.times import Clock
+from gpufraud.durations import DAY
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.features.history.log import EventLog, known_at
@@ -23,6 +24,20 @@ FINAL = 2**62
 
 
 @dataclass(frozen=True)
+class Labelled:
+    """Rows to train on, with the labels that they had at some moment."""
+
+    rows: np.ndarray
+    label: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, places: np.ndarray) -> "Labelled":
+        return Labelled(self.rows[places], self.label[places])
+
+
+@dataclass(frozen=True)
 class Periods:
     """Host arrays with an entry for each row of the table, and lists of rows."""
 
@@ -32,7 +47,7 @@ class Periods:
     holdout_start: int  # the first row that nothing is learnt from before the refit
     sample: np.ndarray  # every trainable fraud, and a share of the other trainable rows
     legit_share: float
-    known_at_holdout: np.ndarray  # for each sampled row: may the holdout's model train on it?
+    known_at_holdout: Labelled  # the sample, as a model trained when the holdout began had it
     driver_rows: int | None = None  # set where the table is on a cluster
 
     @property
@@ -53,14 +68,17 @@ class Periods:
     def thinned(self, rows: np.ndarray) -> np.ndarray:
         return rows[:: len(rows) // self.driver_rows + 1] if self.driver_rows else rows
 
+    def labelled(self, rows: np.ndarray) -> Labelled:
+        return Labelled(rows, self.label[rows])
+
     def weight(self, rows: np.ndarray) -> np.ndarray:
         return np.where(self.label[rows] == 1, 1, 1 / self.legit_share).astype(np.float32)
 
 
 def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
     time, delay = to_host(log.time), config.delay
-    as_of = _labels_as_of(table, time, latest_labels(table, log, delay, FINAL)[0], config, progress)
-    label, reported = latest_labels(table, log, delay, as_of)
+    as_of = _labels_as_of(table, log, config, progress)
+    label = latest_labels(table, log, delay, as_of)
     usable = ~np.isnan(label) & ~to_host(log.declined)
     if left_out := int((~usable).sum()):
         progress.note(
@@ -89,12 +107,15 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
 
     fraud = label[trainable] == 1
     share = config.search.legit_share or _legit_share(fraud[earlier])
-    sample = trainable[
-        fraud | (np.random.default_rng(config.search.seed).random(len(fraud)) < share)
-    ]
-    known = (time[sample] + delay <= begins) & (reported[sample] <= begins)
-    if not known.any() or np.ptp(time[sample[known]]) < 2 * delay or label[sample[known]].sum() < 2:
-        known = sample < holdout_start
+    drawn = np.random.default_rng(config.search.seed).random(len(fraud)) < share
+    sample = trainable[fraud | drawn]
+    # A fraud that was reported later was a legitimate row then, and is sampled as one.
+    fraud_then = latest_labels(table, log, delay, begins)[trainable] == 1
+    known = Labelled(trainable, fraud_then.astype(np.float32)).take(
+        (time[trainable] + delay <= begins) & (drawn | (fraud & fraud_then))
+    )
+    if known.label.sum() < 2 or np.ptp(time[known.rows]) < 2 * delay:
+        known = Labelled(sample, label[sample]).take(sample < holdout_start)
         progress.note(
             "The data is too short to leave a label delay before the holdout, so the holdout's "
             "model is trained on all earlier rows, which flatters it somewhat."
@@ -108,10 +129,8 @@ def _legit_share(fraud: np.ndarray) -> float:
     return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
 
 
-def latest_labels(
-    table: Table, log: EventLog, delay: int, as_of: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label by its latest verdict at `as_of`, and when that verdict came."""
+def latest_labels(table: Table, log: EventLog, delay: int, as_of: int = FINAL) -> np.ndarray:
+    """Each row's label by its latest verdict at `as_of`."""
     time = to_host(log.time)
     row, verdict_time, fraud = map(to_host, vars(log.verdicts).values())
     label = to_host(table.array(LABEL)) * 0 if table.has(LABEL) else np.zeros(len(time), np.float32)
@@ -120,27 +139,29 @@ def latest_labels(
     # A row still too young for training keeps its verdict, so that it is counted as read.
     order = order[(known[order] <= as_of) | (time[row[order]] + delay > as_of)]
     label[row[order]] = fraud[order]
-    reported = np.full(len(time), -FINAL)
-    reported[row[order]] = known[order]
-    return label, reported
+    return label
 
 
-def _labels_as_of(
-    table: Table, time: np.ndarray, label: np.ndarray, config: Config, progress: Progress
-) -> int:
-    clock = table.schema.clock
+def _labels_as_of(table: Table, log: EventLog, config: Config, progress: Progress) -> int:
+    clock, time = table.schema.clock, to_host(log.time)
     if config.labels_as_of == "final":
         return FINAL
     if config.labels_as_of:
         return _moment(clock, "labels_as_of", config.labels_as_of)
-    if _fraud_falls_away(time, label, config.delay):
+    if _fraud_falls_away(time, latest_labels(table, log, config.delay), config.delay):
         progress.note(
             "Fraud falls away at the end of the data, as it does while chargebacks are pending, "
             f"so labels are taken as of its last row ({clock.describe(int(time[-1]))})."
         )
         return int(time[-1])
     progress.note(f"Labels are taken as {'of today' if clock.calendar else 'final'}.")
-    return wall_clock.time_ns() // 1000 if clock.calendar else FINAL
+    if not clock.calendar:
+        return FINAL
+    # One moment for the whole day, so that a second run has the same rows and resumes the study.
+    today, reported = wall_clock.time_ns() // 1000 // DAY * DAY, to_host(log.verdicts.time)
+    if (reported // DAY == today // DAY).any():
+        return today + DAY
+    return int(np.clip(time[-1], today, today + DAY))
 
 
 def _moment(clock: Clock, setting: str, text: str) -> int:

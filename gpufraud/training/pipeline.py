@@ -83,7 +83,8 @@ def train(
     margins, label = finals.holdout_margins(holdout_trees), periods.label[periods.holdout]
     policy = calibrate(margins, label)
     score, amount = policy.score(margins), amounts(table)[periods.holdout]
-    policy = with_thresholds(policy, config.decision, score, label, periods.time[periods.holdout])
+    time = periods.time[periods.holdout[0] : periods.holdout[-1] + 1]
+    policy = with_thresholds(policy, config.decision, score, label, time)
 
     labelled = ~np.isnan(periods.label)
     card = {
@@ -92,7 +93,7 @@ def train(
         "frauds": int(periods.label[labelled].sum()),
         "duplicates": len(table.row_of_input) - len(table),
         "columns": len(table.schema.columns),
-        "period": [table.schema.clock.describe(int(time)) for time in periods.time[[0, -1]]],
+        "period": [table.schema.clock.describe(int(end)) for end in periods.time[[0, -1]]],
         "trained_until": int(periods.time[periods.trainable[-1]]),
         "features": len(prepared.features),
         "feature_names": prepared.featurizer.names,

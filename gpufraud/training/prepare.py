@@ -23,6 +23,7 @@ from gpufraud.training.prepared import Prepared
 from gpufraud.training.study import Study
 
 DISCOVERY_SHARE = 0.25  # of the budget
+A_KEY = "an entity's key, which only names someone"
 
 
 def prepare(data: TrainingData, hash_key: str, budget: Budget, progress: Progress) -> Prepared:
@@ -102,7 +103,7 @@ def with_entities(blank: Prepared, config: Config, budget: Budget, progress: Pro
     barred = {f.columns[0] for f in prepared.featurizer.features if f.name in reasons}
     for name, reason in reasons.items():
         progress.note(f"Left out {name}, {reason}. To use it, list it under `keep`.")
-    prepared = prepared.without(reasons)
+    prepared, barred = prepared.without(reasons), barred.union(blank.table.schema.left_out)
 
     wanted = config.discovery.enabled
     if not prepared.features or not (not config.entities if wanted is None else wanted):
@@ -124,9 +125,11 @@ def with_entities(blank: Prepared, config: Config, budget: Budget, progress: Pro
     elif not prepared.entities:
         progress.note("Found no column or combination whose history helps; name one with --entity.")
     prepared = replace(prepared, entities=prepared.entities | entities)
-    return (
-        selection.with_ratios(prepared, gain, config) if config.discovery.max_ratios else prepared
-    )
+    if config.discovery.max_ratios:
+        prepared = selection.with_ratios(prepared, gain, config)
+    keys = set(named).difference(config.keep, config.categories)
+    own = [f.name for f in prepared.featurizer.features if keys.intersection(f.columns)]
+    return prepared.without(dict.fromkeys(own, A_KEY))
 
 
 def _keyed_features(

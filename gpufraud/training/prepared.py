@@ -16,7 +16,7 @@ from gpufraud.features.plan import Plan, unique
 from gpufraud.training.boosting import Examples
 from gpufraud.training.cluster.shuffle import feature_blocks, gathered
 from gpufraud.training.cluster.table import PartitionedTable
-from gpufraud.training.periods import Periods
+from gpufraud.training.periods import Labelled, Periods
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Prepared:
         bursts = None if self.bursts is None else self.bursts[places]
         label, time = periods.label[rows], periods.time[rows]
         return Examples(matrix, label, periods.weight(rows), time, engine, bursts)
+
+    def to_train_on(self, known: Labelled) -> Examples:
+        return replace(self.examples(known.rows), label=known.label)
 
     def development(self) -> Examples:
         return self.examples(self.periods.development)

@@ -19,6 +19,7 @@ from gpufraud.training.cluster.shuffle import feature_blocks
 from gpufraud.training.cluster.spread import Spread
 from gpufraud.training.cluster.table import PartitionedTable
 from gpufraud.training.final import FinalFits, Recipe
+from gpufraud.training.periods import Labelled
 from gpufraud.training.prepared import Prepared
 
 TRIES = 2
@@ -39,17 +40,17 @@ class ClusterFits(FinalFits):
     def _features(self, rows: np.ndarray) -> Spread:
         return self._blocks.rows(np.searchsorted(self._rows, rows))
 
-    def fit_each(self, recipe: Recipe, members: list[np.ndarray]) -> list[Trees]:
+    def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
         params = boosting.parameters(recipe.settings, CPU, self._config.search.seed)
         params["device"] = self.device
         del params["nthread"]  # each worker uses its own
-        return [self._fit_despite_a_loss(params, recipe.trees, rows) for rows in members]
+        return [self._fit_despite_a_loss(params, recipe.trees, known) for known in members]
 
-    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, rows: np.ndarray) -> Trees:
+    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
         """XGBoost needs every worker to the end. Dask rebuilds a lost one's rows for a new try."""
         for _ in range(TRIES):
             try:
-                return self._fit(params, trees, rows)
+                return self._fit(params, trees, known)
             except InputError:
                 raise
             except _LOST_WORKER as error:
@@ -59,11 +60,11 @@ class ClusterFits(FinalFits):
             "worker to the end, so check their memory; finished trials are kept for the next run"
         )
 
-    def _fit(self, params: dict[str, Any], trees: int, rows: np.ndarray) -> Trees:
-        features, prepared = self._features(rows), self._prepared
-        label, weight = prepared.periods.label[rows], np.ones(len(rows), np.float32)
+    def _fit(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
+        features, prepared = self._features(known.rows), self._prepared
+        label, weight = known.label, np.ones(len(known), np.float32)
         if prepared.bursts is not None:
-            bursts = replace(prepared, rows=rows).with_bursts().bursts
+            bursts = replace(prepared, rows=known.rows).with_bursts().bursts
             weight = boosting.burst_weights(label, bursts)
         held = [(block, own) for block, own in features.by_piece() if len(own)]
         chunks = [features.run(_as_rows, block, features.place[own]) for block, own in held]
