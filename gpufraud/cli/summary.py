@@ -11,7 +11,7 @@ def describe_card(card: dict[str, Any]) -> list[str]:
     keys = [" + ".join(key) for key in card["entities"]]
     more = [f"and {len(keys) - MOST_ENTITIES} more"] * (len(keys) > MOST_ENTITIES)
     entities = "; ".join(keys[:MOST_ENTITIES] + more) or "none"
-    search = f"{card['trials']} trials on {card['device']}"
+    search = f"{card['trials']} trial{'' if card['trials'] == 1 else 's'} on {card['device']}"
     if cv["folds"]:
         optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"
         search += f"; AUC {cv['roc_auc']:.3f} under {cv['scheme']}{optimistic}"
