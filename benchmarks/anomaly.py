@@ -13,13 +13,13 @@ import pandas as pd
 from common import report, scratch
 from quality import split_ieee_cis
 
-from gpufraud.api.sources import configure, read_training_data
 from gpufraud.engine import CPU
-from gpufraud.model.metrics import Ranking
+from gpufraud.evaluation.metrics import Ranking
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
 from gpufraud.training.budget import Budget
-from gpufraud.training.prepare import prepare
+from gpufraud.training.selection.pipeline import select_features
+from gpufraud.training.sources import configure, read_training_data
 
 FEATURE, SEEDS, TREES = "anomaly_score", 5, 120
 
@@ -47,9 +47,9 @@ def measured(train, holdout, settings):
 def main(preset, folder):
     config = configure(preset, folder, {FEATURE: True, "keep": [FEATURE], "device": "cpu"})[0]
     data = read_training_data(config, None, "key", Progress())
-    prepared = prepare(data, "key", Budget(0, math.inf), Progress())
-    periods, results = prepared.periods, []
-    for name, each in ("without", prepared.without({FEATURE: ""})), ("with", prepared):
+    feature_table = select_features(data, "key", Budget(0, math.inf), Progress())
+    periods, results = feature_table.periods, []
+    for name, each in ("without", feature_table.without({FEATURE: ""})), ("with", feature_table):
         rows = each.to_train_on(periods.known_at_holdout), each.examples(periods.holdout)
         results.append(np.array([*measured(*rows, boosting.QUICK | config.search.xgboost)]))
         auc, precision = results[-1].mean(axis=0)

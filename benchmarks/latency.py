@@ -27,11 +27,11 @@ from servers import (
 )
 
 from gpufraud.model.row import RowScorer
-from gpufraud.serving.ingest import ingest
-from gpufraud.serving.records import encode, heading, table
-from gpufraud.serving.state import read_records
-from gpufraud.serving.stores import open_store
-from gpufraud.serving.trimming import BLOCKS_MERGED
+from gpufraud.serving.state.ingest import ingest
+from gpufraud.serving.state.live_log import read_records
+from gpufraud.serving.state.records import encode, heading, table
+from gpufraud.serving.state.retention import BLOCKS_MERGED
+from gpufraud.serving.state.stores import open_store
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
@@ -67,7 +67,7 @@ def fill_state(served, rows, place=None):
     answers["id"] = ids
     answers["position"] = records.position + 1 + np.arange(len(ids)) // BLOCKS_MERGED
     blocks = np.split(answers, range(BLOCKS_MERGED, len(ids), BLOCKS_MERGED))
-    with store.turn():
+    with store.write_lock():
         store.append(records.position, [encode({title: block}) for block in blocks])
     store.flush()
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from common import ROOT, gpufraud, report, scratch, timed
 
-from gpufraud.model.metrics import Ranking, card_precision
+from gpufraud.evaluation.metrics import Ranking, card_precision
 
 DAY = 86_400
 

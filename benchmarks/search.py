@@ -17,30 +17,30 @@ from common import report, scratch
 from peers import plain_search
 
 import gpufraud
-from gpufraud.api.sources import configure, read_training_data
-from gpufraud.model.metrics import Ranking
+from gpufraud.evaluation.metrics import Ranking
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.final import FinalFits, Recipe
-from gpufraud.training.folds import make_folds
-from gpufraud.training.prepare import prepare
-from gpufraud.training.search import best_trial, run_search
-from gpufraud.training.study import Study
-from gpufraud.training.trials import Validator
-from gpufraud.training.workers import Threads
+from gpufraud.training.search.folds import make_folds
+from gpufraud.training.search.study import Study
+from gpufraud.training.search.trials import Validator
+from gpufraud.training.search.tuner import best_trial, run_search
+from gpufraud.training.search.workers import Threads
+from gpufraud.training.selection.pipeline import select_features
+from gpufraud.training.sources import configure, read_training_data
 
 
-def ours(prepared, config, trials, every_row, folds):
+def ours(feature_table, config, trials, every_row, folds):
     """Yields a name, the seconds taken and the AUC: of the best trial, then of its final recipe."""
     began, search = time.perf_counter(), config.search.model_copy(update={"trials": trials})
-    sample = prepared.development()
+    sample = feature_table.development()
     own_folds = make_folds(sample.time, sample.label, False, config.delay, search)[1]
     validator = Validator(sample, own_folds, search, None, None)
     with closing(Threads(validator, search)) as workers:
         tried = run_search(workers, search, Study(None, ""), lambda _: math.inf, Progress())
     searched, best = time.perf_counter() - began, best_trial(tried)
-    finals = FinalFits(prepared, config)
-    periods = prepared.periods
+    finals = FinalFits(feature_table, config)
+    periods = feature_table.periods
     members = [periods.labelled(np.intersect1d(f.train, periods.development)) for f in folds]
 
     def auc(recipe):
@@ -65,10 +65,10 @@ def main(data, device, seconds, customers=200_000):
         options = {"device": device, "objective": "roc_auc"}
         config, _ = configure("ieee-cis", data or folder, options)
         loaded = read_training_data(config, None, "benchmark", Progress())
-    prepared = prepare(loaded, "benchmark", Budget(0, math.inf), Progress())
-    rows = np.arange(prepared.periods.holdout_start)
-    matrix = prepared.featurizer.transform(loaded.table, loaded.table.engine.xp.asarray(rows))
-    every_row = replace(prepared, rows=rows, features=list(matrix), bursts=None).examples(rows)
+    feature_table = select_features(loaded, "benchmark", Budget(0, math.inf), Progress())
+    rows = np.arange(feature_table.periods.holdout_start)
+    matrix = feature_table.featurizer.transform(loaded.table, loaded.table.engine.xp.asarray(rows))
+    every_row = replace(feature_table, rows=rows, features=list(matrix), bursts=None).examples(rows)
     folds = make_folds(every_row.time, every_row.label, False, config.delay, config.search)[1]
 
     pairs = [(fold.train, fold.valid) for fold in folds]
@@ -79,7 +79,7 @@ def main(data, device, seconds, customers=200_000):
         "plain Optuna + XGBoost", trials=trials, seconds=total, AUC=f"{best:.4f}", best_at=reached
     )
     for count in 1, 3, 8, 20:
-        for name, took, auc in ours(prepared, loaded.config, count, every_row, folds):
+        for name, took, auc in ours(feature_table, loaded.config, count, every_row, folds):
             report(f"  gpufraud, {name}", seconds=took, AUC=f"{auc:.4f}", ratio=reached / took)
             if auc >= best or took > reached:
                 return

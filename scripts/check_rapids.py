@@ -57,7 +57,7 @@ def recorded_calls() -> dict[Call, str]:
     from strict_engine import importable, stand_in_engine
 
     from gpufraud import engine
-    from gpufraud.api.comparisons import COMPARISONS
+    from gpufraud.diagnostics.gpu_comparison import COMPARISONS
 
     with stand_in_engine() as stand_in:
         for compare in COMPARISONS.values():
@@ -99,10 +99,10 @@ def written_calls() -> Iterator[tuple[Call, str]]:
 
 def cuml_calls() -> Iterator[tuple[Call, str]]:
     """Of each model in the table that has a cuML class."""
-    from gpufraud.analysis.models import CLASSIFIERS, T_SNE
+    from gpufraud.analysis.leaderboard.models import CLASSIFIERS, T_SNE
 
     for model in (each for each in (*CLASSIFIERS, T_SNE) if each.cuml):
-        owner, place = f"cuml.{model.cuml}", f"gpufraud.analysis.models: {model.name}"
+        owner, place = f"cuml.{model.cuml}", f"gpufraud.analysis.leaderboard.models: {model.name}"
         yield Call(owner, "__init__", (), tuple(model.settings.items())), place
         yield Call(owner, "fit", (OPAQUE, OPAQUE), ()), place
         yield (

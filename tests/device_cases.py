@@ -5,8 +5,13 @@ import importlib
 import numpy as np
 import pyarrow as pa
 
-from gpufraud.api.comparisons import read_sample, sample, scoring_differences, train_sample
-from gpufraud.api.frames import like_source
+from gpufraud.data.io.frames import like_source
+from gpufraud.diagnostics.gpu_comparison import (
+    read_sample,
+    sample,
+    scoring_differences,
+    train_sample,
+)
 from gpufraud.engine import CPU
 
 EVERY_RULE = {

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from gpufraud.api.sources import configure, read_training_data
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL, TIME
 from gpufraud.engine import CPU
 from gpufraud.progress import Progress
+from gpufraud.training.sources import configure, read_training_data
 
 KEY = "tests"
 

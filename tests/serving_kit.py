@@ -22,11 +22,11 @@ import redis
 import gpufraud
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.registry import Registry
-from gpufraud.serving.desk import Desk
-from gpufraud.serving.metrics import Metrics
+from gpufraud.serving.maintenance import Maintenance
+from gpufraud.serving.monitoring.prometheus import Metrics
+from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
-from gpufraud.serving.stores import open_store
-from gpufraud.serving.upkeep import Upkeep
+from gpufraud.serving.state.stores import open_store
 from gpufraud.serving.versions import resolve
 
 BENTO = Path(__file__).parent.parent / "bento"
@@ -100,15 +100,15 @@ def batch_scores(frame, model="pay"):
 
 
 def worker(model="pay", **settings):
-    """A worker's desk and upkeep, without HTTP or a thread."""
+    """A worker's scorer and maintenance, without HTTP or a thread."""
     settings = Settings(model=model, **settings)
-    desk = Desk(resolve(model), open_store("pay", settings.state))
-    return desk, Upkeep(desk, settings, Metrics())
+    live_scorer = LiveScorer(resolve(model), open_store("pay", settings.state))
+    return live_scorer, Maintenance(live_scorer, settings, Metrics())
 
 
-def scores(desk, frame, size=1, **flags):
+def scores(live_scorer, frame, size=1, **flags):
     rows = as_requests(frame) if isinstance(frame, pd.DataFrame) else frame
-    calls = (desk.score(rows[at : at + size], **flags) for at in range(0, len(rows), size))
+    calls = (live_scorer.score(rows[at : at + size], **flags) for at in range(0, len(rows), size))
     return [result["score"] for call in calls for result in call["results"]]
 
 

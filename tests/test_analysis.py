@@ -19,9 +19,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from typer.testing import CliRunner
 
 import gpufraud
-from gpufraud.analysis import contest, models
-from gpufraud.analysis.contest import Contest, Fitted, Rows
-from gpufraud.analysis.treatment import undersampled, within_ranges
+from gpufraud.analysis.leaderboard import fitting, models
+from gpufraud.analysis.leaderboard.fitting import Contest, Fitted, Rows
+from gpufraud.analysis.leaderboard.preprocessing import undersampled, within_ranges
 from gpufraud.cli.app import app
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
@@ -74,7 +74,7 @@ def test_every_model_scores_frauds_higher(model):
 
 
 def test_without_time_a_model_is_fitted_and_measured_on_weighted_samples(monkeypatch):
-    monkeypatch.setattr(contest, "CLASSIFIERS", [LOGISTIC, models.XGBOOST])
+    monkeypatch.setattr(fitting, "CLASSIFIERS", [LOGISTIC, models.XGBOOST])
     train, holdout = blobs(5000, 0), blobs(20_000, 1)
 
     def logistic(seconds):
@@ -122,7 +122,7 @@ def test_a_gpu_gets_cumls_class_where_it_has_one(monkeypatch):
 
 def test_lightgbm_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
-    monkeypatch.setattr(contest, "CLASSIFIERS", [models.LIGHTGBM, models.XGBOOST])
+    monkeypatch.setattr(fitting, "CLASSIFIERS", [models.LIGHTGBM, models.XGBOOST])
     progress = Progress()
     train = blobs(400, 0)
     board = Contest(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)

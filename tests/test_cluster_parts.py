@@ -12,12 +12,12 @@ from cluster_kit import local_cluster
 from distributed import Client, WorkerPlugin
 
 import gpufraud
-from gpufraud.api.sources import configure, read_training_data
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.errors import InputError
+from gpufraud.evaluation.gate import RIVAL_SCORE
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry
-from gpufraud.registry.gate import RIVAL_SCORE
+from gpufraud.training.sources import configure, read_training_data
 
 ROWS, DAY = 6000, 86400
 FEATURES = {
@@ -75,7 +75,7 @@ def with_label_column(folder):
 def with_side_and_chargeback_files(folder):
     frame, rng = payments(), np.random.default_rng(1)
     devices = frame[["id"]].sample(frac=0.5, random_state=0)
-    devices.assign(device=rng.choice(["phone", "desk"], len(devices))).to_csv(
+    devices.assign(device=rng.choice(["phone", "live_scorer"], len(devices))).to_csv(
         folder / "devices.csv", index=False
     )
     frauds = frame[frame["is_fraud"] == 1]

@@ -11,11 +11,11 @@ from cluster_kit import local_cluster
 from distributed import Client, WorkerPlugin
 
 import gpufraud
+from gpufraud.cluster import connection, placement
 from gpufraud.config import Config
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
-from gpufraud.training.cluster import choice, connection
 
 OPTIONS = {"entity": "TERMINAL_ID", "label_delay": "7d", "search.max_trees": 20, "folds": 2}
 
@@ -40,7 +40,7 @@ class Spy(WorkerPlugin):
         self.marker = marker
 
     def setup(self, worker):
-        from gpufraud.training import trials
+        from gpufraud.training.search import trials
 
         self.original, worker.binned = trials.FoldMatrices, 0
 
@@ -57,7 +57,7 @@ class Spy(WorkerPlugin):
         trials.FoldMatrices = counted
 
     def teardown(self, worker):
-        from gpufraud.training import trials
+        from gpufraud.training.search import trials
 
         trials.FoldMatrices = self.original
 
@@ -85,15 +85,15 @@ def test_a_lost_worker_does_not_end_the_study(cluster, payments, home, tmp_path)
 
 
 def test_several_gpus_get_a_cluster(cluster, monkeypatch):
-    monkeypatch.setattr(choice, "gpu_count", lambda: 2)
+    monkeypatch.setattr(placement, "gpu_count", lambda: 2)
     stand_in = SimpleNamespace(LocalCUDACluster=lambda **_: nullcontext(cluster))
     monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
-    with choice.cluster_for(Config(), Progress()) as client:
+    with placement.cluster_for(Config(), Progress()) as client:
         assert client.scheduler.address == cluster.scheduler_address
-    with choice.cluster_for(Config(device="cpu"), Progress()) as client:
+    with placement.cluster_for(Config(device="cpu"), Progress()) as client:
         assert client is None
     monkeypatch.setitem(sys.modules, "dask_cuda", None)
-    with choice.cluster_for(Config(), progress := Progress()) as client:
+    with placement.cluster_for(Config(), progress := Progress()) as client:
         assert client is None and "One of 2 GPUs" in progress.notes[0]
 
 

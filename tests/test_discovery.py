@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from training_kit import payments, prepared
+from training_kit import feature_table, payments
 
 import gpufraud
 from gpufraud.data.simulate import simulate_ieee_cis
@@ -17,13 +17,15 @@ def _with_noise(frame):
 
 def test_customers_and_terminals_are_found_and_noise_is_not():
     frame = _with_noise(payments(customers=400))
-    found = prepared(frame.rename(columns={"CUSTOMER_ID": "a", "TERMINAL_ID": "b"}), NO_ENTITIES)
+    found = feature_table(
+        frame.rename(columns={"CUSTOMER_ID": "a", "TERMINAL_ID": "b"}), NO_ENTITIES
+    )
     assert {("a",), ("b",)} <= set(found.entities.values())
     assert all(key[0] in "ab" for key in found.entities.values())
 
 
 def test_an_entity_known_by_its_name_is_no_feature_itself():
-    found = prepared(payments(), NO_ENTITIES | {"cleaning.importance_kept": None})
+    found = feature_table(payments(), NO_ENTITIES | {"cleaning.importance_kept": None})
     assert {"CUSTOMER_ID", "TERMINAL_ID"} <= set(found.entities)
     own = [f for f in found.featurizer.features if "ID" in f.name and not f.uses_history]
     assert own == []
@@ -32,7 +34,7 @@ def test_an_entity_known_by_its_name_is_no_feature_itself():
 def test_a_column_set_on_a_fifth_of_the_frauds_and_no_other_row_is_left_out():
     frame = payments()
     frame["case_type"] = np.where((frame.TX_FRAUD == 1) & (frame.index % 5 == 0), "x", None)
-    assert "disguise" in prepared(frame).dropped["case_type"]
+    assert "disguise" in feature_table(frame).dropped["case_type"]
 
 
 @pytest.mark.parametrize("frauds", [13, 20, 30, 45, 80])
@@ -41,27 +43,27 @@ def test_among_few_frauds_only_a_leak_is_taken_for_one(frauds):
     frame["TX_FRAUD"] = frame.index % (len(frame) // frauds) == 0
     shifts = {"noise": 0, "useful": 1.5, "leak": 20}
     frame = frame.assign(**{n: random.normal(by * frame.TX_FRAUD) for n, by in shifts.items()})
-    dropped = prepared(frame).dropped
+    dropped = feature_table(frame).dropped
     assert [name for name, reason in dropped.items() if "disguise" in reason] == ["leak"]
 
 
 def test_no_entity_is_found_where_there_is_none():
     frame = _with_noise(payments(customers=400)).drop(columns=["CUSTOMER_ID", "TERMINAL_ID"])
     frame["TX_FRAUD"] = np.random.default_rng(1).random(len(frame)) < 0.02
-    assert prepared(frame, NO_ENTITIES).entities == {}
+    assert feature_table(frame, NO_ENTITIES).entities == {}
 
 
 def test_a_recurring_column_named_like_a_card_is_an_entity_even_with_few_frauds():
     frame = payments(customers=40).rename(columns={"CUSTOMER_ID": "Card Number"})
     frame = frame.drop(columns="TERMINAL_ID").assign(user_id=frame.index * 7 % 10_007)
     frame["TX_FRAUD"] = np.random.default_rng(1).random(len(frame)) < 0.005
-    assert list(prepared(frame, NO_ENTITIES).entities.values()) == [("Card Number",)]
+    assert list(feature_table(frame, NO_ENTITIES).entities.values()) == [("Card Number",)]
 
 
 def test_a_day_count_becomes_a_date_in_a_key():
     frame = simulate_ieee_cis(customers=15_000)["train_transaction.csv"]
     frame = frame.select([name for name in frame.column_names if name[0] not in "VM"])
-    found = prepared(
+    found = feature_table(
         frame, {**NO_ENTITIES, "discovery.max_entities": 2, "time_unit": "s", "label_delay": "30d"}
     )
     assert {"card1", "D1_date"} <= set(next(iter(found.entities.values())))
@@ -73,7 +75,7 @@ def test_a_ratio_that_decides_fraud_is_found():
     frame["TX_FRAUD"] = random.random(len(frame)) < np.where(
         frame.spent > 20 * frame.limit, 0.5, 0.01
     )
-    names = prepared(frame, NO_ENTITIES).featurizer.names
+    names = feature_table(frame, NO_ENTITIES).featurizer.names
     assert {"spent_per_limit", "limit_per_spent"} & set(names)
 
 
@@ -81,9 +83,9 @@ def test_groups_of_history_stay_only_where_they_help():
     frame = payments(customers=400)
     assert (
         "fraud_streak_by_terminal"
-        not in prepared(frame.assign(TX_FRAUD=frame.index % 50 == 0)).featurizer.names
+        not in feature_table(frame.assign(TX_FRAUD=frame.index % 50 == 0)).featurizer.names
     )
-    useful = prepared(frame)
+    useful = feature_table(frame)
     assert any(name.startswith("TX_AMOUNT_ratio_by_customer") for name in useful.featurizer.names)
     assert "velocity features" in useful.dropped["count_by_terminal_1h"]
 
@@ -95,7 +97,7 @@ def test_the_label_in_disguise_is_left_out_unless_listed(keep):
     frame["reason"] = np.where((frame.TX_FRAUD == 1) & (noise > -0.3), "stolen", None)
     frame["old_score"] = 8 * frame.TX_FRAUD + noise
     frame["strong"] = 2 * frame.TX_FRAUD + random.normal(size=len(frame))
-    result = prepared(frame, {"keep": keep})
+    result = feature_table(frame, {"keep": keep})
     names = set(result.featurizer.names)
     assert "strong" in names
     assert names & {"reason", "old_score"} == set(keep)
@@ -111,7 +113,7 @@ def test_collinear_columns_go_only_if_the_auc_holds():
     }
 
     def collinear(label, second):
-        dropped = prepared(
+        dropped = feature_table(
             frame.assign(TX_FRAUD=label, C1=base.round(), C2=second), settings
         ).dropped
         return [name for name, reason in dropped.items() if "collinear" in reason]

@@ -8,13 +8,16 @@ import strict_arrays
 from strict_engine import stand_in_engine
 from typer.testing import CliRunner
 
-from gpufraud.api import comparisons, doctor
+from gpufraud.api import doctor
 from gpufraud.cli.app import app
+from gpufraud.diagnostics import gpu_comparison
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr(comparisons, "COMPARISONS", {"features": comparisons.feature_differences})
+    monkeypatch.setattr(
+        gpu_comparison, "COMPARISONS", {"features": gpu_comparison.feature_differences}
+    )
     with stand_in_engine() as engine:
         monkeypatch.setattr(doctor, "choose_engine", lambda device: engine)
         yield

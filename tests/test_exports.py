@@ -6,7 +6,7 @@ import exports
 import numpy as np
 import pandas as pd
 import pytest
-from serving_kit import Desk, open_store, resolve
+from serving_kit import LiveScorer, open_store, resolve
 
 import gpufraud
 from gpufraud.progress import Progress
@@ -104,8 +104,8 @@ def test_an_export_is_tuned_scored_and_served(shape, home, tmp_path, monkeypatch
     if id_name := model.bundle.schema.id:
         assert scores[id_name][-20:].tolist() == rows[id_name].tolist()
         rows[id_name] = "9" + rows[id_name]
-    desk = Desk(resolve(run.model), open_store(run.model.partition(":")[0], None))
-    (served,) = desk.score(rows[-1:].to_dict("records"), explain=True)["results"]
+    live_scorer = LiveScorer(resolve(run.model), open_store(run.model.partition(":")[0], None))
+    (served,) = live_scorer.score(rows[-1:].to_dict("records"), explain=True)["results"]
     assert served["score"] == model.score(rows[-1:]).score.item()
     progress.note(json.dumps(served["reasons"], ensure_ascii=False))
 

@@ -3,7 +3,7 @@
 import pytest
 from device_cases import check_frames_in_and_out, check_whole_tune
 
-from gpufraud.api.comparisons import COMPARISONS
+from gpufraud.diagnostics.gpu_comparison import COMPARISONS
 from gpufraud.engine import choose_engine, gpu_obstacle
 
 pytestmark = [

@@ -16,7 +16,7 @@ from history_cases import (
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.featurizer import with_reports
-from gpufraud.features.history.lines import INDEXING
+from gpufraud.features.history.live_timeline import INDEXING
 from gpufraud.features.inputs import Category, RowInputs
 
 FEATURIZER = featurizer_of()

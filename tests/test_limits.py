@@ -11,9 +11,9 @@ from reading_kit import load, load_as
 from test_reading import CLEAN, FORMS, zipped
 
 from gpufraud.config import PRESETS, parse_yaml, validate_config
-from gpufraud.data import limits
 from gpufraud.data.columns import read_categories
-from gpufraud.data.raw import Raw
+from gpufraud.data.io import limits
+from gpufraud.data.io.raw import Raw
 from gpufraud.data.times import Clock, clock_of_texts
 from gpufraud.data.values import canonical, parse_label, parse_number
 from gpufraud.durations import parse_duration

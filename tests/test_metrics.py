@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from gpufraud.model.metrics import Ranking, card_precision, flagged_figures, labelled_figures
+from gpufraud.evaluation.metrics import Ranking, card_precision, flagged_figures, labelled_figures
 
 metrics = pytest.importorskip("sklearn.metrics")
 

@@ -13,7 +13,7 @@ from gpufraud.features.history.live import LiveHistory
 
 
 @pytest.fixture
-def desk(home):
+def live_scorer(home):
     register()
     return worker()[0]
 
@@ -22,11 +22,11 @@ def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
-def test_a_healthy_service_has_its_precision_and_recall_and_no_problem(desk):
+def test_a_healthy_service_has_its_precision_and_recall_and_no_problem(live_scorer):
     rows = days(50, 65)
     for day in range(50, 65):
-        scores(desk, days(day, day + 1), size=1000)
-        desk.label(as_labels(days(day, day + 1)))
+        scores(live_scorer, days(day, day + 1), size=1000)
+        live_scorer.label(as_labels(days(day, day + 1)))
     result = run("monitor", "pay", "--json")
     report = json.loads(result.stdout)
     assert result.exit_code == 0 and report["problems"] == []
@@ -48,45 +48,45 @@ def test_an_unused_model_has_nothing_to_report(home, tmp_path):
     assert "Wrote 0 decisions" in run("decisions", "pay", "--out", tmp_path / "log.csv").stdout
 
 
-def test_amounts_sent_in_cents_show_as_drift(desk):
-    scores(desk, later(500).assign(TX_AMOUNT=later(500)["TX_AMOUNT"] * 100), size=100)
+def test_amounts_sent_in_cents_show_as_drift(live_scorer):
+    scores(live_scorer, later(500).assign(TX_AMOUNT=later(500)["TX_AMOUNT"] * 100), size=100)
     drift = gpufraud.monitor("pay")["drift"]
     assert {entry["feature"]: entry["psi"] for entry in drift["features"]}["TX_AMOUNT"] > 1
     assert drift["score"] > 0.25
 
 
-def test_drift_is_not_weighted_towards_a_workers_first_answers(desk):
+def test_drift_is_not_weighted_towards_a_workers_first_answers(live_scorer):
     rows = later(5000)
     rows.loc[:999, "TX_AMOUNT"] *= 100
-    scores(desk, rows, size=1000)
+    scores(live_scorer, rows, size=1000)
     shifts = {f["feature"]: f["psi"] for f in gpufraud.monitor("pay")["drift"]["features"]}
     assert 0.05 < shifts["TX_AMOUNT"] < 0.6  # a fifth of the rows, and not four fifths
 
 
-def test_a_feature_that_differs_from_batch_is_named(desk, monkeypatch):
-    scores(desk, later(1500), size=500)
+def test_a_feature_that_differs_from_batch_is_named(live_scorer, monkeypatch):
+    scores(live_scorer, later(1500), size=500)
     assert run("monitor", "pay").exit_code == 0
     with monkeypatch.context() as patch:
         patch.setattr(LiveHistory, "record", lambda *_: None)
-        scores(desk, later(1800)[1500:], size=100)
+        scores(live_scorer, later(1800)[1500:], size=100)
     result = run("monitor", "pay")
     assert result.exit_code == 1 and "other values than batch computes, of " in result.stderr
     found = gpufraud.monitor("pay")["batch"]
     assert found["features"] and found["different"] > max(found["features"].values())
 
 
-def test_late_rows_and_labels_are_no_difference(desk):
+def test_late_rows_and_labels_are_no_difference(live_scorer):
     rows = days(50, 60)
-    scores(desk, rows.drop(range(0, 1000, 100)), size=100)
-    scores(desk, rows.loc[range(0, 1000, 100)])
-    desk.label([{"id": own, "fraud": True} for own in rows[ID][:5].tolist()])
-    desk.label([{"id": int(rows[ID][6]), "declined": True}])
+    scores(live_scorer, rows.drop(range(0, 1000, 100)), size=100)
+    scores(live_scorer, rows.loc[range(0, 1000, 100)])
+    live_scorer.label([{"id": own, "fraud": True} for own in rows[ID][:5].tolist()])
+    live_scorer.label([{"id": int(rows[ID][6]), "declined": True}])
     found = gpufraud.monitor("pay")["batch"]
     assert found["different"] == 0 and 0 < found["overtaken"] < found["compared"]
 
 
-def test_a_hole_is_a_problem_until_it_is_ingested(desk, tmp_path):
-    scores(desk, days(55, 56), size=100)
+def test_a_hole_is_a_problem_until_it_is_ingested(live_scorer, tmp_path):
+    scores(live_scorer, days(55, 56), size=100)
     result = run("monitor", "pay")
     assert result.exit_code == 1 and "a hole of 12" in result.stderr
     days(50, 55).to_csv(tmp_path / "gap.csv", index=False)
@@ -94,7 +94,7 @@ def test_a_hole_is_a_problem_until_it_is_ingested(desk, tmp_path):
     assert run("monitor", "pay").exit_code == 0
 
 
-def test_a_stalled_label_feed_is_a_problem_until_the_labels_come(desk, tmp_path):
+def test_a_stalled_label_feed_is_a_problem_until_the_labels_come(live_scorer, tmp_path):
     rows = days(50, 90)
     gpufraud.ingest("pay", rows.drop(columns=LABEL))
     result = run("monitor", "pay")
@@ -104,10 +104,10 @@ def test_a_stalled_label_feed_is_a_problem_until_the_labels_come(desk, tmp_path)
     assert run("monitor", "pay").exit_code == 0
 
 
-def test_the_decision_log_has_each_first_answer(desk, tmp_path):
+def test_the_decision_log_has_each_first_answer(live_scorer, tmp_path):
     rows = later(20).astype({ID: str})
     rows.loc[3, ID] = "an id that is far longer than the others"
-    served = scores(desk, pd.concat([rows, rows]))
+    served = scores(live_scorer, pd.concat([rows, rows]))
     assert run("decisions", "pay", "--out", tmp_path / "log.parquet").exit_code == 0
     log = pd.read_parquet(tmp_path / "log.parquet")
     assert log["id"].tolist() == rows[ID].tolist() and log["score"].tolist() == served[:20]

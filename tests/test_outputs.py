@@ -12,9 +12,9 @@ import pytest
 from serving_kit import wait_until
 
 import gpufraud
-from gpufraud.data.files import write_table, written_whole
+from gpufraud.data.io.files import write_table, written_whole
 from gpufraud.errors import InputError
-from gpufraud.training.study import Study
+from gpufraud.training.search.study import Study
 
 
 def test_a_spreadsheet_runs_nothing_in_a_csv_that_we_write(tmp_path):

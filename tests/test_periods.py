@@ -5,16 +5,16 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from training_kit import payments, prepared, trained
+from training_kit import feature_table, payments, trained
 
 from gpufraud import InputError
 from gpufraud.config import Search
 from gpufraud.durations import DAY
-from gpufraud.training.folds import make_folds
+from gpufraud.training.search.folds import make_folds
 
 
 def test_the_holdout_is_the_last_fifth_and_its_model_waits_for_labels():
-    periods = prepared(payments()).periods
+    periods = feature_table(payments()).periods
     assert len(periods.holdout) == pytest.approx(len(periods.time) / 5, abs=2)
     begins = periods.time[periods.holdout[0]]
     assert periods.time[periods.development].max() < begins
@@ -27,7 +27,7 @@ def test_the_holdouts_model_learns_a_fraud_reported_later_as_legitimate():
     frauds = frame.index[frame.TX_FRAUD == 1]
     frame.loc[frauds, "reported"] = frame.TX_DATETIME[frauds] + pd.Timedelta(days=3)
     frame.loc[frauds[:5], "reported"] = frame.TX_DATETIME.max()
-    periods = prepared(frame, {"label_time": "reported"}).periods
+    periods = feature_table(frame, {"label_time": "reported"}).periods
     known = periods.known_at_holdout
     assert known.label[np.isin(known.rows, frauds[:10])].tolist() == [0] * 5 + [1] * 5
     assert periods.label[frauds].all()
@@ -57,7 +57,7 @@ def test_row_order_and_the_hash_key_change_nothing():
 
 
 def _last_trainable_age(frame, settings):
-    periods = prepared(frame, {"labels_as_of": None, **settings}).periods
+    periods = feature_table(frame, {"labels_as_of": None, **settings}).periods
     return (periods.time[-1] - periods.time[periods.trainable[-1]]) / DAY
 
 
@@ -74,7 +74,7 @@ def test_a_fresh_export_has_the_same_periods_all_day(monkeypatch):
     def trainable(hours):
         now = tomorrow + pd.Timedelta(hours=hours)
         monkeypatch.setattr(time, "time_ns", lambda: now.value)
-        return len(prepared(frame, {"labels_as_of": None}).periods.trainable)
+        return len(feature_table(frame, {"labels_as_of": None}).periods.trainable)
 
     assert trainable(1) == trainable(23) < trainable(25)
 
@@ -90,7 +90,7 @@ def test_unlabelled_and_declined_rows_are_not_trained_on():
     frame = payments().astype({"TX_FRAUD": float})
     frame.loc[::7, "TX_FRAUD"] = None
     frame["outcome"] = np.where(frame.index % 5 == 0, "declined", "approved")
-    periods = prepared(frame, {"declined": "outcome"}).periods
+    periods = feature_table(frame, {"declined": "outcome"}).periods
     assert periods.trainable.tolist() == [row for row in frame.index if row % 7 and row % 5]
 
 
@@ -104,7 +104,7 @@ def test_a_chargeback_file_trains_the_same_model_as_a_label_column(tmp_path):
 @pytest.mark.parametrize("label", [0, 1])
 def test_one_class_is_refused(label):
     with pytest.raises(InputError, match="of each class"):
-        prepared(payments().assign(TX_FRAUD=label))
+        feature_table(payments().assign(TX_FRAUD=label))
 
 
 def test_twelve_frauds_train_and_the_intervals_show_the_doubt():

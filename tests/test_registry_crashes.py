@@ -25,7 +25,7 @@ import os, signal, sys
 from gpufraud.registry import Registry
 registry = Registry()
 bundle, second = registry.resolve("pay").load(), registry.resolve("pay:2")
-WATCHED = {"Registry.register", "Registry.delete", "Store.add", "Store.sweep", "seal"}
+WATCHED = {"Registry.register", "Registry.delete", "ModelStore.add", "ModelStore.sweep", "seal"}
 
 def trace(frame, event, _):
     if frame.f_code.co_qualname in WATCHED:

@@ -13,8 +13,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import gpufraud
 from gpufraud import InputError
+from gpufraud.evaluation.gate import RIVAL_SCORE, NoFairComparison, Paired, judge
 from gpufraud.registry import Registry
-from gpufraud.registry.gate import RIVAL_SCORE, NoFairComparison, Paired, judge
 
 BLIND = {"history": [], "amount": "", "max_trees": 1, "xgboost": {"gamma": 1e9}}
 

@@ -9,9 +9,9 @@ from reading_kit import load
 
 import gpufraud
 from gpufraud.config import Config
-from gpufraud.data.exclusions import reason_to_leave_out
-from gpufraud.data.raw import Raw
-from gpufraud.data.roles import resolve_roles
+from gpufraud.data.infer.exclusions import reason_to_leave_out
+from gpufraud.data.infer.roles import resolve_roles
+from gpufraud.data.io.raw import Raw
 from gpufraud.errors import InputError
 
 VALUES = {

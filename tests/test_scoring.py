@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gpufraud.api.comparisons import read_sample, score_rows, train_sample
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.simulate.awkward import simulate_awkward
+from gpufraud.diagnostics.gpu_comparison import read_sample, score_rows, train_sample
 from gpufraud.durations import DAY
 from gpufraud.engine import CPU, to_host
 from gpufraud.errors import InputError

@@ -8,10 +8,11 @@ from gpufraud import InputError
 from gpufraud.config import Decision, Search
 from gpufraud.durations import DAY
 from gpufraud.engine import CPU
+from gpufraud.evaluation.calibration import calibrate
+from gpufraud.evaluation.thresholds import with_thresholds
 from gpufraud.model.policy import Policy
 from gpufraud.training.boosting import QUICK, Examples
-from gpufraud.training.decisions import calibrate, with_thresholds
-from gpufraud.training.trials import Trial, Validator
+from gpufraud.training.search.trials import Trial, Validator
 
 
 def _settings(bundle):

@@ -23,10 +23,10 @@ from serving_kit import (
 )
 
 import gpufraud
-from gpufraud.serving.access import refusal
-from gpufraud.serving.requests import MOST_BYTES, MOST_ITEMS
-from gpufraud.serving.state import read_records
-from gpufraud.serving.stores import open_store
+from gpufraud.serving.http.access import refusal
+from gpufraud.serving.http.requests import MOST_BYTES, MOST_ITEMS
+from gpufraud.serving.state.live_log import read_records
+from gpufraud.serving.state.stores import open_store
 
 CARD_NUMBER = 4111_1111_1111_1111
 ROW = as_requests(later(1))[0] | {ID: "refused"}
@@ -177,7 +177,7 @@ def test_serving_turns_tracking_off_and_loads_no_training_code():
 import sys
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 assert not do_not_track()
-import gpufraud.serving.service, gpufraud.serving.worker
+import gpufraud.serving.service, gpufraud.serving.http.worker
 assert do_not_track()
 assert not {"xgboost", "optuna", "gpufraud.training"} & set(sys.modules)
 """

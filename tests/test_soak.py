@@ -31,8 +31,8 @@ from gpufraud.data.load import load_for_scoring
 from gpufraud.engine import CPU
 from gpufraud.model.batch import merged_log
 from gpufraud.registry import Registry
-from gpufraud.serving.state import live_log, read_records
-from gpufraud.serving.stores import open_store
+from gpufraud.serving.state.live_log import live_log, read_records
+from gpufraud.serving.state.stores import open_store
 
 ROWS, CLIENTS, PROBES = int(os.environ.get("GPUFRAUD_SOAK_ROWS", 5000)), 4, 200
 

@@ -6,7 +6,7 @@ from device_cases import check_frames_in_and_out, check_whole_tune
 from strict_arrays import xp
 from strict_engine import stand_in_engine
 
-from gpufraud.api.comparisons import COMPARISONS
+from gpufraud.diagnostics.gpu_comparison import COMPARISONS
 
 
 @pytest.mark.parametrize("frames", ["cudf", "pandas"])

@@ -30,10 +30,10 @@ import gpufraud
 from gpufraud.data.times import NO_TIME
 from gpufraud.registry import Registry
 from gpufraud.registry import home as own_folder
-from gpufraud.serving import upkeep as upkeep_module
-from gpufraud.serving.index import Index
-from gpufraud.serving.state import read_records, unlogged_columns
-from gpufraud.serving.stores import StoreError, open_store
+from gpufraud.serving import maintenance as maintenance_module
+from gpufraud.serving.state.index import Index
+from gpufraud.serving.state.live_log import read_records, unlogged_columns
+from gpufraud.serving.state.stores import StoreError, open_store
 
 
 @pytest.fixture
@@ -63,10 +63,10 @@ def unlabelled(frame):
     return frame.assign(**{LABEL: 0})
 
 
-def history_features(desk, frame):
+def history_features(live_scorer, frame):
     """Scores can hide a wrong feature that no tree looks at."""
-    desk.refresh()
-    scorer = desk.index.scorer
+    live_scorer.refresh()
+    scorer = live_scorer.index.scorer
     return np.array([scorer.features(scorer.parse(row), False) for row in as_requests(frame)])
 
 
@@ -75,14 +75,14 @@ def assert_same_history(one, other, frame):
 
 
 def test_workers_restarts_rebuilds_and_call_sizes_change_no_score(any_store, monkeypatch):
-    monkeypatch.setattr(upkeep_module, "MOST_EXTENSIONS", 300)
+    monkeypatch.setattr(maintenance_module, "MOST_EXTENSIONS", 300)
     rows, served, workers = days(50, 62), [], [new_worker(), new_worker()]
     built_first = workers[0][0].index
     for turn, part in enumerate(np.array_split(np.arange(len(rows)), 12)):
-        desk, upkeep = workers[turn % 2]
-        served += scores(desk, rows.iloc[part], size=[1, 7, 1000][turn % 3])
-        desk.label(as_labels(rows.iloc[part]))
-        upkeep.run_once()
+        live_scorer, maintenance = workers[turn % 2]
+        served += scores(live_scorer, rows.iloc[part], size=[1, 7, 1000][turn % 3])
+        live_scorer.label(as_labels(rows.iloc[part]))
+        maintenance.run_once()
         if turn == 6:
             workers[1] = new_worker()
     assert served == same(batch_scores(rows))
@@ -92,9 +92,9 @@ def test_workers_restarts_rebuilds_and_call_sizes_change_no_score(any_store, mon
 
 def test_concurrent_requests_on_one_card_lose_no_update(any_store):
     rows = later(120).assign(**{CARD: 7, TIME: later(1)[TIME][0]})
-    desks = [new_worker()[0] for _ in range(2)]
+    live_scorers = [new_worker()[0] for _ in range(2)]
     with ThreadPoolExecutor(4) as pool:  # every row twice, to both workers at once
-        answers = list(pool.map(lambda n: scores(desks[n % 2], rows[n // 2 :: 2]), range(4)))
+        answers = list(pool.map(lambda n: scores(live_scorers[n % 2], rows[n // 2 :: 2]), range(4)))
     assert answers[0] == answers[1] and answers[2] == answers[3]
     log = gpufraud.decisions("pay")
     assert sorted(log["id"]) == rows[ID].tolist()
@@ -109,9 +109,9 @@ def test_concurrent_requests_on_one_card_lose_no_update(any_store):
 
 
 def test_a_repeated_id_gets_its_first_answer_even_after_a_restart(first):
-    desk, rows = worker()[0], as_requests(later(40))
-    answer = desk.score(rows, explain=True)
-    assert desk.score(rows, explain=True) == answer == worker()[0].score(rows, explain=True)
+    live_scorer, rows = worker()[0], as_requests(later(40))
+    answer = live_scorer.score(rows, explain=True)
+    assert live_scorer.score(rows, explain=True) == answer == worker()[0].score(rows, explain=True)
     changed = rows[0] | {ID: str(rows[0][ID]), "TX_AMOUNT": 9999}
     assert scores(worker()[0], [changed, changed], size=2) == [answer["results"][0]["score"]] * 2
     assert gpufraud.monitor("pay")["live_rows"] == 40
@@ -124,10 +124,10 @@ def test_a_call_is_read_like_a_file_in_any_order_and_with_duplicates(first):
 
 
 def test_a_dry_run_scores_as_a_real_one_and_leaves_nothing(first):
-    desk, rows = worker()[0], later(300)
-    assert scores(desk, rows, size=300, dry_run=True) == same(batch_scores(rows))
-    assert desk.index.extensions == 300  # so a rebuild frees what they left in memory
-    assert_same_history(desk, worker()[0], days(60, 61))
+    live_scorer, rows = worker()[0], later(300)
+    assert scores(live_scorer, rows, size=300, dry_run=True) == same(batch_scores(rows))
+    assert live_scorer.index.extensions == 300  # so a rebuild frees what they left in memory
+    assert_same_history(live_scorer, worker()[0], days(60, 61))
     assert gpufraud.monitor("pay")["live_rows"] == 0
 
 
@@ -137,34 +137,34 @@ def test_a_training_row_is_not_counted_twice(first):
 
 
 def test_a_late_row_sees_what_came_before_it_and_then_takes_its_place(first):
-    rows, desk = unlabelled(later(600)), worker()[0]
+    rows, live_scorer = unlabelled(later(600)), worker()[0]
     is_late = rows.index.isin(range(0, 300, 3))
     on_time, late = rows[:400][~is_late[:400]], rows[is_late]
-    assert scores(desk, on_time) == same(batch_scores(on_time))
+    assert scores(live_scorer, on_time) == same(batch_scores(on_time))
     expected = np.array(batch_scores(rows))
-    assert scores(desk, late) == same(expected[is_late])
-    assert scores(desk, rows[400:]) == same(expected[400:])
+    assert scores(live_scorer, late) == same(expected[is_late])
+    assert scores(live_scorer, rows[400:]) == same(expected[400:])
 
 
 def test_late_corrected_and_declined_labels_count_from_then_on(any_store):
-    rows, probe, (desk, _) = days(50, 60), days(60, 61), new_worker()
-    scores(desk, rows, size=500)
-    untouched = history_features(desk, probe)
+    rows, probe, (live_scorer, _) = days(50, 60), days(60, 61), new_worker()
+    scores(live_scorer, rows, size=500)
+    untouched = history_features(live_scorer, probe)
     ids = [*days(49, 50)[ID][days(49, 50)[LABEL] == 0][:30].tolist(), *rows[ID][:30].tolist()]
-    assert desk.label([{"id": own, "fraud": True} for own in [*ids, "nobody"]]) == {
+    assert live_scorer.label([{"id": own, "fraud": True} for own in [*ids, "nobody"]]) == {
         "accepted": 60,
         "unknown": ["nobody"],
     }
     reported = pd.DataFrame({ID: ids})
     expected = gpufraud.load("pay").score(unlabelled(days(50, 61)), labels=reported)["score"]
-    assert scores(desk, probe, size=1000, dry_run=True) == same(expected[len(rows) :])
-    assert not np.array_equal(history_features(desk, probe), untouched, equal_nan=True)
+    assert scores(live_scorer, probe, size=1000, dry_run=True) == same(expected[len(rows) :])
+    assert not np.array_equal(history_features(live_scorer, probe), untouched, equal_nan=True)
 
-    desk.label([{"id": own, "fraud": False} for own in ids])
-    np.testing.assert_array_equal(history_features(desk, probe), untouched)
-    desk.label([{"id": own, "declined": True} for own in ids])
-    assert not np.array_equal(history_features(desk, probe), untouched, equal_nan=True)
-    assert_same_history(desk, new_worker()[0], probe)
+    live_scorer.label([{"id": own, "fraud": False} for own in ids])
+    np.testing.assert_array_equal(history_features(live_scorer, probe), untouched)
+    live_scorer.label([{"id": own, "declined": True} for own in ids])
+    assert not np.array_equal(history_features(live_scorer, probe), untouched, equal_nan=True)
+    assert_same_history(live_scorer, new_worker()[0], probe)
 
 
 @pytest.mark.parametrize("trained_with_times", [False, True])
@@ -174,76 +174,80 @@ def test_a_labels_time_counts_only_if_training_had_such_times(first, trained_wit
         schema = replace(bundle.schema, label_time="label_time", label_clock=bundle.schema.clock)
         bundle = replace(bundle, schema=schema)
     ref = Registry().register("pay", bundle)[0].ref
-    desk = worker(ref)[0]
-    served = scores(desk, rows[:100])
+    live_scorer = worker(ref)[0]
+    served = scores(live_scorer, rows[:100])
     reports = pd.DataFrame({"id": rows[ID][:50], "fraud": True, "label_time": str(rows[TIME][200])})
-    desk.label(reports.to_dict("records"))
-    served += scores(desk, rows[100:])
+    live_scorer.label(reports.to_dict("records"))
+    served += scores(live_scorer, rows[100:])
     assert served == same(gpufraud.load(ref).score(rows, labels=reports)["score"])
     assert (served != same(batch_scores(rows))) == trained_with_times
 
 
 def test_a_row_from_the_future_changes_no_other_score(first):
-    rows, (desk, upkeep) = unlabelled(later(300)), worker()
-    scores(desk, rows[:1].assign(**{ID: -1, TIME: pd.Timestamp("2024-01-01")}))
-    upkeep.run_once()
-    assert scores(desk, rows) == same(batch_scores(rows))
+    rows, (live_scorer, maintenance) = unlabelled(later(300)), worker()
+    scores(live_scorer, rows[:1].assign(**{ID: -1, TIME: pd.Timestamp("2024-01-01")}))
+    maintenance.run_once()
+    assert scores(live_scorer, rows) == same(batch_scores(rows))
     assert gpufraud.monitor("pay")["problems"] == []
 
 
 def test_a_failed_write_is_undone(first, monkeypatch):
-    rows, desk = unlabelled(later(200)), worker()[0]
+    rows, live_scorer = unlabelled(later(200)), worker()[0]
     with monkeypatch.context() as patch, pytest.raises(StoreError):
-        patch.setattr(desk.index, "position", 0)
-        patch.setattr(desk.store, "read", lambda after: [])
-        scores(desk, rows, size=200)
-    assert scores(desk, rows) == same(batch_scores(rows))
+        patch.setattr(live_scorer.index, "position", 0)
+        patch.setattr(live_scorer.store, "read", lambda after: [])
+        scores(live_scorer, rows, size=200)
+    assert scores(live_scorer, rows) == same(batch_scores(rows))
 
 
 def test_nothing_is_scored_while_the_store_is_down(first, tmp_path):
     rows = unlabelled(later(200))
     with redis_server(tmp_path) as server:
-        desk, upkeep = worker(state=server.url)
-        served = scores(desk, rows[:100])
+        live_scorer, maintenance = worker(state=server.url)
+        served = scores(live_scorer, rows[:100])
         server.kill()
         with pytest.raises(StoreError):
-            scores(desk, rows[100:], dry_run=True)
-        upkeep.run_once()
-        assert desk.outage
+            scores(live_scorer, rows[100:], dry_run=True)
+        maintenance.run_once()
+        assert live_scorer.outage
         server.start()
-        upkeep.run_once()
-        assert served + scores(desk, rows[100:]) == same(batch_scores(rows))
+        maintenance.run_once()
+        assert served + scores(live_scorer, rows[100:]) == same(batch_scores(rows))
 
 
 def test_a_deleted_state_file_stops_the_scoring(first):
-    desk, upkeep = worker()
+    live_scorer, maintenance = worker()
     (own_folder() / "state" / "pay.sqlite").unlink()
-    upkeep.run_once()
+    maintenance.run_once()
     with pytest.raises(StoreError, match="holds less"):
-        scores(desk, later(1))
+        scores(live_scorer, later(1))
 
 
 def test_an_emptied_server_stops_the_scoring_even_when_its_log_is_long_again(first, tmp_path):
     with redis_server(tmp_path) as server, redis.Redis.from_url(server.url) as client:
-        desk, upkeep = worker(state=server.url)
+        live_scorer, maintenance = worker(state=server.url)
         client.flushall()
-        upkeep.run_once()
+        maintenance.run_once()
         scores(worker(state=server.url)[0], later(3))
-        upkeep.run_once()
+        maintenance.run_once()
         with pytest.raises(StoreError, match="holds less"):
-            scores(desk, later(1))
+            scores(live_scorer, later(1))
 
 
 def test_a_replaced_index_is_freed_without_the_collector(first, request):
     gc.disable()
     request.addfinalizer(gc.enable)
     gpufraud.ingest("pay", later(10))
-    desk = worker()[0]
-    scores(desk, later(20))
-    [stream, *_] = desk.index.scorer.history.entities[0].streams.values()
-    held = [weakref.ref(stream), weakref.ref(desk.index.live.log.time), weakref.ref(desk.index)]
+    live_scorer = worker()[0]
+    scores(live_scorer, later(20))
+    [stream, *_] = live_scorer.index.scorer.history.entities[0].streams.values()
+    held = [
+        weakref.ref(stream),
+        weakref.ref(live_scorer.index.live.log.time),
+        weakref.ref(live_scorer.index),
+    ]
     del stream, _
-    desk.switch(Index(desk.index.served, desk.store))
+    live_scorer.switch(Index(live_scorer.index.served, live_scorer.store))
     assert [reference() is None for reference in held] == [True] * 3
 
 
@@ -258,7 +262,7 @@ def test_another_models_state_is_refused(first, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("last_day", [52, 70])  # taken in row by row, and by a new index
 def test_ingest_any_number_of_times_reaches_a_running_service(any_store, last_day):
-    desk, gap, rows = new_worker()[0], days(45, last_day), days(45, last_day + 1)
+    live_scorer, gap, rows = new_worker()[0], days(45, last_day), days(45, last_day + 1)
     summary = gpufraud.ingest("pay", gap)
     assert summary["added"] == len(days(50, last_day))
     position = read_records(open_store("pay")).position
@@ -266,9 +270,9 @@ def test_ingest_any_number_of_times_reaches_a_running_service(any_store, last_da
     assert again == summary | {"added": 0, "labels": 0}
     assert read_records(open_store("pay")).position == position
     expected = batch_scores(rows)
-    assert scores(desk, rows[len(gap) :]) == same(expected[len(gap) :])
+    assert scores(live_scorer, rows[len(gap) :]) == same(expected[len(gap) :])
     # An ingested row that is asked for is scored where it stands.
-    assert scores(desk, gap[-50:]) == same(expected[len(gap) - 50 : len(gap)])
+    assert scores(live_scorer, gap[-50:]) == same(expected[len(gap) - 50 : len(gap)])
 
 
 def test_an_old_file_does_not_undo_a_correction(first):
@@ -288,40 +292,40 @@ def test_ingest_refuses_an_absurd_time_and_records_nothing(first):
 
 def test_without_ids_answers_get_one_and_ingest_still_counts_once(home):
     register("no ids")
-    rows, desk = unlabelled(later(300)), worker()[0]
-    results = desk.score(as_requests(rows[:100]))["results"]
+    rows, live_scorer = unlabelled(later(300)), worker()[0]
+    results = live_scorer.score(as_requests(rows[:100]))["results"]
     assert len({result["id"] for result in results}) == 100
-    assert desk.label([{"id": results[0]["id"], "fraud": False}])["accepted"] == 1
+    assert live_scorer.label([{"id": results[0]["id"], "fraud": False}])["accepted"] == 1
     export = pd.concat([days(49, 50), rows[:200]])
     assert [gpufraud.ingest("pay", export)["added"] for _ in range(2)] == [100, 0]
-    assert scores(desk, rows[200:]) == same(batch_scores(rows)[200:])
+    assert scores(live_scorer, rows[200:]) == same(batch_scores(rows)[200:])
 
 
 def test_a_new_version_asks_for_its_columns_and_a_rollback_finds_its_own(any_store):
-    rows, (desk, upkeep) = unlabelled(later(900)), new_worker()
-    scores(desk, rows[:200])
+    rows, (live_scorer, maintenance) = unlabelled(later(900)), new_worker()
+    scores(live_scorer, rows[:200])
     second = register("second")
     assert unlogged_columns("pay", second.load()) == ["REGION"]
     assert gpufraud.ingest(second.ref, rows[:300])["completed"] == 200
-    scores(desk, rows[300:400])  # the first version now logs the region too
+    scores(live_scorer, rows[300:400])  # the first version now logs the region too
     assert unlogged_columns("pay", second.load()) == []
 
     Registry().promote(second)
-    upkeep.run_once()
-    assert scores(desk, rows[400:700]) == same(batch_scores(rows, "pay:2")[400:700])
-    assert desk.score(as_requests(rows[:1]))["results"][0]["model"] == "pay:1"
+    maintenance.run_once()
+    assert scores(live_scorer, rows[400:700]) == same(batch_scores(rows, "pay:2")[400:700])
+    assert live_scorer.score(as_requests(rows[:1]))["results"][0]["model"] == "pay:1"
     Registry().rollback("pay")
-    upkeep.run_once()
-    assert scores(desk, rows[700:]) == same(batch_scores(rows, "pay:1")[700:])
+    maintenance.run_once()
+    assert scores(live_scorer, rows[700:]) == same(batch_scores(rows, "pay:1")[700:])
     assert gpufraud.monitor("pay:1")["problems"] == gpufraud.monitor("pay:2")["problems"] == []
 
 
 def test_a_damaged_version_is_not_followed(first):
-    (desk, upkeep), second = worker(), register("second")
+    (live_scorer, maintenance), second = worker(), register("second")
     Registry().promote(second)
     (second.path / "trees.json").write_text("{}")
-    upkeep.run_once()
-    assert desk.score(as_requests(later(1)))["model"] == "pay:1"
+    maintenance.run_once()
+    assert live_scorer.score(as_requests(later(1)))["model"] == "pay:1"
 
 
 def test_a_shadow_scores_every_row_and_decides_none(first):
@@ -329,8 +333,8 @@ def test_a_shadow_scores_every_row_and_decides_none(first):
     rows, served = unlabelled(later(400)), []
     workers = [worker(shadow="pay@candidate") for _ in range(2)]
     for start in range(0, 400, 50):
-        for _, upkeep in workers:
-            upkeep.run_once()
+        for _, maintenance in workers:
+            maintenance.run_once()
         served += scores(workers[start // 50 % 2][0], rows[start : start + 50], size=3)
     workers[1][1].run_once()
     assert served == same(batch_scores(rows))
@@ -340,14 +344,14 @@ def test_a_shadow_scores_every_row_and_decides_none(first):
 
 
 def test_a_shadows_alias_may_be_unset_as_it_is_after_a_promotion(first, caplog):
-    desk, upkeep = worker(shadow="pay@candidate")
-    upkeep.run_once()
-    upkeep.run_once()
+    live_scorer, maintenance = worker(shadow="pay@candidate")
+    maintenance.run_once()
+    maintenance.run_once()
     assert [record.levelname for record in caplog.records] == ["WARNING"]
     register("second")
-    upkeep.run_once()
-    scores(desk, later(5))
-    upkeep.run_once()
+    maintenance.run_once()
+    scores(live_scorer, later(5))
+    maintenance.run_once()
     assert gpufraud.decisions("pay")["shadow_version"].tolist() == [2] * 5
 
 
@@ -356,22 +360,24 @@ def test_old_rows_expire_and_labels_are_accepted_for_180_days(any_store, caplog)
     recent = recent.assign(**{TIME: recent[TIME] + pd.Timedelta(days=100)})
     newest = unlabelled(days(90, 100))
     newest = newest.assign(**{TIME: newest[TIME] + pd.Timedelta(days=245)})
-    desk, _ = new_worker()
+    live_scorer, _ = new_worker()
     for rows in old, recent, newest[:-100]:
-        scores(desk, rows, size=1000)
+        scores(live_scorer, rows, size=1000)
 
     def size():
         return sum(len(block.data) for block in open_store("pay").read(0))
 
-    before, (desk, upkeep) = size(), new_worker(retention="180d")
-    assert desk.index.live.horizon == NO_TIME
-    upkeep.run_once()
-    upkeep.run_once()
+    before, (live_scorer, maintenance) = size(), new_worker(retention="180d")
+    assert live_scorer.index.live.horizon == NO_TIME
+    maintenance.run_once()
+    maintenance.run_once()
     assert size() < 0.8 * before and "Lifetime windows" in caplog.text
     assert gpufraud.monitor("pay")["expired_before"]
     ids = [int(old[ID].iloc[-1]), int(recent[ID][0])]
-    assert desk.label([{"id": own, "fraud": False} for own in ids])["unknown"] == ids[:1]
-    assert scores(desk, newest[-100:]) == same(batch_scores(pd.concat([recent, newest]))[-100:])
+    assert live_scorer.label([{"id": own, "fraud": False} for own in ids])["unknown"] == ids[:1]
+    assert scores(live_scorer, newest[-100:]) == same(
+        batch_scores(pd.concat([recent, newest]))[-100:]
+    )
     with pytest.raises(gpufraud.InputError, match="is outside"):
-        scores(desk, old[:1])  # its first answer is gone, so it would count twice
+        scores(live_scorer, old[:1])  # its first answer is gone, so it would count twice
     assert gpufraud.ingest("pay", old)["expired"] == len(old)

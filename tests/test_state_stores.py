@@ -10,9 +10,9 @@ import pytest
 from serving_kit import free_port, redis_server
 
 from gpufraud import InputError
-from gpufraud.serving.records import FORMAT, Records, encode, heading, table
-from gpufraud.serving.stores import Block, StoreError, open_store, sqlite
-from gpufraud.serving.trimming import BLOCKS_MERGED, compact
+from gpufraud.serving.state.records import FORMAT, Records, encode, heading, table
+from gpufraud.serving.state.retention import BLOCKS_MERGED, compact
+from gpufraud.serving.state.stores import Block, StoreError, open_store, sqlite
 
 
 @pytest.fixture(scope="module", params=["sqlite", "redis"])
@@ -31,7 +31,7 @@ def connect(place):
 
 
 def append(store, after, *blocks):
-    with store.turn():
+    with store.write_lock():
         store.append(after, blocks)
 
 
@@ -69,7 +69,7 @@ def test_a_log_that_has_lost_blocks_is_not_read_as_if_nothing_were_new(connect):
 def test_writers_take_turns(connect):
     def count(store):
         for _ in range(25):
-            with store.turn():
+            with store.write_lock():
                 seen = len(store.read(0))
                 store.append(seen, [b"%d" % (seen + 1)])
 

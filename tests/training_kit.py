@@ -12,7 +12,7 @@ from gpufraud.engine import CPU
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.pipeline import train
-from gpufraud.training.prepare import prepare
+from gpufraud.training.selection.pipeline import select_features
 
 SETTINGS = {
     "entities": {"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"},
@@ -36,8 +36,8 @@ def loaded(frame, settings=None, key="test"):
     return load_for_training(Config().updated(SETTINGS | (settings or {})), frame, CPU, Hasher(key))
 
 
-def prepared(frame, settings=None):
-    return prepare(loaded(frame, settings), "test", Budget(0, math.inf), Progress())
+def feature_table(frame, settings=None):
+    return select_features(loaded(frame, settings), "test", Budget(0, math.inf), Progress())
 
 
 def trained(frame, settings=None, studies=None, key="test"):

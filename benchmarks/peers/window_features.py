@@ -26,8 +26,10 @@ def with_polars(frame):
         features[f"customer mean {days}"] = pl.col(f"spent {days}") / pl.col(f"count {days}")
         features[f"terminal count {days}"] = rows
         features[f"terminal rate {days}"] = frauds / rows
-    prepared = frame.lazy().with_columns(pl.col("TX_FRAUD").cast(pl.Int32), one=pl.lit(1, pl.Int32))
-    return prepared.select(**customer, **terminal).select(**features).collect()
+    feature_table = frame.lazy().with_columns(
+        pl.col("TX_FRAUD").cast(pl.Int32), one=pl.lit(1, pl.Int32)
+    )
+    return feature_table.select(**customer, **terminal).select(**features).collect()
 
 
 def with_pandas(frame):

@@ -5,15 +5,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gpufraud.analysis.leaderboard import Leaderboard, compare_models
-from gpufraud.analysis.profile import Profile, make_profile
-from gpufraud.api.sources import configure, read_training_data
-from gpufraud.data.files import written_whole
+from gpufraud.analysis.leaderboard.ranking import Leaderboard, compare_models
+from gpufraud.analysis.profile.page import Profile, make_profile
+from gpufraud.data.io.files import written_whole
 from gpufraud.engine import memory_advice
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
-from gpufraud.training.prepare import prepare
+from gpufraud.training.selection.pipeline import select_features
+from gpufraud.training.sources import configure, read_training_data
 
 
 def profile(
@@ -58,6 +58,6 @@ def compare(
     budget = Budget.of(config.search, started)
     with memory_advice():
         loaded = read_training_data(config, frame, hash_key, progress)
-        prepared = prepare(loaded, hash_key, budget, progress)
+        feature_table = select_features(loaded, hash_key, budget, progress)
         loaded.table.engine.release()
-        return compare_models(prepared, budget, progress, undersample, trim_outliers)
+        return compare_models(feature_table, budget, progress, undersample, trim_outliers)

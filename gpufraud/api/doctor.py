@@ -37,7 +37,7 @@ def doctor(device: str = "auto", progress: Progress | None = None) -> Diagnosis:
 
 
 def compare_with_cpu(engine: Engine, progress: Progress) -> dict[str, list[str]]:
-    from gpufraud.api.comparisons import COMPARISONS
+    from gpufraud.diagnostics.gpu_comparison import COMPARISONS
 
     differences = {}
     for name, compare in COMPARISONS.items():

@@ -9,16 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpufraud.api.frames import id_column, like_source
-from gpufraud.api.sources import configure, read_training_data
-from gpufraud.data.files import check_output, write_table
+from gpufraud.cluster import export
+from gpufraud.cluster.connection import connected
+from gpufraud.cluster.table import PartitionedTable
+from gpufraud.data.io.files import check_output, write_table
+from gpufraud.data.io.frames import id_column, like_source
 from gpufraud.engine import memory_advice, to_host
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
-from gpufraud.training.cluster import export
-from gpufraud.training.cluster.connection import connected
-from gpufraud.training.cluster.table import PartitionedTable
-from gpufraud.training.prepare import every_feature
+from gpufraud.training.selection.pipeline import every_feature
+from gpufraud.training.sources import configure, read_training_data
 
 
 def build_features(

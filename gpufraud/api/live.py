@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from gpufraud.data.files import check_output, write_table
+from gpufraud.data.io.files import check_output, write_table
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry
-from gpufraud.serving import ingest as ingesting
-from gpufraud.serving.decisions import decision_log
-from gpufraud.serving.monitor import report
-from gpufraud.serving.state import read_records
-from gpufraud.serving.stores import open_store
+from gpufraud.serving.monitoring.decision_log import decision_log
+from gpufraud.serving.monitoring.report import report
+from gpufraud.serving.state import ingest as ingesting
+from gpufraud.serving.state.live_log import read_records
+from gpufraud.serving.state.stores import open_store
 from gpufraud.serving.versions import resolve
 
 

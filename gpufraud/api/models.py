@@ -18,8 +18,8 @@ def list_models(name: str | None = None) -> list[dict[str, Any]]:
             except InputError as error:  # one damaged version must not hide the others
                 rows.append({**row, "error": str(error)})
                 continue
-            figures = {key: card["holdout"][key] for key in ("roc_auc", "average_precision")}
-            rows.append({**row, "rows": card["rows"], "period": card["period"], **figures})
+            figures = {key: card.holdout[key] for key in ("roc_auc", "average_precision")}
+            rows.append({**row, "rows": card.rows, "period": card.period, **figures})
     return rows
 
 
@@ -60,7 +60,7 @@ def delete_model(model: str, reason: str = "") -> dict[str, Any]:
 
 def export_model(model: str, out: str | Path) -> dict[str, Any]:
     """Write a version to one zip file, for `import_model` on another machine."""
-    from gpufraud.data.files import written_whole
+    from gpufraud.data.io.files import written_whole
     from gpufraud.registry.archive import write_archive
 
     version, out = Registry().resolve(model), Path(out).expanduser()

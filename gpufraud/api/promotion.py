@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gpufraud.api.unseen import scores_of_files
 from gpufraud.engine import choose_engine, memory_advice
 from gpufraud.errors import InputError
+from gpufraud.evaluation.gate import NoFairComparison, judge, scorer_id, stored_scores
 from gpufraud.registry import PRODUCTION, Registry, Version
-from gpufraud.registry.gate import NoFairComparison, judge, scorer_id, stored_scores
-from gpufraud.serving.state import unlogged_columns
+from gpufraud.serving.state.live_log import unlogged_columns
+from gpufraud.training.incumbent import scores_of_files
 
 _FILE_ADVICE = "give a labelled file of later transactions with --on"
 

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpufraud.api.frames import id_column, like_source
-from gpufraud.api.labelled import labels_after
-from gpufraud.data.files import check_output, write_table
+from gpufraud.data.io.files import check_output, write_table
+from gpufraud.data.io.frames import id_column, like_source
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL, TIME, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
+from gpufraud.evaluation.labels import labels_after
+from gpufraud.evaluation.metrics import labelled_figures
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.metrics import labelled_figures
+from gpufraud.model.card import Card
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import Explainer
 from gpufraud.registry import Registry
@@ -33,7 +34,7 @@ class Model:
         return f"Model({self.ref!r})"
 
     @property
-    def card(self) -> dict[str, Any]:
+    def card(self) -> Card:
         return self.bundle.card
 
     def score(
@@ -67,7 +68,7 @@ class Model:
             results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
         write_table(results, out)
         counts = np.bincount(scores.decision[table.row_of_input], minlength=len(DECISIONS))
-        trained_until, metrics, too_early = self.card["trained_until"], None, 0
+        trained_until, metrics, too_early = self.card.trained_until, None, 0
         if labels or table.has(LABEL):
             label = labels_after(trained_until, self.bundle, table)
             metrics = labelled_figures(label, scores.score, scores.decision > 0, scores.amount)

@@ -5,7 +5,7 @@ import socket
 
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry
-from gpufraud.serving.access import is_local
+from gpufraud.serving.http.access import is_local
 from gpufraud.serving.settings import Settings, variable
 
 
@@ -29,7 +29,7 @@ def serve(
     if settings.shadow:  # its alias may be unset: a promotion must not stop the next start
         Registry().resolve(settings.shadow.partition("@")[0])
 
-    from gpufraud.serving.entry import run
+    from gpufraud.serving.http.entry import run
 
     run(host, port)
 

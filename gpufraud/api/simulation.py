@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpufraud.data.files import check_output, write_table
+from gpufraud.data.io.files import check_output, write_table
 from gpufraud.data.simulate import simulate_handbook, simulate_ieee_cis
 from gpufraud.errors import InputError
 

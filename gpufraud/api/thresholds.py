@@ -4,14 +4,15 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from gpufraud.analysis.report import save_like
+from gpufraud.analysis.report.page import save_like
 from gpufraud.config import Config, Decision
 from gpufraud.errors import InputError
+from gpufraud.evaluation.metrics import without_nan
+from gpufraud.evaluation.thresholds import with_thresholds
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.metrics import without_nan
+from gpufraud.model.card import Holdout
 from gpufraud.registry import Registry
-from gpufraud.training.decisions import with_thresholds
-from gpufraud.training.evaluation import threshold_figures
+from gpufraud.training.holdout import threshold_figures
 
 _DECLINE = "decline_false_positive_rate"
 
@@ -31,7 +32,7 @@ def set_thresholds(model: str, *, reason: str = "", **rule: float) -> dict[str, 
     registry = Registry()
     source = registry.resolve(model)
     bundle = source.load()
-    earlier = bundle.card["config"]["decision"]
+    earlier = bundle.card.config["decision"]
     kept = earlier if set(rule) == {_DECLINE} else {_DECLINE: earlier[_DECLINE]}
     settings = {**kept, **rule}
     settings[_DECLINE] = settings[_DECLINE] or None
@@ -60,11 +61,11 @@ def _with_rule(bundle: Bundle, rule: Decision) -> Bundle:
     row, label, score, amount = (bundle.holdout[k] for k in ("row", "label", "score", "amount"))
     plain = replace(bundle.policy, review_by_expected_loss=False)
     policy = with_thresholds(plain, rule, score, label, bundle.log.time[row[0] : row[-1] + 1])
-    figures = bundle.card["holdout"] | threshold_figures(policy, label, score, amount)
-    card = {
-        **bundle.card,
-        "policy": asdict(policy),
-        "holdout": without_nan(figures),
-        "config": {**bundle.card["config"], "decision": rule.model_dump()},
-    }
+    figures = bundle.card.holdout | threshold_figures(policy, label, score, amount)
+    card = replace(
+        bundle.card,
+        policy=asdict(policy),
+        holdout=Holdout.parse(without_nan(figures)),
+        config={**bundle.card.config, "decision": rule.model_dump()},
+    )
     return replace(bundle, policy=policy, card=card)

@@ -6,18 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpufraud.analysis.explanation import explain
-from gpufraud.analysis.page import framed
-from gpufraud.analysis.report import REPORT, save_with_report
-from gpufraud.api.sources import configure, read_training_data
-from gpufraud.api.unseen import score_with_production
+from gpufraud.analysis.html.page import framed
+from gpufraud.analysis.report.explanation import explain
+from gpufraud.analysis.report.page import REPORT, save_with_report
+from gpufraud.cluster.placement import cluster_for
 from gpufraud.engine import memory_advice
+from gpufraud.model.card import Card, Holdout
 from gpufraud.model.parity import check_parity
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, home
 from gpufraud.training.budget import Budget
-from gpufraud.training.cluster.choice import cluster_for
+from gpufraud.training.incumbent import score_with_production
 from gpufraud.training.pipeline import train
+from gpufraud.training.sources import configure, read_training_data
 
 _SUMMARY = (
     "device",
@@ -36,13 +37,13 @@ _SUMMARY = (
 class Run:
     model: str  # such as "payments:3"
     alias: str
-    card: dict[str, Any]
+    card: Card
     seconds: float
     report: Path | None = None
 
     @property
-    def holdout(self) -> dict[str, Any]:
-        return self.card["holdout"]
+    def holdout(self) -> Holdout:
+        return self.card.holdout
 
     def _repr_html_(self) -> str | None:
         return framed(self.report.read_text("utf-8")) if self.report else None
@@ -75,7 +76,7 @@ def tune(
     """
     started = time.monotonic() if started is None else started
     progress, registry = progress or Progress(), Registry()
-    earlier = registry.resolve(from_model).card["config"] if from_model else None
+    earlier = registry.resolve(from_model).card.config if from_model else None
     config, frame = configure(source, data, options, earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice(), cluster_for(config, progress) as client:

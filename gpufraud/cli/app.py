@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpufraud import __version__
-from gpufraud.cli import analysis, bundle, data, doctor, live, models, score, starter, tune
+from gpufraud.cli import analysis, bundle, data, doctor, init_config, live, models, score, tune
 from gpufraud.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -20,7 +20,7 @@ app.command()(bundle.bundle)
 app.add_typer(models.app, name="models")
 app.command()(analysis.profile)
 app.command()(analysis.compare)
-app.command()(starter.init)
+app.command()(init_config.init)
 app.command()(data.features)
 app.command()(data.simulate)
 app.command()(doctor.doctor)

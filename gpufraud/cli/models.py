@@ -10,6 +10,7 @@ import gpufraud
 from gpufraud.cli.display import print_json
 from gpufraud.cli.options import AsJson, Labels, ModelRef, given
 from gpufraud.cli.summary import describe_card, describe_flagged, describe_threshold
+from gpufraud.model.card import Card
 
 app = Typer(no_args_is_help=True, help="List, compare, promote, roll back and move versions.")
 
@@ -176,7 +177,7 @@ def _describe_version(shown: dict[str, Any]) -> list[str]:
         f"Files      {shown['path']}",
         f"Libraries  {libraries}",
         f"Data       fingerprint {shown['fingerprint']}",
-        *describe_card(shown),
+        *describe_card(Card.parse(shown)),
     ]
 
 

@@ -2,24 +2,26 @@
 
 from typing import Any
 
+from gpufraud.model.card import Card
+
 MOST_ENTITIES = 4
 
 
-def describe_card(card: dict[str, Any]) -> list[str]:
-    holdout, cv = card["holdout"], card["cv"]
-    duplicates = f", without {card['duplicates']:,} duplicates" if card["duplicates"] else ""
-    keys = [" + ".join(key) for key in card["entities"]]
+def describe_card(card: Card) -> list[str]:
+    holdout, cv = card.holdout, card.cv
+    duplicates = f", without {card.duplicates:,} duplicates" if card.duplicates else ""
+    keys = [" + ".join(key) for key in card.entities]
     more = [f"and {len(keys) - MOST_ENTITIES} more"] * (len(keys) > MOST_ENTITIES)
     entities = "; ".join(keys[:MOST_ENTITIES] + more) or "none"
-    search = f"{card['trials']} trial{'' if card['trials'] == 1 else 's'} on {card['device']}"
+    search = f"{card.trials} trial{'' if card.trials == 1 else 's'} on {card.device}"
     if cv["folds"]:
         optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"
         search += f"; AUC {cv['roc_auc']:.3f} under {cv['scheme']}{optimistic}"
     return [
-        f"Read       {card['rows']:,} labelled transactions, {' to '.join(card['period'])}"
-        f"{duplicates}; {card['frauds']:,} frauds ({card['frauds'] / card['rows']:.2%})",
+        f"Read       {card.rows:,} labelled transactions, {' to '.join(card.period)}"
+        f"{duplicates}; {card.frauds:,} frauds ({card.frauds / card.rows:.2%})",
         f"Entities   {entities}",
-        f"Features   {card['features']} used, {len(card['dropped'])} dropped",
+        f"Features   {card.features} used, {len(card.dropped)} dropped",
         f"Search     {search}",
         "",
         f"Holdout, {' to '.join(holdout['period'])}: later rows that no choice was made on",
@@ -31,7 +33,7 @@ def describe_card(card: dict[str, Any]) -> list[str]:
             if part["roc_auc"] is not None
         ),
         "",
-        describe_threshold(card["policy"]),
+        describe_threshold(card.policy),
         *describe_flagged(holdout["at_threshold"]),
     ]
 

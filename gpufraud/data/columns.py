@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.raw import Raw
+from gpufraud.data.io.raw import Raw
 from gpufraud.data.times import ISO, NO_TIME, Clock
 from gpufraud.data.values import (
     ALREADY_CANONICAL,

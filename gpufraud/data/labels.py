@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data import columns
-from gpufraud.data.files import read_source
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.raw import Raw, Reading, among, loose
-from gpufraud.data.roles import PAYMENT, holds_dates, words
+from gpufraud.data.infer.roles import PAYMENT, holds_dates, words
+from gpufraud.data.io.files import read_source
+from gpufraud.data.io.raw import Raw, Reading, among, loose
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import Reports
 from gpufraud.data.times import NO_TIME

@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from gpufraud.config import Config
 from gpufraud.data import columns, labels
-from gpufraud.data.ages import with_ages
-from gpufraud.data.exclusions import (
+from gpufraud.data.hashing import NOBODY, Hasher
+from gpufraud.data.infer.ages import with_ages
+from gpufraud.data.infer.exclusions import (
     is_unreadable,
     kept_columns,
     listed_columns,
     reason_to_leave_out,
 )
-from gpufraud.data.files import read_source
-from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.raw import Raw, Reading, among, loose
-from gpufraud.data.roles import is_identifier, may_have_role, no_such_column, resolve_roles
+from gpufraud.data.infer.roles import is_identifier, may_have_role, no_such_column, resolve_roles
+from gpufraud.data.io.files import read_source
+from gpufraud.data.io.raw import Raw, Reading, among, loose
 from gpufraud.data.schema import Schema, clock_like, decimal_marks, infer_clock, infer_columns
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table, locate
 from gpufraud.data.times import NO_TIME, Clock

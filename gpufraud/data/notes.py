@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpufraud.data.ages import AGE_PREFIX
+from gpufraud.data.infer.ages import AGE_PREFIX
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import ID, LABEL, Table
 from gpufraud.data.times import ISO

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from gpufraud.config import Config
 from gpufraud.data import columns
-from gpufraud.data.raw import Raw
-from gpufraud.data.roles import is_identifier
+from gpufraud.data.infer.roles import is_identifier
+from gpufraud.data.io.raw import Raw
 from gpufraud.data.times import Clock, clock_of_numbers, clock_of_texts
 from gpufraud.data.values import is_missing, parse_number
 from gpufraud.errors import InputError

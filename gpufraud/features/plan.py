@@ -4,8 +4,8 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 
-from gpufraud.config import Config, History
-from gpufraud.data.roles import no_such_column
+from gpufraud.config import Config, HistorySpec
+from gpufraud.data.infer.roles import no_such_column
 from gpufraud.data.table import Table
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
@@ -16,24 +16,24 @@ from gpufraud.features.inputs import SECONDS
 MOST_CODES = 250  # a category with more values is described by its frequency alone
 AMOUNT_ROLE = "amount"
 
-STANDARD_HISTORY = [History(of=[LABEL_ROLE], stats=["mean"])]
+STANDARD_HISTORY = [HistorySpec(of=[LABEL_ROLE], stats=["mean"])]
 # Each of these groups is a large gain on some data and a loss on other data, so training tries it.
 OPTIONAL_HISTORY = {
     "recent fraud": [
-        History(of=[LABEL_ROLE], stats=["streak", "since_last"]),
-        History(of=[LABEL_ROLE], stats=["since_first"], over=["30d", "60d"]),
-        History(of=[LABEL_ROLE], stats=["sum", "mean"], over=["1d", "7d", "14d", "30d"]),
+        HistorySpec(of=[LABEL_ROLE], stats=["streak", "since_last"]),
+        HistorySpec(of=[LABEL_ROLE], stats=["since_first"], over=["30d", "60d"]),
+        HistorySpec(of=[LABEL_ROLE], stats=["sum", "mean"], over=["1d", "7d", "14d", "30d"]),
     ],
     "spending": [
-        History(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
-        History(of=[AMOUNT_ROLE], stats=["std"], over=["7d", "30d"]),
-        History(of=[AMOUNT_ROLE], stats=["ratio", "zscore"], over=["30d", "all"]),
-        History(of=[AMOUNT_ROLE], stats=["trend", "std_trend"], over=["3d", "7d", "14d"]),
+        HistorySpec(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
+        HistorySpec(of=[AMOUNT_ROLE], stats=["std"], over=["7d", "30d"]),
+        HistorySpec(of=[AMOUNT_ROLE], stats=["ratio", "zscore"], over=["30d", "all"]),
+        HistorySpec(of=[AMOUNT_ROLE], stats=["trend", "std_trend"], over=["3d", "7d", "14d"]),
     ],
     "velocity": [
-        History(stats=["count"], over=["1h", "1d", "7d", "30d"]),
-        History(of=[AMOUNT_ROLE], stats=["sum"], over=["1d"]),
-        History(stats=["since_last"]),
+        HistorySpec(stats=["count"], over=["1h", "1d", "7d", "30d"]),
+        HistorySpec(of=[AMOUNT_ROLE], stats=["sum"], over=["1d"]),
+        HistorySpec(stats=["since_last"]),
     ],
 }
 MOST_OPTIONAL_ENTITIES = 4  # of the discovered ones
@@ -145,7 +145,7 @@ class Plan:
         }
 
     def _history(
-        self, specs: list[History], entities: Mapping[str, tuple[str, ...]]
+        self, specs: list[HistorySpec], entities: Mapping[str, tuple[str, ...]]
     ) -> list[Feature]:
         features = []
         for spec in specs:
@@ -153,7 +153,9 @@ class Plan:
             features += [f for f in self._expand(spec, keys) if self._available(f.columns, f.name)]
         return list(dict.fromkeys(features))
 
-    def _expand(self, spec: History, keys: list[tuple[str, tuple[str, ...]]]) -> Iterator[Feature]:
+    def _expand(
+        self, spec: HistorySpec, keys: list[tuple[str, tuple[str, ...]]]
+    ) -> Iterator[Feature]:
         of_labels = spec.of == [LABEL_ROLE]
         if spec.where and self._has(spec.where) and self.is_category(spec.where):
             raise InputError(

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -16,6 +15,7 @@ from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.fitted import Lookup
 from gpufraud.features.history.log import EventLog, Verdicts
 from gpufraud.features.isolation import Forest
+from gpufraud.model.card import Card
 from gpufraud.model.policy import Policy
 from gpufraud.model.trees import Trees
 
@@ -34,7 +34,7 @@ class Bundle:
     # The holdout's rows (`row` in the log, `label`, `amount`), and the `score` that each got from
     # the model that had not seen them.
     holdout: Mapping[str, np.ndarray]
-    card: dict[str, Any]  # config, data fingerprint, metrics and library versions
+    card: Card
     distributions: Mapping[str, np.ndarray] = field(default_factory=dict)  # see `drift`
 
     def save(self, folder: Path) -> None:
@@ -115,7 +115,7 @@ class Bundle:
             Trees((folder / TREES).read_bytes(), layout),
             Policy(**manifest["policy"]),
             holdout,
-            json.loads((folder / CARD).read_bytes()),
+            Card.parse(json.loads((folder / CARD).read_bytes())),
             _read_arrays(folder / DISTRIBUTIONS) if (folder / DISTRIBUTIONS).exists() else {},
         )
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpufraud.data.columns import join_time_fields
 from gpufraud.data.hashing import NOBODY
+from gpufraud.data.io.raw import loose
 from gpufraud.data.labels import is_declined
-from gpufraud.data.raw import loose
 from gpufraud.data.schema import ColumnSpec, Schema
 from gpufraud.data.times import NO_TIME
 from gpufraud.data.values import LARGEST, Level, canonical, parse_number

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpufraud.errors import InputError
 from gpufraud.registry.ledger import reading, writing
-from gpufraud.registry.store import Store, home
+from gpufraud.registry.store import ModelStore, home
 from gpufraud.registry.version import Version
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _EVENT = ("number", "action", "alias", "time", "user", "reason", "detail", "forc
 
 class Registry:
     def __init__(self) -> None:
-        self._file, self._store = home() / "registry.sqlite", Store(home())
+        self._file, self._store = home() / "registry.sqlite", ModelStore(home())
 
     def names(self) -> list[str]:
         """The names that have a version."""

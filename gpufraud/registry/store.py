@@ -23,7 +23,7 @@ def home() -> Path:
     return Path(os.path.expandvars(given)).expanduser().absolute() / "gpufraud"
 
 
-class Store:
+class ModelStore:
     def __init__(self, own_folder: Path) -> None:
         self._models, self._pending = own_folder.parent / "models", own_folder / "pending"
         self._bentos = own_folder.parent / "bentos"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpufraud.errors import InputError
+from gpufraud.model.card import Card
 
 if TYPE_CHECKING:
     from gpufraud.model.bundle import Bundle
@@ -43,9 +44,9 @@ class Version:
         return _read_seal(self.path, self.ref)["sha256"]
 
     @cached_property
-    def card(self) -> dict[str, Any]:
+    def card(self) -> Card:
         self._verify("card.json")
-        return json.loads((self.path / "card.json").read_bytes())
+        return Card.parse(json.loads((self.path / "card.json").read_bytes()))
 
     def verify(self) -> None:
         for file in self.checksums:

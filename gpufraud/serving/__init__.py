@@ -1,6 +1,6 @@
 """The online service.
 
-A `store` is a durable, ordered log of `records` for one model name. `state` joins it with a
-bundle's history, and each worker keeps an `index` of that in memory. The `desk` answers requests
-from the index, `upkeep` does everything that can wait, and `http` and `service` put it in BentoML.
+`state` keeps a durable, ordered log of served rows, and an index of it. `scorer` answers requests
+from that index, `maintenance` does everything that can wait, and `http` and `service` put both in
+BentoML. `monitoring` reports on what was served.
 """

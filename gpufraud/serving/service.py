@@ -11,12 +11,12 @@ from bentoml._internal.utils.analytics import usage_stats
 
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry, Version
-from gpufraud.serving.front import Front
+from gpufraud.serving.http.middleware import Middleware
 from gpufraud.serving.settings import Settings, variable
-from gpufraud.serving.stores import open_store
+from gpufraud.serving.state.stores import open_store
 
 if TYPE_CHECKING:
-    from gpufraud.serving.worker import Worker
+    from gpufraud.serving.http.worker import Worker
 
 # `bentoml serve` has read the variable already, and remembers the answer.
 usage_stats.do_not_track.cache_clear()
@@ -37,7 +37,7 @@ def create_service(pinned: Any = None) -> Any:
 
         def __init__(self) -> None:
             from gpufraud.serving import versions
-            from gpufraud.serving.worker import Worker
+            from gpufraud.serving.http.worker import Worker
 
             version = (
                 Version.from_folder(self.model.path)
@@ -47,31 +47,31 @@ def create_service(pinned: Any = None) -> Any:
             self.worker = Worker(versions.load(version), settings)
             started.append(self.worker)
 
-        # `Front` answers these over HTTP; here they describe the calls to BentoML's clients.
+        # `Middleware` answers these over HTTP; here they describe the calls to BentoML's clients.
         @bentoml.api
         def score(
             self, transactions: list[dict[str, Any]], explain: bool = False, dry_run: bool = False
         ) -> dict[str, Any]:
-            return self.worker.desk.score(transactions, explain, dry_run)
+            return self.worker.live_scorer.score(transactions, explain, dry_run)
 
         @bentoml.api
         def label(self, labels: list[dict[str, Any]]) -> dict[str, Any]:
-            return self.worker.desk.label(labels)
+            return self.worker.live_scorer.label(labels)
 
         async def __is_ready__(self) -> bool:
-            return not self.worker.desk.outage
+            return not self.worker.live_scorer.outage
 
         @bentoml.on_shutdown
         def stop(self) -> None:
-            self.worker.upkeep.stop()
+            self.worker.maintenance.stop()
 
-    class FrontedService(bentoml.Service):
+    class ServiceWithMiddleware(bentoml.Service):
         def to_asgi(self, is_main: bool = True) -> Any:
-            return Front(super().to_asgi(is_main), settings.api_key, lambda: started[-1])
+            return Middleware(super().to_asgi(is_main), settings.api_key, lambda: started[-1])
 
     return bentoml.service(
         name="gpufraud",
-        service_class=FrontedService,
+        service_class=ServiceWithMiddleware,
         workers=int(settings.workers),
         http={"host": "0.0.0.0" if settings.api_key else "127.0.0.1"},
     )(Fraud)
@@ -79,7 +79,7 @@ def create_service(pinned: Any = None) -> Any:
 
 def _check(settings: Settings) -> None:
     """Fail once, and not in workers that are started again and again."""
-    with open_store(Registry().resolve(settings.model).name, settings.state).turn():
+    with open_store(Registry().resolve(settings.model).name, settings.state).write_lock():
         pass
 
 

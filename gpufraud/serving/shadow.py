@@ -5,10 +5,10 @@ from typing import Any
 
 from gpufraud.errors import InputError
 from gpufraud.model.row import Transaction
-from gpufraud.serving.desk import Written
-from gpufraud.serving.index import Index
-from gpufraud.serving.state import read_records
-from gpufraud.serving.stores import Store
+from gpufraud.serving.scorer import Written
+from gpufraud.serving.state.index import Index
+from gpufraud.serving.state.live_log import read_records
+from gpufraud.serving.state.stores import Store
 from gpufraud.serving.versions import Served
 
 

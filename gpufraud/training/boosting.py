@@ -12,7 +12,7 @@ import xgboost
 from gpufraud.engine import Array, Engine, cores, to_host
 from gpufraud.errors import InputError
 from gpufraud.model.trees import Trees
-from gpufraud.training.folds import Fold
+from gpufraud.training.search.folds import Fold
 
 MAX_BIN = 256
 ROUNDS_PER_CHECK = 10
@@ -95,7 +95,7 @@ def fit(params: Mapping[str, Any], train: Any, trees: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class EarlyStopped:
     booster: Any
     trees: int  # at the best check
     score: float
@@ -119,10 +119,10 @@ class FoldMatrices:
         measure: Callable[[np.ndarray], float],
         max_trees: int,
         should_stop: Callable[[], bool] = lambda: False,
-    ) -> Fitted:
+    ) -> EarlyStopped:
         """Boost until the validation rows' score stops rising."""
         booster = xgboost.Booster(dict(params), [self.train, self.valid])
-        best = Fitted(booster, 0, -math.inf, np.zeros(0))
+        best = EarlyStopped(booster, 0, -math.inf, np.zeros(0))
         for trees in range(1, max_trees + 1):
             booster.update(self.train, trees - 1)
             if trees % ROUNDS_PER_CHECK and trees < max_trees:
@@ -133,7 +133,7 @@ class FoldMatrices:
                 booster.predict(self.valid, output_margin=True, validate_features=False)
             )
             if (score := measure(margins)) > best.score:
-                best = Fitted(booster, trees, score, margins)
+                best = EarlyStopped(booster, trees, score, margins)
             elif trees - best.trees >= PATIENCE * ROUNDS_PER_CHECK:
                 break
         return best

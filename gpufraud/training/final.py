@@ -10,10 +10,10 @@ import numpy as np
 from gpufraud.config import Config
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
-from gpufraud.training.folds import make_folds
+from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Labelled
-from gpufraud.training.prepared import Prepared
-from gpufraud.training.trials import Trial
+from gpufraud.training.search.folds import make_folds
+from gpufraud.training.search.trials import Trial
 
 UNSEARCHED_TREES = 120
 FEWEST_TREES = 40  # early stopping on a handful of frauds can ask for absurdly few
@@ -28,18 +28,18 @@ class Recipe:
 
 
 class FinalFits:
-    def __init__(self, prepared: Prepared, config: Config) -> None:
-        self._prepared, self._config = prepared, config
-        periods, self.device = prepared.periods, prepared.table.engine.device
+    def __init__(self, feature_table: FeatureTable, config: Config) -> None:
+        self._feature_table, self._config = feature_table, config
+        periods, self.device = feature_table.periods, feature_table.table.engine.device
         self.holdout_rows = self._members(periods.known_at_holdout)
         self.refit_rows = self._members(periods.labelled(periods.sample))
 
     def _members(self, known: Labelled) -> list[Labelled]:
         """The rows of each model that is averaged; a refit is one model."""
-        config, periods = self._config, self._prepared.periods
+        config, periods = self._config, self._feature_table.periods
         if config.search.final == "refit":
             return [known]
-        calendar = self._prepared.table.schema.clock.calendar
+        calendar = self._feature_table.table.schema.clock.calendar
         folds = make_folds(
             periods.time[known.rows], known.label, calendar, config.delay, config.search
         )
@@ -58,14 +58,14 @@ class FinalFits:
 
     def seconds(self, trial: Trial | None, slowing: float = 1.0) -> float:
         """How long both fits should take, with the learning rate divided by `slowing`."""
-        prepared, recipe = self._prepared, self._searched(trial)
+        feature_table, recipe = self._feature_table, self._searched(trial)
         rate = (
             trial.seconds_per_tree_row
             if trial
-            else PROBE_TO_FIT * prepared.seconds_per_cell * len(prepared.features)
+            else PROBE_TO_FIT * feature_table.seconds_per_cell * len(feature_table.features)
         )
         rows = sum(map(len, self.holdout_rows + self.refit_rows))
-        scored = 0.04 * len(prepared.periods.holdout) * len(self.holdout_rows)
+        scored = 0.04 * len(feature_table.periods.holdout) * len(self.holdout_rows)
         return rate * (rows + scored) * recipe.trees * min(slowing, self._most_slowing(recipe))
 
     def recipe(self, trial: Trial | None, seconds: float) -> Recipe:
@@ -80,18 +80,18 @@ class FinalFits:
 
     def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
         """A model for each list of rows. A GPU has room for several at once."""
-        engine = self._prepared.table.engine
+        engine = self._feature_table.table.engine
         params = boosting.parameters(recipe.settings, engine, self._config.search.seed)
 
         def fit(known: Labelled) -> Trees:
-            train = self._prepared.to_train_on(known).quantized(params["max_bin"])
+            train = self._feature_table.to_train_on(known).quantized(params["max_bin"])
             return boosting.as_trees(boosting.fit(params, train, recipe.trees))
 
         with ThreadPoolExecutor(len(members) if engine.on_gpu else 1) as pool:
             return list(pool.map(fit, members))
 
     def holdout_margins(self, trees: Trees) -> np.ndarray:
-        holdout = self._prepared.examples(self._prepared.periods.holdout)
+        holdout = self._feature_table.examples(self._feature_table.periods.holdout)
         return trees.margins(holdout.features, holdout.engine)
 
     def fit_both(self, recipe: Recipe) -> tuple[Trees, Trees]:

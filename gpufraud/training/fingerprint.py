@@ -5,11 +5,11 @@ import json
 
 import numpy as np
 
+from gpufraud.cluster.connection import result
+from gpufraud.cluster.table import PartitionedTable
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.table import ID, INPUT_ROW, Table
 from gpufraud.engine import Array
-from gpufraud.training.cluster.connection import result
-from gpufraud.training.cluster.table import PartitionedTable
 
 _PLAIN_HASHER = Hasher("fingerprint")
 

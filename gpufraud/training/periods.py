@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
-from gpufraud.data.table import LABEL, Table
+from gpufraud.data.table import Table
 from gpufraud.data.times import Clock
 from gpufraud.durations import DAY
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
-from gpufraud.features.history.log import EventLog, known_at
+from gpufraud.evaluation.labels import FINAL, latest_labels
+from gpufraud.features.history.log import EventLog
 from gpufraud.progress import Progress
-from gpufraud.training.cluster.table import PartitionedTable
 
 HOLDOUT_SHARE = 0.2
 FEWEST_FRAUDS = 5
 LEGIT_PER_FRAUD = 5
 FEWEST_LEGIT = 30_000
 SMALLEST_LEGIT_SHARE = 0.1
-FINAL = 2**62
 
 
 @dataclass(frozen=True)
@@ -127,19 +127,6 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
 def _legit_share(fraud: np.ndarray) -> float:
     wanted = max(LEGIT_PER_FRAUD * fraud.sum(), FEWEST_LEGIT)
     return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
-
-
-def latest_labels(table: Table, log: EventLog, delay: int, as_of: int = FINAL) -> np.ndarray:
-    """Each row's label by its latest verdict at `as_of`."""
-    time = to_host(log.time)
-    row, verdict_time, fraud = map(to_host, vars(log.verdicts).values())
-    label = to_host(table.array(LABEL)) * 0 if table.has(LABEL) else np.zeros(len(time), np.float32)
-    known = known_at(time[row], verdict_time, delay, np)
-    order = np.argsort(known, kind="stable")
-    # A row still too young for training keeps its verdict, so that it is counted as read.
-    order = order[(known[order] <= as_of) | (time[row[order]] + delay > as_of)]
-    label[row[order]] = fraud[order]
-    return label
 
 
 def _labels_as_of(table: Table, log: EventLog, config: Config, progress: Progress) -> int:

@@ -13,30 +13,32 @@ import numpy as np
 import xgboost
 
 from gpufraud import __version__
+from gpufraud.cluster.connection import Client
+from gpufraud.cluster.placement import workers_for
+from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
 from gpufraud.data.load import TrainingData
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
+from gpufraud.evaluation.calibration import calibrate
+from gpufraud.evaluation.metrics import without_nan
+from gpufraud.evaluation.thresholds import with_thresholds
 from gpufraud.model.batch import amounts
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.card import Card, CrossValidation
 from gpufraud.model.drift import distributions
-from gpufraud.model.metrics import without_nan
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
 from gpufraud.training.budget import Budget
-from gpufraud.training.cluster.choice import workers_for
-from gpufraud.training.cluster.connection import Client
-from gpufraud.training.cluster.table import PartitionedTable
-from gpufraud.training.decisions import calibrate, with_thresholds
-from gpufraud.training.evaluation import holdout_figures
+from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import MOST_SLOWING, FinalFits
 from gpufraud.training.fingerprint import fingerprint_of
-from gpufraud.training.folds import make_folds
-from gpufraud.training.prepare import prepare_once, without_features
-from gpufraud.training.prepared import Prepared
-from gpufraud.training.search import best_trial, run_search
-from gpufraud.training.study import Study
-from gpufraud.training.trials import Trial, Validator
+from gpufraud.training.holdout import holdout_figures
+from gpufraud.training.search.folds import make_folds
+from gpufraud.training.search.study import Study
+from gpufraud.training.search.trials import Trial, Validator
+from gpufraud.training.search.tuner import best_trial, run_search
+from gpufraud.training.selection.pipeline import select_features_once, without_features
 
 FINAL_SHARE = 0.6  # the most of the time left that slower learning may take from the search
 
@@ -63,23 +65,23 @@ def train(
     fingerprint = fingerprint_of(table)
     blank = without_features(data, hash_key, progress)
     problem = _problem(fingerprint, blank, config)
-    prepared = prepare_once(blank, data, Study(studies, problem), budget, progress)
+    feature_table = select_features_once(blank, data, Study(studies, problem), budget, progress)
     engine.release()
-    finals = _final_fits(prepared, config)
+    finals = _final_fits(feature_table, config)
     # Measuring the holdout, the parity check and saving all grow with the data.
-    closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(prepared.entities))
+    closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(feature_table.entities))
 
     progress.stage("Searching")
-    study = Study(studies, _digest([problem, prepared.featurizer.names]))
+    study = Study(studies, _digest([problem, feature_table.featurizer.names]))
     scheme, trials, best = _search(
-        prepared, config, finals, budget, closing_seconds, study, progress, client
+        feature_table, config, finals, budget, closing_seconds, study, progress, client
     )
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
     progress.stage("Fitting for the holdout and on all rows")
     holdout_trees, trees = finals.fit_both(recipe)
     progress.stage("Measuring on the holdout")
-    periods = prepared.periods
+    periods = feature_table.periods
     margins, label = finals.holdout_margins(holdout_trees), periods.label[periods.holdout]
     policy = calibrate(margins, label)
     score, amount = policy.score(margins), amounts(table)[periods.holdout]
@@ -87,49 +89,49 @@ def train(
     policy = with_thresholds(policy, config.decision, score, label, time)
 
     labelled = ~np.isnan(periods.label)
-    card = {
-        "device": finals.device,
-        "rows": int(labelled.sum()),
-        "frauds": int(periods.label[labelled].sum()),
-        "duplicates": len(table.row_of_input) - len(table),
-        "columns": len(table.schema.columns),
-        "period": [table.schema.clock.describe(int(end)) for end in periods.time[[0, -1]]],
-        "trained_until": int(periods.time[periods.trainable[-1]]),
-        "features": len(prepared.features),
-        "feature_names": prepared.featurizer.names,
-        "entities": [list(key) for key in prepared.entities.values()],
-        "dropped": {**table.schema.left_out, **prepared.dropped},
-        "skipped": prepared.plan.skipped,
-        "trials": len(trials),
-        "cv": {"scheme": scheme, "objective": config.search.objective, **_mean_figures(best)},
-        "holdout": holdout_figures(prepared, policy, score, amount),
-        "policy": asdict(policy),
-        "xgboost": {**recipe.settings, "trees": recipe.trees},
-        "legit_share": periods.legit_share,
-        "search": without_nan([asdict(trial) for trial in trials]),
-        "notes": progress.notes,
-        "fingerprint": fingerprint,
-        "config": config.model_dump(mode="json"),
-        "libraries": _library_versions(),
-    }
-    featurizer = prepared.featurizer
-    log = prepared.log.keeping(*featurizer.logged).moved(to_host)
+    card = Card(
+        device=finals.device,
+        rows=int(labelled.sum()),
+        frauds=int(periods.label[labelled].sum()),
+        duplicates=len(table.row_of_input) - len(table),
+        columns=len(table.schema.columns),
+        period=[table.schema.clock.describe(int(end)) for end in periods.time[[0, -1]]],
+        trained_until=int(periods.time[periods.trainable[-1]]),
+        features=len(feature_table.features),
+        feature_names=feature_table.featurizer.names,
+        entities=[list(key) for key in feature_table.entities.values()],
+        dropped={**table.schema.left_out, **feature_table.dropped},
+        skipped=feature_table.plan.skipped,
+        trials=len(trials),
+        cv=CrossValidation(scheme=scheme, objective=config.search.objective, **_mean_figures(best)),
+        holdout=holdout_figures(feature_table, policy, score, amount),
+        policy=asdict(policy),
+        xgboost={**recipe.settings, "trees": recipe.trees},
+        legit_share=periods.legit_share,
+        search=without_nan([asdict(trial) for trial in trials]),
+        notes=progress.notes,
+        fingerprint=fingerprint,
+        config=config.model_dump(mode="json"),
+        libraries=_library_versions(),
+    )
+    featurizer = feature_table.featurizer
+    log = feature_table.log.keeping(*featurizer.logged).moved(to_host)
     schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
     held_out = {"row": periods.holdout, "label": label, "score": score, "amount": amount}
-    holdout = prepared.examples(periods.thinned(periods.holdout))
-    last = prepared.examples(prepared.rows[-len(data.last_rows) :]).features
+    holdout = feature_table.examples(periods.thinned(periods.holdout))
+    last = feature_table.examples(feature_table.rows[-len(data.last_rows) :]).features
     bundle = Bundle(
         schema, featurizer, log, trees, policy, held_out, card, distributions(holdout.features)
     )
     return Trained(bundle, to_host(last), trees.margins(last, engine), holdout)
 
 
-def _final_fits(prepared: Prepared, config: Config) -> FinalFits:
-    if not isinstance(prepared.table, PartitionedTable):
-        return FinalFits(prepared, config)
-    from gpufraud.training.cluster.fits import ClusterFits
+def _final_fits(feature_table: FeatureTable, config: Config) -> FinalFits:
+    if not isinstance(feature_table.table, PartitionedTable):
+        return FinalFits(feature_table, config)
+    from gpufraud.cluster.fits import ClusterFits
 
-    return ClusterFits(prepared, prepared.table, config)
+    return ClusterFits(feature_table, feature_table.table, config)
 
 
 def _check_settings(data: TrainingData) -> None:
@@ -147,7 +149,7 @@ def _check_settings(data: TrainingData) -> None:
 
 
 def _search(
-    prepared: Prepared,
+    feature_table: FeatureTable,
     config: Config,
     finals: FinalFits,
     budget: Budget,
@@ -157,8 +159,8 @@ def _search(
     client: Client | None,
 ) -> tuple[str, list[Trial], Trial | None]:
     """The validation scheme, the trials, and the best one with the trees that it should get."""
-    search, table, rows = config.search, prepared.table, prepared.periods.development
-    examples = prepared.examples(rows)
+    search, table, rows = config.search, feature_table.table, feature_table.periods.development
+    examples = feature_table.examples(rows)
     scheme, folds = make_folds(
         examples.time, examples.label, table.schema.clock.calendar, config.delay, search
     )
@@ -166,8 +168,8 @@ def _search(
         progress.note(f"The data is too short for {search.validation}; trials use {scheme}.")
     cards = None
     if search.objective == "card_precision":
-        inputs = prepared.featurizer.inputs(table, table.engine.xp.asarray(rows))
-        cards = to_host(inputs.key(next(iter(prepared.entities.values()))))
+        inputs = feature_table.featurizer.inputs(table, table.engine.xp.asarray(rows))
+        cards = to_host(inputs.key(next(iter(feature_table.entities.values()))))
     validator = Validator(examples, folds, search, config.decision.false_positive_rate, cards)
     most_for_finals = FINAL_SHARE * (budget.left() - closing_seconds)
 
@@ -194,7 +196,7 @@ def _mean_figures(trial: Trial | None) -> dict[str, Any]:
     return {"folds": len(folds), **means}
 
 
-def _problem(fingerprint: str, blank: Prepared, config: Config) -> str:
+def _problem(fingerprint: str, blank: FeatureTable, config: Config) -> str:
     """Names what the choice of features depends on. Work on the same problem can be reused."""
     settings = config.model_dump(exclude={"search": {"budget", "trials", "parallel", "scheduler"}})
     rows, verdicts = blank.periods.development, map(to_host, vars(blank.log.verdicts).values())

@@ -12,12 +12,12 @@ from gpufraud.data.hashing import NOBODY, combine
 from gpufraud.engine import Scalars, map_threads
 from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch
-from gpufraud.features.history.lines import INDEXING, KeyCodes, Line, LiveStream, NoEvents
+from gpufraud.features.history.compiler import traced
+from gpufraud.features.history.live_timeline import INDEXING, KeyCodes, Line, LiveStream, NoEvents
 from gpufraud.features.history.log import LEGIT, OUTCOMES, EventLog, Verdicts, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import Term, term_of
-from gpufraud.features.history.tracing import traced
 
 _NO_EVENTS = NoEvents()
 

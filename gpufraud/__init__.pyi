@@ -1,0 +1,30 @@
+from .api.analysis import compare as compare
+from .api.analysis import profile as profile
+from .api.bento import build_bento as build_bento
+from .api.doctor import doctor as doctor
+from .api.features import build_features as build_features
+from .api.init_config import config_schema as config_schema
+from .api.init_config import init as init
+from .api.live import decisions as decisions
+from .api.live import ingest as ingest
+from .api.live import monitor as monitor
+from .api.models import delete_model as delete_model
+from .api.models import export_model as export_model
+from .api.models import import_model as import_model
+from .api.models import list_models as list_models
+from .api.models import model_history as model_history
+from .api.models import rollback as rollback
+from .api.models import show_model as show_model
+from .api.models import unalias as unalias
+from .api.promotion import compare_versions as compare_versions
+from .api.promotion import promote as promote
+from .api.scoring import Model as Model
+from .api.scoring import load as load
+from .api.serve import serve as serve
+from .api.simulation import simulate as simulate
+from .api.thresholds import set_thresholds as set_thresholds
+from .api.tuning import Run as Run
+from .api.tuning import tune as tune
+from .errors import InputError as InputError
+
+__version__: str

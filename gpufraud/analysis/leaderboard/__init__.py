@@ -1,0 +1,1 @@
+"""`compare`: other kinds of model on the same features."""

@@ -1,0 +1,1 @@
+"""`profile`: a first look at a data set."""

@@ -1,0 +1,87 @@
+"""A first look at a data set: findings in words, then charts."""
+
+import time
+from dataclasses import dataclass, field
+
+from gpufraud.analysis.html.charts import left_out, span
+from gpufraud.analysis.html.page import Bullets, Section, Tiles, framed, render
+from gpufraud.analysis.profile import column_charts, fraud_charts
+from gpufraud.analysis.profile.findings import findings
+from gpufraud.analysis.profile.sample import Sample
+from gpufraud.data.load import TrainingData
+from gpufraud.errors import InputError
+from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.features.plan import Plan
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
+from gpufraud.training.periods import latest_labels
+from gpufraud.training.selection.pipeline import with_entities, without_features
+
+SEARCH_SECONDS = 24  # of which entity discovery takes its usual share
+
+
+@dataclass(frozen=True)
+class Profile:
+    findings: list[str]
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return framed(self.html)
+
+
+def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profile:
+    table, delay, feature_table, skipped = data.table, data.config.delay, None, []
+    plan = Plan(data.config, table)  # a mistake in the config is an error, not a finding
+    if table.schema.label or table.reports:
+        try:
+            budget = Budget(time.monotonic(), SEARCH_SECONDS)
+            blank = without_features(data, hash_key, progress)
+            feature_table = with_entities(blank, data.config, budget, progress)
+        except InputError as error:
+            skipped.append(f"No search for leaks or entities was made, since {error}.")
+    log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)
+    label = latest_labels(table, log, delay)
+    sample = Sample.of(data, label, feature_table.periods.holdout_start if feature_table else None)
+    progress.stage("Drawing")
+    found = [*skipped, *findings(sample, plan, feature_table)]
+    sections = [
+        Section("Findings", [Bullets(found), _sizes(sample)]),
+        fraud_charts.classes(sample),
+        fraud_charts.over_time(sample),
+        fraud_charts.by_category(sample),
+        column_charts.missing_values(sample),
+        column_charts.correlations(sample),
+        column_charts.box_plots(sample),
+        column_charts.unusual_rows(sample),
+        Section("What was sampled", [Bullets(_sampling(sample))]),
+    ]
+    period = span(table.schema.clock.describe(int(end)) for end in sample.time[[0, -1]])
+    return Profile(found, render(f"Data profile: {data.config.name}", period, sections))
+
+
+def _sizes(sample: Sample) -> Tiles:
+    table, duplicates = sample.data.table, len(sample.data.table.row_of_input) - len(sample.time)
+    tiles = [
+        ("Transactions", f"{len(table):,}", left_out(duplicates)),
+        ("Input columns", f"{len(table.schema.columns):,}", f"categories: {len(table.levels)}"),
+    ]
+    if sample.label is not None:
+        frauds = int((sample.label == 1).sum())
+        tiles.append(("Frauds", f"{frauds:,}", f"{frauds / len(table):.2%} of the rows"))
+    return Tiles(tiles)
+
+
+def _sampling(sample: Sample) -> list[str]:
+    said = [
+        f"Counts and the charts over time use all {len(sample.time):,} rows.",
+        "Missing values, drift, correlations between columns and the Isolation Forest use "
+        f"{len(sample.even):,} random rows.",
+    ]
+    if sample.label is not None:
+        said.append(
+            f"Whatever sets the label against a column uses only the {len(sample.studied):,} "
+            "labelled rows before the holdout, so that the holdout guides no choice. Correlations "
+            f"with the label, box plots and anomaly scores by class use {len(sample.by_class):,} "
+            "of them, with frauds favoured."
+        )
+    return said

@@ -1,0 +1,1 @@
+"""The report that is stored with each version."""

@@ -1,0 +1,109 @@
+"""`init`: a commented config for a user's files, and the JSON Schema of every config."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpufraud.config import Config
+from gpufraud.data.infer.roles import is_identifier
+from gpufraud.data.io.files import written_whole
+from gpufraud.data.schema import Schema
+from gpufraud.engine import memory_advice
+from gpufraud.errors import InputError
+from gpufraud.progress import Progress
+from gpufraud.training.sources import configure, read_training_data
+
+_COMMENTS = {
+    "name": "The model's name in the registry.",
+    "files": "The transactions, relative to this file.",
+    "side_files": "More columns, joined by id.",
+    "label": "The column that marks frauds.",
+    "labels": "The chargeback file. Transactions that are not in it are legitimate.",
+    "time": "When each transaction took place.",
+    "id": "Recognises retries, and ties later labels to their transaction. '' is none.",
+    "amount": "Feeds spending history and the value of fraud caught. '' is none.",
+    "label_delay": "How long a chargeback takes to arrive. No feature sees a label sooner.",
+    "derived": "Features made from other columns.",
+    "categories": "Columns whose values are names or codes, not quantities.",
+}
+_ALWAYS_WRITTEN = ("label", "id", "amount", "label_delay")
+
+
+def init(
+    *files: str | Path,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Path:
+    """Write a config for a transaction file and its side files. `options` are `tune`'s."""
+    if not files:
+        raise InputError("give a transaction file, then any side files")
+    sides = {"side_files": [{"file": str(file)} for file in files[1:]]} if files[1:] else {}
+    config, _ = configure(files[0], options.pop("data", None), sides | options)
+    path = Path(out or f"{config.name}.yaml")
+    if path.suffix.lower() not in (".yaml", ".yml") or path.exists():
+        raise InputError(f"{path} exists, or is no .yaml file; choose a new one with --out")
+    with memory_advice():
+        data = read_training_data(config, None, "init", progress or Progress())
+    text = _commented(data.config, data.table.schema, path.resolve().parent)
+    with written_whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+    return path
+
+
+def _commented(config: Config, schema: Schema, folder: Path) -> str:
+    def relative(file: str) -> str:
+        return os.path.relpath(Path(file).resolve(), folder)
+
+    keys = [name for name in schema.columns if is_identifier(name)]
+    used = {*keys, *(part for parts in config.entities.values() for part in parts)}
+    found = [n for n, spec in schema.columns.items() if spec.kind == "category" and n not in used]
+    settings = config.updated(
+        {
+            "files": [relative(file) for file in config.files],
+            "side_files": [{"file": relative(s.file), "key": s.key} for s in config.side_files],
+            "labels": config.labels and relative(config.labels),
+            "categories": list(dict.fromkeys(config.categories + found)),
+        }
+    )
+    every, changed = settings.model_dump(), settings.model_dump(exclude_defaults=True)
+    blocks = ["# Check what was inferred, then run gpufraud tune with this file.\n"]
+    for key in every:
+        if key in changed or key in _ALWAYS_WRITTEN:
+            comment = f"# {_COMMENTS[key]}\n" if key in _COMMENTS else ""
+            blocks.append(comment + _as_yaml({key: changed.get(key, every[key])}))
+    if keys and not config.entities:
+        hint = "Whose history to track. Without this, tune searches for the keys that help.\n"
+        blocks.append(_as_comment(hint + _as_yaml({"entities": {key: key for key in keys}})))
+    if schema.left_out:
+        reasons = "".join(f"  {name}: {reason}\n" for name, reason in schema.left_out.items())
+        blocks.append(_as_comment(f"Left out, unless you list them under `keep`:\n{reasons}"))
+    return "\n".join(blocks)
+
+
+def _as_yaml(setting: dict[str, Any]) -> str:
+    has_list = any(isinstance(value, list) for value in setting.values())
+    style = None if has_list else False  # None puts a list on one line
+    return yaml.safe_dump(
+        setting, default_flow_style=style, allow_unicode=True, sort_keys=False, width=200
+    )
+
+
+def _as_comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in text.splitlines())
+
+
+def config_schema() -> dict[str, Any]:
+    """For editors and CI. As in a config, a list of one may be written without its brackets."""
+
+    def lenient(node: dict[str, Any]) -> dict[str, Any]:
+        is_list = node.get("type") == "array" and "$ref" not in node["items"]
+        return {"anyOf": [node, node["items"]]} if is_list else node
+
+    schema = json.loads(json.dumps(Config.model_json_schema()), object_hook=lenient)
+    for rule in schema["$defs"]["Cleaning"]["properties"].values():
+        rule.get("anyOf", []).append({"const": False})
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,101 @@
+"""The final fits with `xgboost.dask`, on features that never leave the workers."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import dask.array
+import numpy as np
+import xgboost.dask
+from distributed import KilledWorker
+
+from gpufraud.cluster.connection import result
+from gpufraud.cluster.shuffle import feature_blocks
+from gpufraud.cluster.spread import Spread
+from gpufraud.cluster.table import PartitionedTable
+from gpufraud.config import Config
+from gpufraud.engine import CPU, choose_engine
+from gpufraud.errors import InputError
+from gpufraud.model.trees import Trees
+from gpufraud.training import boosting
+from gpufraud.training.feature_table import FeatureTable
+from gpufraud.training.final import FinalFits, Recipe
+from gpufraud.training.periods import Labelled
+
+TRIES = 2
+# Which of these XGBoost raises depends on the moment at which the worker went.
+_LOST_WORKER = (KilledWorker, RuntimeError, ValueError)
+
+
+class ClusterFits(FinalFits):
+    def __init__(
+        self, feature_table: FeatureTable, table: PartitionedTable, config: Config
+    ) -> None:
+        super().__init__(feature_table, config)
+        self._table, self.device = table, table.device
+        self._rows = np.union1d(feature_table.periods.sample, feature_table.periods.holdout)
+
+    @cached_property
+    def _blocks(self) -> Spread:
+        return feature_blocks(self._feature_table.featurizer, self._table, self._rows)
+
+    def _features(self, rows: np.ndarray) -> Spread:
+        return self._blocks.rows(np.searchsorted(self._rows, rows))
+
+    def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
+        params = boosting.parameters(recipe.settings, CPU, self._config.search.seed)
+        params["device"] = self.device
+        del params["nthread"]  # each worker uses its own
+        return [self._fit_despite_a_loss(params, recipe.trees, known) for known in members]
+
+    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
+        """XGBoost needs every worker to the end. Dask rebuilds a lost one's rows for a new try."""
+        for _ in range(TRIES):
+            try:
+                return self._fit(params, trees, known)
+            except InputError:
+                raise
+            except _LOST_WORKER as error:
+                said = str(error).partition("Stack trace")[0].strip().rpartition("\n")[2]
+        raise InputError(
+            f"the final fit failed {TRIES} times on the cluster ({said[:200]}). It needs every "
+            "worker to the end, so check their memory; finished trials are kept for the next run"
+        )
+
+    def _fit(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
+        features, feature_table = self._features(known.rows), self._feature_table
+        label, weight = known.label, np.ones(len(known), np.float32)
+        if feature_table.bursts is not None:
+            bursts = replace(feature_table, rows=known.rows).with_bursts().bursts
+            weight = boosting.burst_weights(label, bursts)
+        held = [(block, own) for block, own in features.by_piece() if len(own)]
+        chunks = [features.run(_as_rows, block, features.place[own]) for block, own in held]
+        sizes = tuple(result(features.run(len, chunk)) for chunk in chunks)
+        width, order = len(feature_table.features), np.concatenate([own for _, own in held])
+        matrix = dask.array.concatenate(
+            [
+                dask.array.from_delayed(chunk, (size, width), np.float32)
+                for chunk, size in zip(chunks, sizes, strict=True)
+            ]
+        )
+        label, weight = (dask.array.from_array(v[order], (sizes,)) for v in (label, weight))
+        client = features.client
+        with client.as_current():
+            train = xgboost.dask.DaskQuantileDMatrix(
+                client, matrix, label, weight=weight, max_bin=params["max_bin"]
+            )
+            fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
+        return boosting.as_trees(fitted["booster"])
+
+    def holdout_margins(self, trees: Trees) -> np.ndarray:
+        features = self._features(self._feature_table.periods.holdout)
+        return features.gather(_margins, features.run(Trees, trees.document), self.device)
+
+
+def _as_rows(block: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(block.T[places])
+
+
+def _margins(block: np.ndarray, places: np.ndarray, trees: Trees, device: str) -> np.ndarray:
+    engine = choose_engine(device)
+    return trees.margins(engine.xp.asarray(block[:, places]), engine)

@@ -1,0 +1,51 @@
+"""A table whose columns stay on the workers. The driver holds times, ids and labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpufraud.cluster.spread import Spread
+from gpufraud.data.columns import Coded
+from gpufraud.data.table import Table
+from gpufraud.engine import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionedTable(Table):
+    """It stands in for a `Table` anywhere, by fetching the rows of a column when asked."""
+
+    files: list[Path]
+    parts: Spread  # each piece is the `Table` of one file
+    # For each category: where each part's levels begin in the list of all parts' levels, and the
+    # code in `levels` of every entry of that list.
+    recodes: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    device: str  # the workers'
+
+    def has(self, name: str) -> bool:
+        return super().has(name) or name in self.schema.columns
+
+    def array(self, name: str) -> Array:
+        return self._fetch(name, slice(None))
+
+    def column(self, name: str, rows: Array | None = None) -> Any:
+        values = self._fetch(name, slice(None) if rows is None else rows)
+        return Coded(values, self.levels[name]) if name in self.levels else values
+
+    def _fetch(self, name: str, rows: Any) -> np.ndarray:
+        if super().has(name):
+            return super().array(name)[rows]
+        parts = self.parts.rows(rows)
+        values = parts.gather(_values, name)
+        if name not in self.recodes:
+            return values
+        starts, codes = self.recodes[name]
+        return np.append(codes, np.int32(-1))[
+            np.where(values < 0, -1, starts[parts.piece] + values)
+        ]
+
+
+def _values(part: Table, places: np.ndarray, name: str) -> np.ndarray:
+    return part.array(name)[places]

@@ -1,0 +1,27 @@
+"""One validated description of a run. Presets are such files."""
+
+from gpufraud.config.data import SideFile, Simulation
+from gpufraud.config.decision import Decision
+from gpufraud.config.features import Aggregate, Cleaning, Discovery, HistorySpec
+from gpufraud.config.fields import in_home
+from gpufraud.config.files import PRESETS, parse_yaml, preset_names, read_config
+from gpufraud.config.root import Config, validate_config
+from gpufraud.config.search import Search
+
+__all__ = [
+    "PRESETS",
+    "Aggregate",
+    "Cleaning",
+    "Config",
+    "Decision",
+    "Discovery",
+    "HistorySpec",
+    "Search",
+    "SideFile",
+    "Simulation",
+    "in_home",
+    "parse_yaml",
+    "preset_names",
+    "read_config",
+    "validate_config",
+]

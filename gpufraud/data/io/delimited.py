@@ -1,0 +1,228 @@
+"""CSV and its relatives. Arrow parses for every device: cuDF's reader takes no encoding and
+cannot say which value is bad."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import median_high
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from gpufraud.data.io.limits import BYTES_PER_CELL, LONGEST_LINE, check_memory
+from gpufraud.data.io.raw import Reading, numbered
+from gpufraud.data.values import MISSING_WORDS
+from gpufraud.engine import map_threads
+from gpufraud.errors import InputError
+
+HEADER_WITHIN = 50  # rows
+_HEAD_CHARACTERS = 1 << 18
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE](-\d+|\+?0?\d))?", re.ASCII)
+_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?")
+_MAYBE_THOUSANDS = re.compile(r"-?\d{1,3}(\.\d{3})?")
+_NO_ROW = re.compile(r'[\s,;|"\x1a]*$|```|#|\(?\d+ rows?\b|"?(grand )?total\b', re.IGNORECASE)
+_EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+
+
+def header_place(rows: Sequence[Sequence[Any]]) -> int:
+    """The first row that is more than half as full as the fullest. Titles are not."""
+    filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows[:HEADER_WITHIN]]
+    return next((place for place, cells in enumerate(filled) if 2 * cells > max(filled)), 0)
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A text table, of which only the head has been read."""
+
+    origin: str
+    content: Path | pa.Buffer
+    encoding: str
+    delimiter: str
+    header: list[str]
+    header_end: int  # in lines
+    head: list[list[str]]
+    padded: bool  # a space follows each delimiter, which hides quotes from Arrow
+
+    @classmethod
+    def open(cls, origin: str, content: Path | pa.Buffer, encoding: str) -> "Delimited":
+        lines = list(_head_lines(origin, content, encoding))
+        if lines and "\0" in lines[0]:  # UTF-16 without a mark, or no text at all
+            raise UnicodeError
+        if not any(line.strip() for line in lines):
+            raise InputError(f"{origin} is empty")
+        lines[0] = lines[0].removeprefix("\ufeff")
+
+        def width(delimiter: str) -> int:
+            rows = filter(None, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+            return median_high([*map(len, islice(rows, HEADER_WITHIN))] or [0])
+
+        delimiter = max("\t;|,", key=width) if max(map(width, "\t;|")) > 1 else ","
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        place = header_place(rows) if rows else 0
+        header, head = [name.strip() for name in rows[place]], [r for r in rows[place + 1 :] if r]
+        if head and len(head[0]) > len(header) and not any(head[0][len(header) :]):
+            header += [""] * (len(head[0]) - len(header))
+        while head and len(header) > len(head[0]) and not header[-1]:
+            header.pop()
+        header = numbered(header)
+        padded = all(f"{delimiter} " in line for line in lines[ends[place] - 1 :][:2])
+        return cls(origin, content, encoding, delimiter, header, ends[place], head, padded)
+
+    def read(self, reading: Reading) -> pa.Table:
+        wanted = reading.wanted(self.header, self.origin)
+        if not wanted or not self.head:
+            return pa.table({name: pa.array([], pa.string()) for name in wanted})
+        size = self.content.stat().st_size if isinstance(self.content, Path) else self.content.size
+        row_size = sum(len(row) + len("".join(row)) for row in self.head) / len(self.head)
+        check_memory(self.origin, size / row_size * len(wanted) * BYTES_PER_CELL)
+        whole_rows = filter(self._is_data, self.head)
+        samples = dict(zip(self.header, map(set, zip(*whole_rows, strict=True)), strict=False))
+        types = {
+            name: _TEXT
+            if reading.as_text(name)
+            else self._quick_type(samples.get(name, set()), name, reading)
+            for name in wanted
+        }
+        try:
+            table = self._parse(types, quickly=True)
+        except pa.ArrowInvalid:  # the head was not typical
+            return _without_headers(self._parse(dict.fromkeys(wanted, _TEXT), quickly=False))
+
+        def is_rounded(name: str) -> bool:
+            if types[name] not in _EXACT_BELOW or "." in "".join(samples[name]).replace(".0", ""):
+                return False
+            return (pc.max(table[name]).as_py() or 0) >= _EXACT_BELOW[types[name]]
+
+        # Long whole numbers that first appear after the head must not go through a float.
+        checks = zip(wanted, map_threads(is_rounded, wanted), strict=True)
+        rounded = {name: _TEXT for name, is_so in checks if is_so}
+        return _without_headers(self._parse(types | rounded, quickly=True) if rounded else table)
+
+    def line_of(self, row: int) -> int:
+        """Found by reading again, since only an error needs it."""
+        with _as_text(self.content, self.encoding, errors="replace") as stream:
+            reader = self._rows(islice(stream, self.header_end, None))
+            ends = (reader.line_num for cells in reader if self._is_data(cells))
+            return self.header_end + next(islice(ends, row, None), row + 1)
+
+    def _rows(self, lines: Any) -> Any:
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.padded)
+
+    def _is_data(self, cells: list[str]) -> bool:
+        return len(cells) == len(self.header) and any(cells) and cells != self.header
+
+    def _quick_type(self, sample: set[str], name: str, reading: Reading) -> pa.DataType:
+        """Let Arrow parse a column whose first values are plain. All others are read as text."""
+        values = sample.difference(MISSING_WORDS)
+        if values and all(map(_PLAIN_TIME.fullmatch, values)):
+            return pa.timestamp("us")
+        if not values or not all(map(_PLAIN_NUMBER.fullmatch, values)):
+            return _TEXT
+        if reading.decimal == "," or (
+            self.delimiter == ";" and all(map(_MAYBE_THOUSANDS.fullmatch, values))
+        ):
+            return _TEXT
+        large = any(abs(float(value)) > 1e5 for value in values)
+        return pa.float64() if large or reading.as_precise(name) else pa.float32()
+
+    def _parse(self, types: dict[str, pa.DataType], quickly: bool) -> pa.Table:
+        """On one thread, Arrow can number the rows that it cannot read."""
+        ragged: list[Any] = []
+
+        def on_ragged(row: Any) -> str:
+            if _NO_ROW.match(row.text):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        content, encoding = self._unpadded() if self.padded else (self.content, self.encoding)
+        try:
+            return arrow_csv.read_csv(
+                pa.input_stream(content),
+                arrow_csv.ReadOptions(
+                    use_threads=quickly,
+                    block_size=LONGEST_LINE,
+                    encoding=encoding,
+                    skip_rows=self.header_end,
+                    column_names=self.header,
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=None if quickly else on_ragged,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=MISSING_WORDS,
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not quickly and "straddl" in str(error):
+                raise _too_long(self.origin) from None
+            if not ragged:
+                raise
+            raise InputError(
+                f"{self.origin}, line {ragged[0].number} has {ragged[0].actual_columns} fields and "
+                f"the header has {len(self.header)}; look for a stray quote or {self.delimiter!r}, "
+                "or a file that was cut short"
+            ) from None
+
+    def _unpadded(self) -> tuple[pa.Buffer, str]:
+        text = io.StringIO()
+        with _as_text(self.content, self.encoding) as stream:
+            csv.writer(text, delimiter=self.delimiter).writerows(self._rows(stream))
+        return pa.py_buffer(text.getvalue().encode()), "utf-8"
+
+
+def _without_headers(table: pa.Table) -> pa.Table:
+    """Files that were joined end to end repeat their header, which only text columns can hold."""
+    if any(kind != _TEXT for kind in table.schema.types):
+        return table
+    marks = [pc.is_in(table[name], pa.array([name])) for name in table.column_names[-2:]]
+    return table.filter(pc.invert(pc.and_(marks[0], marks[-1])))
+
+
+def legacy_encoding(content: Path | pa.Buffer) -> str:
+    """Of text that is not UTF-8. Only those that Excel writes in the West are considered, since
+    a few accents cannot tell the other code pages apart."""
+    from charset_normalizer import from_bytes
+
+    stream = pa.input_stream(content)
+    blocks = iter(lambda: stream.read(1 << 16), b"")
+    block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    likely = ["utf_16", "utf_16_le"] if b"\0" in block else ["cp1252"]
+    if not (found := from_bytes(block, cp_isolation=likely, threshold=0.5).best()):
+        raise UnicodeError
+    return found.encoding.replace("_", "-")
+
+
+def _as_text(content: Path | pa.Buffer, encoding: str, errors: str = "strict") -> io.TextIOWrapper:
+    return io.TextIOWrapper(pa.input_stream(content), encoding, errors, newline="")
+
+
+def _head_lines(origin: str, content: Path | pa.Buffer, encoding: str) -> Iterator[str]:
+    size = count = 0
+    with _as_text(content, encoding) as stream:
+        while (size < _HEAD_CHARACTERS or count < 5) and (line := stream.readline(LONGEST_LINE)):
+            if len(line) == LONGEST_LINE:
+                raise _too_long(origin)
+            size, count = size + len(line), count + 1
+            yield line
+
+
+def _too_long(origin: str) -> InputError:
+    return InputError(
+        f"{origin} has a row of over {LONGEST_LINE >> 20} MB; look for a quote that is never closed"
+    )

@@ -1,0 +1,1 @@
+"""Checks of an installation, and of a GPU against the CPU."""

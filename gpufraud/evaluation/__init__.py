@@ -1,0 +1,1 @@
+"""How good scores are: metrics, intervals, thresholds, money and the promotion gate."""

@@ -1,0 +1,84 @@
+"""The model card: what a version was trained on, how, and how well it did.
+
+Cards are stored, so a field that is added needs a default for the versions that lack it.
+"""
+
+from dataclasses import field
+from typing import Any
+
+from gpufraud.record import Record
+
+
+class RankingFigures(Record):
+    """How well scores rank frauds. A figure that cannot be computed is None."""
+
+    roc_auc: float | None
+    average_precision: float | None
+    recall_at_1pct_fpr: float | None
+
+
+class Segment(RankingFigures):
+    rows: int
+    frauds: int
+
+
+class Flagged(Record):
+    """What reviewing or declining some rows achieves."""
+
+    flagged: int
+    caught: int
+    recall: float | None
+    precision: float | None
+    false_positive_rate: float | None
+    money_caught: float | None  # as a share of the money lost to fraud
+
+
+class Figures(Segment):
+    """A model's scores and decisions on labelled rows."""
+
+    intervals: dict[str, list[float | None]]  # 95%, by the ranking figure's name
+    mean_score: float
+    at_threshold: Flagged
+
+
+class Holdout(Figures):
+    """The figures on the last rows, which no choice was made on."""
+
+    period: list[str]
+    declined: Flagged | None
+    segments: dict[str, Segment]
+
+
+class CrossValidation(RankingFigures):
+    """The best trial's means over its folds."""
+
+    scheme: str
+    objective: str
+    folds: int
+
+
+class Card(Record):
+    device: str
+    rows: int
+    frauds: int
+    duplicates: int
+    columns: int
+    period: list[str]
+    trained_until: int  # the time of the last row trained on, in microseconds
+    features: int
+    feature_names: list[str]
+    entities: list[list[str]]
+    dropped: dict[str, str]  # by column or feature, the reason
+    skipped: dict[str, str]  # declared features whose columns the data lacks
+    trials: int
+    cv: CrossValidation
+    holdout: Holdout
+    policy: dict[str, Any]  # the fields of the bundle's `Policy`
+    xgboost: dict[str, Any]
+    legit_share: float
+    search: list[dict[str, Any]]  # the fields of each `Trial`
+    notes: list[str] = field(default_factory=list)
+    fingerprint: str
+    config: dict[str, Any]  # the fields of the run's `Config`
+    libraries: dict[str, str]
+    holdout_rival: str | None = None  # the production model whose scores the holdout also holds

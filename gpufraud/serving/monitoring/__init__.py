@@ -1,0 +1,1 @@
+"""How a served version is doing: metrics, the decision log and `monitor`."""

@@ -1,0 +1,31 @@
+"""The decision log: every first answer that the live state still holds."""
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from gpufraud.model.policy import DECISIONS
+from gpufraud.serving.state.records import Records
+
+
+def decision_log(name: str, records: Records) -> pa.Table:
+    answers, shadows = records.of("answers"), records.of("shadows")
+    ids = orjson.loads(b"[%b]" % b",".join(answers["given_id"].tolist()))
+    are_numbers = all(type(own) is int and abs(own) < 2**63 for own in ids)
+    columns = {
+        "id": pa.array(ids, pa.int64()) if are_numbers else pa.array(map(str, ids), pa.string()),
+        "answered_at": pa.array(answers["answered_at"], pa.timestamp("us", "UTC")),
+        "model": pa.array([name] * len(answers), pa.string()),
+        "version": answers["version"],
+        "score": answers["score"],
+        "decision": pa.array(DECISIONS).take(answers["decision"]),
+        "threshold": answers["review_above"],
+        "decline_threshold": pa.array(answers["decline_above"], from_pandas=True),
+    }
+    if len(shadows):
+        _, own, scored = np.intersect1d(answers["id"], shadows["id"], return_indices=True)
+        places = np.full(len(answers), -1)
+        places[own] = scored
+        for field in "version", "score":
+            columns[f"shadow_{field}"] = pa.array(shadows[field][places], mask=places < 0)
+    return pa.table(columns)

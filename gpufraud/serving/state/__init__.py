@@ -1,0 +1,1 @@
+"""Live history: the stored log of served rows, and the index that workers read."""

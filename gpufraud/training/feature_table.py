@@ -1,0 +1,92 @@
+"""A table with the features built so far, for the rows that training needs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpufraud.cluster.shuffle import feature_blocks, gathered
+from gpufraud.cluster.table import PartitionedTable
+from gpufraud.data.table import Table
+from gpufraud.durations import DAY
+from gpufraud.engine import Array, to_host
+from gpufraud.features.feature import Feature
+from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.features.history.log import EventLog
+from gpufraud.features.plan import Plan, unique
+from gpufraud.training.boosting import Examples
+from gpufraud.training.periods import Labelled, Periods
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    table: Table
+    periods: Periods
+    plan: Plan
+    featurizer: Featurizer
+    log: EventLog
+    rows: np.ndarray  # the sample, the holdout and the last few
+    features: list[Array]  # each over `rows`
+    entities: dict[str, tuple[str, ...]]
+    dropped: dict[str, str] = field(default_factory=dict)
+    bursts: np.ndarray | None = None
+    seconds_per_cell: float = 0.0
+    hurried: bool = False  # whether the budget cut discovery or selection short
+
+    def examples(self, rows: np.ndarray) -> Examples:
+        periods, engine = self.periods, self.table.engine
+        places = np.searchsorted(self.rows, rows)
+        on_device = engine.xp.asarray(places)
+        matrix = engine.xp.empty((len(self.features), len(rows)), dtype="float32")
+        for place, values in enumerate(self.features):
+            matrix[place] = values[on_device]
+        bursts = None if self.bursts is None else self.bursts[places]
+        label, time = periods.label[rows], periods.time[rows]
+        return Examples(matrix, label, periods.weight(rows), time, engine, bursts)
+
+    def to_train_on(self, known: Labelled) -> Examples:
+        return replace(self.examples(known.rows), label=known.label)
+
+    def development(self) -> Examples:
+        return self.examples(self.periods.development)
+
+    def without(self, reasons: Mapping[str, str]) -> "FeatureTable":
+        features = self.featurizer.features
+        kept = [place for place, feature in enumerate(features) if feature.name not in reasons]
+        return replace(
+            self,
+            featurizer=self.featurizer.with_features([features[place] for place in kept]),
+            features=[self.features[place] for place in kept],
+            dropped={**self.dropped, **reasons},
+        )
+
+    def plus(self, features: Sequence[Feature]) -> "FeatureTable":
+        """With these features built too."""
+        table, old = self.table, self.featurizer
+        taken = {*old.names, *self.dropped}
+        new = [feature for feature in unique(features) if feature.name not in taken]
+        both = replace(old, features=(*old.features, *new), derived=self.plan.derived)
+        both = both.fitted(table, self.periods.holdout_start)
+        added, rows = both.with_features(new), table.engine.xp.asarray(self.rows)
+        log = with_reports(both.log(table), table)
+        if isinstance(table, PartitionedTable):
+            matrix = gathered(feature_blocks(added, table, rows))
+        else:
+            history = both.history(log, table.engine)
+            matrix = added.matrix(added.inputs(table, rows), len(rows), history, rows)
+        return replace(self, featurizer=both, log=log, features=[*self.features, *matrix])
+
+    @property
+    def card(self) -> str:
+        """The column that the most entities begin with."""
+        return Counter(key[0] for key in self.entities.values()).most_common(1)[0][0]
+
+    def with_bursts(self) -> "FeatureTable":
+        """Number each week of each card."""
+        if not self.entities:
+            return self
+        inputs = self.featurizer.inputs(self.table, self.table.engine.xp.asarray(self.rows))
+        who = to_host(inputs.hashes(self.card))
+        week = self.periods.time[self.rows] // (7 * DAY)
+        return replace(self, bursts=np.where(who != 0, who ^ (week << 1), -self.rows - 2**62))

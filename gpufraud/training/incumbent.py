@@ -1,0 +1,125 @@
+"""Scores of rows that a version was not trained on, for the promotion gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpufraud.data.load import TrainingData, load_for_scoring
+from gpufraud.data.table import INPUT_ROW, LABEL, TIME, Table
+from gpufraud.engine import Engine, to_host
+from gpufraud.errors import InputError
+from gpufraud.evaluation.gate import RIVAL_SCORE, NoFairComparison, Paired, scorer_id
+from gpufraud.evaluation.labels import bare_log, labels_after
+from gpufraud.model.batch import table_features
+from gpufraud.model.bundle import Bundle
+from gpufraud.progress import Progress
+from gpufraud.registry import Registry, Version
+from gpufraud.training.periods import split_periods
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Production's scores of a training table. A bundle has no raw rows to get them from later."""
+
+    version: Version
+    score: np.ndarray  # for each row of the table; NaN where there is no fair one
+
+    def kept_in(self, bundle: Bundle) -> Bundle:
+        holdout = {**bundle.holdout, RIVAL_SCORE: self.score[bundle.holdout["row"]]}
+        card = replace(bundle.card, holdout_rival=scorer_id(self.version))
+        return replace(bundle, holdout=holdout, card=card)
+
+
+def score_with_production(data: TrainingData, progress: Progress) -> Rival | None:
+    """Of the holdout's rows, those later than production's training rows."""
+    registry, table = Registry(), data.table
+    if data.config.name not in registry.names():
+        return None
+    version = registry.resolve(data.config.name)
+    try:
+        time, trained_until = to_host(table.array(TIME)), version.card.trained_until
+        if time[-1] <= trained_until:
+            return None
+        progress.stage(f"Scoring the holdout with {version.ref}")
+        bundle = version.load()
+        table = _as_read_by(bundle, table)
+    except InputError as error:
+        progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
+        return None
+    periods = split_periods(table, bare_log(bundle, table), data.config, Progress())
+    holdout = periods.thinned(periods.holdout)
+    rows, score = holdout[time[holdout] > trained_until], np.full(len(table), np.nan)
+    if not len(rows):
+        return None
+    score[rows] = _score_rows(bundle, table, rows)
+    return Rival(version, score)
+
+
+def scores_of_files(
+    candidate: Bundle, baseline: Bundle, sources: Sequence[Any], labels: Any, engine: Engine
+) -> Paired:
+    """Both versions' scores of the labelled rows that are later than both were trained on."""
+
+    def read(bundle: Bundle) -> Table:
+        own = sources[: 1 + len(bundle.schema.side_keys)]
+        return load_for_scoring(own, bundle.schema, engine, bundle.featurizer.hasher, labels)
+
+    _check_same_clock(candidate, baseline.schema.clock.calendar)
+    table = read(candidate)
+    if labels is None and not table.has(LABEL):
+        column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
+        raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
+    trained_until = max(bundle.card.trained_until for bundle in (candidate, baseline))
+    label = labels_after(trained_until, candidate, table)
+    rows, other = np.flatnonzero(~np.isnan(label)), read(baseline)
+    same_rows = other.row_of_input[to_host(table.array(INPUT_ROW))[rows]]
+    describe = table.schema.clock.describe
+    source = f"the given rows after {describe(trained_until)}"
+    # The later bundle would otherwise win by its fresher history alone.
+    older, newer = sorted((candidate.log.time, baseline.log.time), key=lambda time: time[-1])
+    end = int(older[-1]) + 1
+    if len(table) and ((newer >= end) & (newer < int(table.array(TIME)[0]))).any():
+        source += f" (both lack history from {describe(end)} until the file begins)"
+    candidate, baseline = _history_before(end, candidate), _history_before(end, baseline)
+    scores = _score_rows(candidate, table, rows), _score_rows(baseline, other, same_rows)
+    return Paired(source, label[rows], *scores)
+
+
+def _history_before(time: int, bundle: Bundle) -> Bundle:
+    return replace(bundle, log=bundle.log.take(np.flatnonzero(bundle.log.time < time), np))
+
+
+def _check_same_clock(bundle: Bundle, calendar: bool) -> None:
+    if bundle.schema.clock.calendar != calendar:
+        raise NoFairComparison("one version's times are dates and the other's are not")
+
+
+def _as_read_by(bundle: Bundle, table: Table) -> Table:
+    """A table that was read for another version, with the column types that this one expects."""
+    _check_same_clock(bundle, table.schema.clock.calendar)
+    specs = bundle.schema.columns
+    if absent := [name for name in specs if not table.has(name)]:
+        raise InputError(f"it uses the column {absent[0]!r}, which this run does not read")
+    inputs = bundle.featurizer.inputs(table)
+    numbers = {
+        name: inputs.numbers(name).astype(spec.kind)
+        for name, spec in specs.items()
+        if spec.kind not in ("category", table.schema.columns[name].kind)
+    }
+    if not numbers:
+        return table
+    arrays = {name: table.array(name) for name in table.frame.columns} | numbers
+    levels = {name: values for name, values in table.levels.items() if name not in numbers}
+    return replace(table, frame=table.engine.frame(arrays), levels=levels)
+
+
+def _score_rows(bundle: Bundle, table: Table, rows: np.ndarray) -> np.ndarray:
+    if not len(rows):
+        return np.zeros(0)
+    if not table.schema.id or table.schema.id != bundle.schema.id:
+        # Rows in both cannot be matched, and counting them twice would handicap this version.
+        bundle = _history_before(int(table.array(TIME)[0]), bundle)
+    matrix = table_features(bundle, table, table.engine.xp.asarray(rows))
+    return bundle.policy.score(bundle.trees.margins(matrix, table.engine))

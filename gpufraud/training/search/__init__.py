@@ -1,0 +1,1 @@
+"""Which XGBoost settings a model gets: folds, trials and the Optuna study."""

@@ -1,0 +1,151 @@
+"""One trial: a set of XGBoost settings, tried on the folds until it falls behind."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from gpufraud.config import Search
+from gpufraud.durations import DAY
+from gpufraud.engine import Engine, cores, to_host
+from gpufraud.evaluation.metrics import Ranking, card_precision
+from gpufraud.evaluation.thresholds import DEFAULT_FALSE_POSITIVE_RATE
+from gpufraud.training.boosting import (
+    MAX_BIN,
+    EarlyStopped,
+    Examples,
+    FoldMatrices,
+    OutOfTime,
+    parameters,
+)
+from gpufraud.training.search.folds import Fold, delayed_fold, has_both_classes
+
+MOST_SEARCH_TREES = 600
+FEWEST_FRAUDS_TO_CUT = 300  # on fewer, one fold stops by chance
+GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
+GPU_SEARCH_BINS = 64  # a GPU's time goes with the bins more than with the rows
+
+
+@dataclass
+class Trial:
+    """The lists have an entry for each fold that was run."""
+
+    settings: dict[str, Any]
+    state: str = "complete"  # or "pruned", "cut short" by the budget, or "lost" with its worker
+    scores: list[float] = field(default_factory=list)
+    figures: list[dict[str, float]] = field(default_factory=list)
+    trees: list[int] = field(default_factory=list)
+    seconds_per_tree_row: float = 0.0
+
+    def score(self, folds: int | None = None) -> float:
+        return float(np.mean(self.scores[:folds]))
+
+
+class Validator:
+    """Holds the folds. Several threads may run trials on it at once."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        folds: Sequence[Fold],
+        search: Search,
+        false_positive_rate: float | None,
+        cards: np.ndarray | None,
+    ) -> None:
+        self.examples, self.folds, self._search, self._cards = examples, folds, search, cards
+        self._rate = false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
+        self._matrices: dict[int, FoldMatrices] = {}
+        self._lock, self._side_by_side = RLock(), ThreadPoolExecutor(GPU_FITS_AT_ONCE)
+        usual_bins = GPU_SEARCH_BINS if examples.engine.on_gpu else MAX_BIN
+        self.max_bin = search.xgboost.get("max_bin", usual_bins)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the rows, and bins them itself."""
+        return Validator, (self.examples, self.folds, self._search, self._rate, self._cards)
+
+    def on(self, engine: Engine) -> "Validator":
+        features = engine.xp.asarray(to_host(self.examples.features))
+        examples = replace(self.examples, features=features, engine=engine)
+        return Validator(examples, self.folds, self._search, self._rate, self._cards)
+
+    def matrices(self, number: int) -> FoldMatrices:
+        with self._lock:
+            if number not in self._matrices:
+                bins = self.matrices(0).train if number else None
+                self._matrices[number] = FoldMatrices(
+                    self.examples, self.folds[number], self.max_bin, bins
+                )
+            return self._matrices[number]
+
+    def run(
+        self,
+        settings: Mapping[str, Any],
+        bars: Sequence[float],
+        threads: int,
+        should_stop: Callable[[], bool],
+    ) -> Trial:
+        """`bars` holds the mean score that must be reached after each fold, to go on."""
+        search, trial = self._search, Trial(dict(settings))
+        chosen = {**settings, "nthread": threads, "max_bin": self.max_bin, **search.xgboost}
+        params = parameters(chosen, self.examples.engine, search.seed)
+        # Without bars no fold waits for another's score, so a GPU takes them together.
+        each = self._side_by_side.map if self.examples.engine.on_gpu and not bars else map
+        fits = each(partial(self._fit, params, should_stop), range(len(self.folds)))
+        seconds = tree_rows = 0.0
+        for number, fold in enumerate(self.folds):
+            try:
+                fitted, fold_seconds = next(fits)
+            except OutOfTime:
+                trial.state = "cut short"
+                break
+            seconds += fold_seconds
+            tree_rows += fitted.booster.num_boosted_rounds() * len(fold.train)
+            trial.seconds_per_tree_row = seconds / tree_rows
+            trial.scores.append(fitted.score)
+            trial.figures.append(self._ranking(fold.valid, fitted.margins).figures())
+            trial.trees.append(fitted.trees)
+            if number < min(len(bars), len(self.folds) - 1) and trial.score() < bars[number]:
+                trial.state = "pruned"
+                break
+        return trial
+
+    def trees_that_last(self, trial: Trial, delay: int) -> float:
+        """The trial's number of trees, cut to those that still help a label delay later.
+
+        Neighbouring months share stolen cards, so the folds reward trees that only memorise them.
+        """
+        examples, trees = self.examples, float(np.mean(trial.trees))
+        fold = delayed_fold(examples.time, delay)
+        enough = examples.label[fold.valid].sum() >= FEWEST_FRAUDS_TO_CUT
+        if not enough or not has_both_classes(fold, examples.label):
+            return trees
+        search = self._search.model_copy(update={"max_trees": math.ceil(trees)})
+        later = Validator(examples, [fold], search, self._rate, self._cards)
+        return later.run(trial.settings, [], cores(), lambda: False).trees[0]
+
+    def _fit(
+        self, params: Mapping[str, Any], should_stop: Callable[[], bool], number: int
+    ) -> tuple[EarlyStopped, float]:
+        matrices, began = self.matrices(number), time.monotonic()
+        measure = partial(self._measure, self.folds[number].valid)
+        most_trees = min(MOST_SEARCH_TREES, self._search.max_trees)
+        return matrices.fit(params, measure, most_trees, should_stop), time.monotonic() - began
+
+    def _ranking(self, rows: np.ndarray, margins: np.ndarray) -> Ranking:
+        return Ranking.of(self.examples.label[rows], margins, self.examples.weight[rows])
+
+    def _measure(self, rows: np.ndarray, margins: np.ndarray) -> float:
+        objective, examples = self._search.objective, self.examples
+        if self._cards is not None and objective == "card_precision":
+            days, most = examples.time[rows] // DAY, self._search.cards_per_day
+            return card_precision(examples.label[rows], margins, self._cards[rows], days, most)
+        ranking = self._ranking(rows, margins)
+        if objective == "recall_at_fpr":
+            return ranking.recall_at(self._rate)
+        return ranking.roc_auc() if objective == "roc_auc" else ranking.average_precision()

@@ -1,0 +1,1 @@
+"""Which features a model gets: cleaning, entity discovery and the feature search."""
