@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 import gpufraud
 from gpufraud.analysis.leaderboard import fitting, models
-from gpufraud.analysis.leaderboard.fitting import Contest, Fitted, Rows
+from gpufraud.analysis.leaderboard.fitting import Comparison, Fitted, Rows
 from gpufraud.analysis.leaderboard.preprocessing import undersampled, within_ranges
 from gpufraud.cli.app import app
 from gpufraud.config import Config
@@ -78,7 +78,7 @@ def test_without_time_a_model_is_fitted_and_measured_on_weighted_samples(monkeyp
     train, holdout = blobs(5000, 0), blobs(20_000, 1)
 
     def logistic(seconds):
-        board = Contest(train, train, holdout, CPU, Budget(0, seconds)).run(Progress())
+        board = Comparison(train, train, holdout, CPU, Budget(0, seconds)).run(Progress())
         return next(entry for entry in board if entry["model"] == LOGISTIC.name)
 
     hurried, full = logistic(0), logistic(math.inf)
@@ -125,7 +125,7 @@ def test_lightgbm_is_optional(monkeypatch):
     monkeypatch.setattr(fitting, "CLASSIFIERS", [models.LIGHTGBM, models.XGBOOST])
     progress = Progress()
     train = blobs(400, 0)
-    board = Contest(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)
+    board = Comparison(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)
     assert {entry["model"] for entry in board} == {"XGBoost", "Blend", "Stack"}
     assert ".[lightgbm]" in progress.notes[0]
 

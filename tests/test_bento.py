@@ -42,7 +42,7 @@ def test_a_bento_is_pinned_self_contained_and_serves_elsewhere(home, tmp_path, m
     checkout = Path(gpufraud.__file__).parents[1]
     foreign = {name for name in sources if not (checkout / name.removeprefix("src/")).exists()}
     assert foreign == {"src/bentofile.yaml", "src/service.py"}
-    assert {"src/gpufraud/serving/service.py", "src/gpufraud/serving/demo.html"} <= sources
+    assert {"src/gpufraud/serving/service.py", "src/gpufraud/serving/http/demo.html"} <= sources
     assert not any(b"region 1" in content for content in files.values())
     requirements = files["env/python/requirements.txt"].decode()
     assert "numpy==" in requirements and "cudf" not in requirements and "cupy" not in requirements

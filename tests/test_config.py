@@ -10,7 +10,8 @@ import yaml
 from reading_kit import contents, load
 
 import gpufraud
-from gpufraud.config import PRESETS, Config, Section, read_config
+from gpufraud.config import PRESETS, Config, read_config
+from gpufraud.config.fields import Section
 from gpufraud.errors import InputError
 
 DOCS = Path(__file__).parent.parent / "docs"
