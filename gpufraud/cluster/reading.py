@@ -14,7 +14,7 @@ from gpufraud.cluster.connection import Client, Future, result
 from gpufraud.cluster.spread import Spread
 from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
-from gpufraud.data import columns, load
+from gpufraud.data import columns, inputs, load
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.infer.roles import resolve_roles
 from gpufraud.data.io.files import read_source, stack_parts
@@ -76,7 +76,7 @@ def _survey(client: Client, files: list[Path], config: Config) -> tuple[list[Pat
     config = configs[int(np.argmax(sizes))]
     files = [file for file, size in zip(files, sizes, strict=True) if size]
     try:
-        return files, config, load.infer_schema(sample, load.read_sides(config), config)
+        return files, config, inputs.infer_schema(sample, inputs.read_sides(config), config)
     except InputError as error:
         # The sample's row numbers mean nothing to the user; the part with the fault has real ones.
         fault = str(error).rpartition(", column ")[2]
@@ -86,8 +86,8 @@ def _survey(client: Client, files: list[Path], config: Config) -> tuple[list[Pat
 
 def _own_fault(file: Path, config: Config) -> str:
     try:
-        raw = read_source(file, load.training_reading(config))
-        load.infer_schema(raw, load.read_sides(config), config)
+        raw = read_source(file, inputs.training_reading(config))
+        inputs.infer_schema(raw, inputs.read_sides(config), config)
     except InputError as error:
         return str(error)
     return ""
@@ -95,7 +95,7 @@ def _own_fault(file: Path, config: Config) -> str:
 
 def _look_at(file: Path, config: Config) -> tuple[int, pa.Table, Config]:
     """A part's size, the rows that decide its columns' types, and its roles."""
-    raw = read_source(file, load.training_reading(config))
+    raw = read_source(file, inputs.training_reading(config))
     if not (size := len(raw.table)):
         return 0, raw.table, config
     rows = [np.arange(0, size, size // 100 + 1)]
@@ -127,7 +127,7 @@ def _read_part(file: Path, config: Config, hasher: Hasher, schema: Schema) -> Ta
 def _as_requests(
     file: Path, rows: np.ndarray, config: Config, hasher: Hasher, schema: Schema
 ) -> list[dict[str, Any]]:
-    chosen = read_source(file, load.training_reading(config)).table.take(rows)
+    chosen = read_source(file, inputs.training_reading(config)).table.take(rows)
     return load.load_for_training(config, chosen, CPU, hasher, schema=schema).last_rows
 
 
