@@ -1,6 +1,7 @@
 """Small random histories, dense in awkward cases, and every history feature of them."""
 
 import random
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -35,7 +36,7 @@ _SUBJECTS = {
     "category": [("country",), ("amount",)],
     "coordinates": [("latitude", "longitude")],
 }
-FEATURES = tuple(
+_PLAIN = tuple(
     Feature(kind, name, of, by, over=over, where=where)
     for kind, statistics in STATISTICS.items()
     for name, statistic in statistics.items()
@@ -45,6 +46,15 @@ FEATURES = tuple(
         ["2h", "7h", "all"],
         [None, "online"],
     )
+)
+_BY_CARD = [f for f in _PLAIN if f.by == ("card",) and f.over != "2h"]
+FEATURES = (
+    *_PLAIN,
+    *(replace(f, seen_as=("shop",)) for f in _BY_CARD if not f.where),
+    Feature("history", "count", by=("card", "shop"), seen_as=("shop", "card")),
+    Feature("history", "distinct", ("card",), ("card",), seen_as=("shop",), where="online"),
+    Feature("label", "mean", by=("card",), seen_as=("shop",), besides="country"),
+    *(replace(f, besides="shop") for f in _BY_CARD if STATISTICS[f.kind][f.stat].allows_besides),
 )
 
 

@@ -16,7 +16,10 @@ def reference(feature, row, others, delay):
     """`others` are the rows received before this one, or with it in a file, in time order."""
     if row[feature.by[0]] is None:
         return NAN
-    same = [other for other in others if all(other[key] == row[key] for key in feature.by)]
+    roles = list(zip(feature.seen_as or feature.by, feature.by, strict=True))
+    same = [other for other in others if all(other[its] == row[own] for its, own in roles)]
+    if feature.besides and row[feature.besides] is not None:
+        same = [other for other in same if other[feature.besides] != row[feature.besides]]
     same = [other for other in same if other["time"] <= row["time"] and _passes(feature, other)]
     if feature.kind == "label":
         return _of_labels(feature, row["time"], same, delay)
@@ -46,7 +49,7 @@ def _in_window(feature, now, time):
 
 def _of_rows(feature, row, earlier):
     stat, now = feature.stat, row["time"]
-    with_own = [*earlier, row] if _passes(feature, row) else earlier
+    with_own = [*earlier, row] if _passes(feature, row) and not feature.seen_as else earlier
     if stat == "count":
         return len(with_own)
     if stat in ("since_first", "since_last"):
@@ -60,6 +63,8 @@ def _of_rows(feature, row, earlier):
     )
     if stat == "distinct":
         return len(set(values))
+    if stat == "share":
+        return before.count(own) / len(earlier) if earlier and own is not None else NAN
     if stat == "is_new":
         return NAN if own is None else own not in before
     return _of_numbers(stat, own, before, values)
@@ -74,11 +79,15 @@ def _of_numbers(stat, own, before, values):
         return statistics.mean(values) if values else NAN
     if stat == "std":
         return statistics.stdev(values) if len(values) > 1 else NAN
+    if stat in ("last", "max", "min"):
+        return {"last": before[-1], "max": max(before), "min": min(before)}[stat] if before else NAN
     if own is None or not before:
         return NAN
     own, usual = Fraction(str(own)), statistics.mean(before)
     if stat == "change":
         return own - before[-1]
+    if stat == "max_ratio":
+        return own / max(before) if max(before) else NAN
     if stat == "ratio":
         return own / usual if usual else NAN
     assert stat == "zscore", f"no reference for {stat}"

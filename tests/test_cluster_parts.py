@@ -26,7 +26,12 @@ FEATURES = {
     "entities": {"card": ["card"], "place": ["shop", "country"]},
     "frequencies": ["card", ["shop", "country"]],
     "aggregates": [{"of": "amount", "by": ["card", "shop"], "stats": ["mean", "std", "distinct"]}],
-    "extra_history": [{"of": "shop", "by": "card", "over": ["7d", "all"], "stats": "distinct"}],
+    "helpers": {"payee": "points % 70"},
+    "extra_history": [
+        {"of": "shop", "by": "card", "over": ["7d", "all"], "stats": "distinct"},
+        {"of": "amount", "by": "card", "seen_as": "payee", "stats": ["count", "max"]},
+        {"of": "label", "by": "place", "besides": "card", "stats": "mean"},
+    ],
 }
 
 

@@ -41,6 +41,21 @@ def test_rows_without_a_card_are_not_one_customer(engine):
     assert card_history(columns, engine, "count")["count_by_card"] == [None, None, 1]
 
 
+def test_an_account_has_a_history_in_its_other_role(engine):
+    columns = {"time": [1, 2, 3, 4], "src": list("ACBB"), "to": list("BBAB"), "sent": [1, 2, 4, 8]}
+    history = [{"of": "sent", "by": "src", "seen_as": "to", "stats": ["sum", "max"]}]
+    found = features_of(columns, engine, history=history)
+    assert found["sent_sum_by_src_as_to_all"] == [0, 0, 3, 3]
+    assert found["sent_max_by_src_as_to_all"] == [None, None, 2, 2]
+
+
+def test_a_cards_neighbours_are_the_other_cards_on_its_device(engine):
+    columns = {"time": [1, 2, 3, 9 * DAY, 9 * DAY], "card": list("ABCAC"), "fraud": [1, 0, 0, 0, 0]}
+    history = [{"of": "label", "by": "device", "besides": "card", "stats": "mean"}]
+    found = features_of(columns | {"device": ["d"] * 5}, engine, history=history, label_delay="7d")
+    assert found["fraud_share_by_device_besides_card"] == [None, None, None, 0, 0.5]
+
+
 def test_a_fraud_is_known_only_after_the_delay(engine):
     columns = {"time": [DAY, 5 * DAY, 9 * DAY], "card": list("AAA"), "fraud": [1, 0, 0]}
     found = card_history(columns, engine, "sum", of="label", label_delay="7d")

@@ -14,6 +14,7 @@ from gpufraud.cluster.table import PartitionedTable
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import TIME, Table
 from gpufraud.engine import choose_engine, to_host
+from gpufraud.features.feature import Keying
 from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.history.batch import entity_key
 from gpufraud.features.history.log import EventLog
@@ -33,9 +34,9 @@ def feature_blocks(featurizer: Featurizer, table: PartitionedTable, rows: np.nda
     for _, own in asked.by_piece():
         places[own] = np.arange(len(own))
         wanted.append(run(np.asarray, asked.place[own]))
-    keys = list(dict.fromkeys(feature.by for feature in featurizer.history_features))
+    keys = list(dict.fromkeys(feature.keying for feature in featurizer.history_features))
     counted = [run(np.asarray, table.parts.place[own]) for _, own in table.parts.by_piece() if keys]
-    answers = [_history(_for_key(featurizer, by), table, counted, wanted) for by in keys]
+    answers = [_history(_for_key(featurizer, key), table, counted, wanted) for key in keys]
     shared = run(replace, replace(featurizer))  # sent once, and without its caches
     blocks = [
         run(_block, part, wanted[number], shared, [a[number] for a in answers], table.device)
@@ -52,8 +53,8 @@ def _columns(block: np.ndarray, places: np.ndarray) -> np.ndarray:
     return block[:, places]
 
 
-def _for_key(featurizer: Featurizer, by: tuple[str, ...]) -> Featurizer:
-    return featurizer.with_features([f for f in featurizer.history_features if f.by == by])
+def _for_key(featurizer: Featurizer, key: Keying) -> Featurizer:
+    return featurizer.with_features([f for f in featurizer.history_features if f.keying == key])
 
 
 def _history(
@@ -86,10 +87,17 @@ def _split(
     addresses = np.full(len(part), NOT_ASKED)
     addresses[wanted] = (number << PLACE_BITS) + np.arange(len(wanted))
     log = replace(with_reports(featurizer.log(part), part), id=addresses)
-    key = entity_key(log.hashes, featurizer.features[0].by, None)[counted]
+    keys = (entity_key(log.hashes, by, None)[counted] for by in featurizer.features[0].keying)
     # A hash's lowest bit is fixed. Nobody has no history, and must not crowd one shard.
-    shard = np.where(key == NOBODY, -1, (key >> 1) % shards)
-    return [log.take(counted[shard == at], np) for at in range(shards)]
+    asks, filed = (np.where(key == NOBODY, -1, (key >> 1) % shards) for key in keys)
+
+    def shard(at: int) -> EventLog:
+        """With a key in another role, a row may ask in one shard and be history in another."""
+        here = (asks == at) | (filed == at)
+        own = log.take(counted[here], np)
+        return replace(own, id=np.where(asks[here] == at, own.id, NOT_ASKED))
+
+    return [shard(at) for at in range(shards)]
 
 
 def _answer(logs: list[EventLog], featurizer: Featurizer, device: str) -> list[Answer]:
@@ -122,9 +130,9 @@ def _block(
     own = featurizer.with_features([featurizer.features[place] for place in plain])
     frame = engine.frame({name: part.array(name)[wanted] for name in {TIME, *own.raw_columns}})
     block[plain] = to_host(own.transform(replace(part, frame=frame, engine=engine, reports=None)))
-    by_key: dict[tuple[str, ...], list[int]] = {}
+    by_key: dict[Keying, list[int]] = {}
     for place in featurizer.history_places:
-        by_key.setdefault(featurizer.features[place].by, []).append(place)
+        by_key.setdefault(featurizer.features[place].keying, []).append(place)
     for features, answers in zip(by_key.values(), keys, strict=True):
         for places, values in answers:
             block[np.ix_(np.array(features), places)] = values

@@ -24,6 +24,8 @@ class HistorySpec(Section):
     by: Names = []  # by default every entity, discovered ones included
     over: Annotated[list[Window], BeforeValidator(as_list)] = ["all"]
     where: str | None = None
+    seen_as: str | None = None  # the key's history in this other role: a sender's as a receiver
+    besides: str | None = None  # leave out the rows that share this column's value
 
 
 class Discovery(Section):

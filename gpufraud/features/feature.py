@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpufraud.durations import parse_duration
 
@@ -20,6 +20,14 @@ _LABEL_NAMES = {
 _NAMES = {"since_first": "days_since_first", "since_last": "days_since_last"}
 
 
+class Keying(NamedTuple):
+    """How a history feature finds its rows: those whose `filed` columns hold what the scored row
+    has in its `asked` columns. The two differ only for a key seen in another role."""
+
+    asked: tuple[str, ...]
+    filed: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Feature:
     kind: Literal["row", "fitted", "anomaly", "history", "label"]  # "label" is history of labels
@@ -29,6 +37,8 @@ class Feature:
     entity: str = ""  # the key's name, if it has one
     over: str = "all"
     where: str | None = None
+    seen_as: tuple[str, ...] = ()  # the key's history in these columns: a sender's as a receiver
+    besides: str | None = None  # leaves out rows that share this column's value: the other cards
 
     @cached_property
     def window(self) -> int | None:
@@ -43,8 +53,12 @@ class Feature:
         return self.kind in ("history", "label")
 
     @property
+    def keying(self) -> Keying:
+        return Keying(self.by, self.seen_as or self.by)
+
+    @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.of, *self.by, *([self.where] if self.where else []))
+        return (*self.of, *self.by, *self.seen_as, *filter(None, [self.where, self.besides]))
 
     @cached_property
     def name(self) -> str:
@@ -60,4 +74,6 @@ class Feature:
         stat = (_LABEL_NAMES if self.kind == "label" else _NAMES).get(self.stat, self.stat)
         window = [self.over] if self.uses_history and (self.window or self.of) else []
         condition = ["when", self.where] if self.where else []
-        return "_".join([*self.of, stat, "by", key, *window, *condition])
+        role = ["as", "+".join(self.seen_as)] if self.seen_as else []
+        others = ["besides", self.besides] if self.besides else []
+        return "_".join([*self.of, stat, "by", key, *role, *others, *window, *condition])

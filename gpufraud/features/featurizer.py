@@ -57,7 +57,7 @@ class Featurizer:
         hashes: list[str] = []
         numbers: list[str] = []
         for feature in self.history_features:
-            hashes += feature.by
+            hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
             numbers += [feature.where] if feature.where else []
             (hashes if statistic(feature).takes == "category" else numbers).extend(feature.of)
         return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))

@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
+from typing import Literal
 
 from gpufraud.config import Config, HistorySpec
 from gpufraud.data.infer.roles import no_such_column
@@ -162,14 +163,25 @@ class Plan:
                 f"history: where needs numbers, but {spec.where!r} is a category; declare a "
                 f"helper such as {spec.where} == 'yes', and name that"
             )
-        known = STATISTICS["label" if of_labels else "history"]
+        kind: Literal["label", "history"] = "label" if of_labels else "history"
+        known = STATISTICS[kind]
+        seen_as = self._key(spec.seen_as)[1] if spec.seen_as else ()
+        besides = self._one_column(spec.besides) if spec.besides else None
         for (entity, by), stat, over in product(keys, spec.stats, spec.over):
             if stat not in known:
                 raise InputError(f"history: {stat!r} is not one of {', '.join(known)}")
+            if spec.besides and not known[stat].allows_besides:
+                raise InputError("history: besides needs of: label, with sum, count, mean or rate")
+            if seen_as and len(seen_as) != len(by):
+                raise InputError(f"history: seen_as needs a key of as many columns as {list(by)}")
             for of in self._subjects(stat, known[stat].takes, spec.of):
-                yield Feature(
-                    "label" if of_labels else "history", stat, of, by, entity, over, spec.where
-                )
+                yield Feature(kind, stat, of, by, entity, over, spec.where, seen_as, besides)
+
+    def _one_column(self, name: str) -> str:
+        columns = self._key(name)[1]
+        if len(columns) > 1:
+            raise InputError(f"history: besides needs one column, but {name!r} has several")
+        return columns[0]
 
     def _subjects(self, stat: str, takes: str, of: list[str]) -> list[tuple[str, ...]]:
         names = tuple(map(self._column, of))

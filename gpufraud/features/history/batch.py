@@ -13,7 +13,7 @@ from typing import Any
 
 from gpufraud.data.hashing import NOBODY, combine
 from gpufraud.engine import Array, Engine
-from gpufraud.features.feature import Feature
+from gpufraud.features.feature import Feature, Keying
 from gpufraud.features.history.log import OUTCOMES, EventLog, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
@@ -82,13 +82,13 @@ class History:
         self, features: Sequence[Feature], rows: Array | None, out: Sequence[Array]
     ) -> None:
         """Write each feature's values for the given rows into its array in `out`."""
-        by_key: dict[tuple[str, ...], list[tuple[Feature, Array]]] = {}
+        by_key: dict[Keying, list[tuple[Feature, Array]]] = {}
         for feature, target in zip(features, out, strict=True):
-            by_key.setdefault(feature.by, []).append((feature, target))
+            by_key.setdefault(feature.keying, []).append((feature, target))
 
-        def compute_entity(by: tuple[str, ...]) -> None:
-            past = BatchPast(Entity(self, by), rows)
-            for feature, target in by_key[by]:
+        def compute_entity(keying: Keying) -> None:
+            past = BatchPast(Entity(self, keying.filed, keying.asked), rows)
+            for feature, target in by_key[keying]:
                 past.write(statistic(feature).compute(past, feature), target)
 
         self.engine.map(compute_entity, by_key)
@@ -136,8 +136,10 @@ class Stream:
 class Entity:
     """The streams of one key, built as statistics ask for them."""
 
-    def __init__(self, history: History, by: tuple[str, ...]) -> None:
-        self.history, self.by = history, by
+    def __init__(
+        self, history: History, by: tuple[str, ...], asked_by: tuple[str, ...] = ()
+    ) -> None:
+        self.history, self.by, self.asked_by = history, by, asked_by or by
         self.streams: dict[Source, Stream] = {}
         self._keys: dict[str | None, Keys] = {}
 
@@ -147,6 +149,17 @@ class Entity:
             codes, distinct = self.history.engine.factorize(hashes)
             self._keys[same] = Keys(codes.astype("int64", copy=False), distinct, hashes != NOBODY)
         return self._keys[same]
+
+    def asking(self, same: str | None = None) -> Keys:
+        """The key that each row looks up. One under which nothing is filed gets a spare code."""
+        keys, xp = self.keys(same), self.history.xp
+        if self.asked_by == self.by or not len(keys.hashes):
+            return keys
+        hashes = entity_key(self.history.log.hashes, self.asked_by, same)
+        order = xp.argsort(keys.hashes)
+        codes = order[xp.minimum(xp.searchsorted(keys.hashes[order], hashes), len(order) - 1)]
+        codes = xp.where(keys.hashes[codes] == hashes, codes, len(order))
+        return Keys(codes, keys.hashes, hashes != NOBODY)
 
     def stream(self, source: Source) -> Stream:
         if source not in self.streams:
@@ -186,7 +199,12 @@ def breaks_run(earlier: Array, later: Array, gap: int | None) -> Array:
 
 def entity_key(hashes: Mapping[str, Array], by: Sequence[str], same: str | None) -> Array:
     key = combine([hashes[part] for part in by])
-    return key if same is None else combine([key, hashes[same]]) * (hashes[same] != NOBODY)
+    return key if same is None else pair_key(key, hashes[same])
+
+
+def pair_key(key: Array, value: Array) -> Array:
+    """The key of an entity's rows that have one value; missing if either is."""
+    return combine([key, value]) * (value != NOBODY)
 
 
 class BatchPast:
@@ -195,7 +213,9 @@ class BatchPast:
     def __init__(self, entity: Entity, rows: Array | None) -> None:
         self.entity, self.history, self.asked = entity, entity.history, rows
         self.xp = xp = entity.history.xp
-        keys = entity.keys()
+        keys = entity.asking()
+        if rows is None and entity.asked_by != entity.by:
+            self.asked = rows = xp.arange(len(self.history.log))
         if rows is None:
             self.places = self.rows = entity.stream(Source()).events & RANK_MASK
         else:
@@ -217,7 +237,7 @@ class BatchPast:
 
     def codes(self, same: str | None) -> Array:
         if same not in self._codes:
-            self._codes[same] = self.entity.keys(same).codes[self.rows]
+            self._codes[same] = self.entity.asking(same).codes[self.rows]
         return self._codes[same]
 
     def timeline(self, source: Source) -> "BatchTimeline":
@@ -285,12 +305,26 @@ class BatchTimeline:
         running = self._stream.running_total(term)
         return running[end] - running[start]
 
+    def extreme(self, term: Term, start: Array, end: Array, largest: bool) -> Array:
+        """Any range is covered by two spans of the largest power of two that fits in it."""
+        self._stream.terms.add(term)
+        xp, running = self._xp, self._stream.running_total(term)
+        best = xp.maximum if largest else xp.minimum
+        spans, lengths = running[1:] - running[:-1], end - start
+        found, width = xp.zeros(len(lengths), dtype="int64"), 1
+        longest = int(lengths.max()) if len(lengths) else 0
+        while width <= longest:
+            rows = xp.flatnonzero((lengths >= width) & (lengths < 2 * width))
+            found[rows] = best(spans[start[rows]], spans[end[rows] - width])
+            spans, width = best(spans[:-width], spans[width:]), 2 * width
+        return found
+
 
 def indexed_entities(history: History, features: Sequence[Feature]) -> Iterator[Entity]:
     """Each entity with exactly the streams and totals that its features use."""
-    for by in dict.fromkeys(feature.by for feature in features):
-        past = BatchPast(Entity(history, by), history.xp.zeros(0, dtype="int64"))
+    for keying in dict.fromkeys(feature.keying for feature in features):
+        past = BatchPast(Entity(history, keying.filed), history.xp.zeros(0, dtype="int64"))
         for feature in features:
-            if feature.by == by:
+            if feature.keying == keying:
                 statistic(feature).compute(past, feature)
         yield past.entity

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufraud.data.hashing import NOBODY, combine
 from gpufraud.engine import Scalars, map_threads
-from gpufraud.features.feature import Feature
+from gpufraud.features.feature import Feature, Keying
 from gpufraud.features.history import batch
 from gpufraud.features.history.compiler import traced
 from gpufraud.features.history.live_timeline import INDEXING, KeyCodes, Line, LiveStream, NoEvents
@@ -47,6 +47,7 @@ class LiveEntity:
     def __init__(self, history: batch.History, features: list[Feature]) -> None:
         [entity] = batch.indexed_entities(history, features)
         self.by, self.scales = entity.by, history.scales
+        self.asked_by = features[0].by if features[0].seen_as else None
         codes = {same: KeyCodes(entity.keys(same)) for same in {s.same for s in entity.streams}}
         self.streams = {s: LiveStream(own, codes[s.same]) for s, own in entity.streams.items()}
         self.of_kind = {
@@ -72,7 +73,12 @@ class RowPast:
     def key_in(self, source: Source) -> int:
         if not source.same:
             return self.key
-        return batch.entity_key(self._event.hashes, self.entity.by, source.same)
+        return batch.pair_key(self.key, self._event.hashes[source.same])
+
+    def asking(self, by: tuple[str, ...]) -> "RowPast":
+        """The past of the key that the row holds in other columns."""
+        key = batch.entity_key(self._event.hashes, by, None)
+        return RowPast(self.entity, key, self._event, self.term)
 
     def line(self, stream: LiveStream, key: int) -> Line | None:
         """None, if the key has no event in the stream."""
@@ -138,9 +144,9 @@ class LiveHistory:
     ) -> None:
         self.scales, self._delay = scales, delay
         history = batch.History(log, delay, scales, INDEXING)
-        groups: dict[tuple[str, ...], list[Feature]] = {}
+        groups: dict[Keying, list[Feature]] = {}
         for feature in features:
-            groups.setdefault(feature.by, []).append(feature)
+            groups.setdefault(feature.keying, []).append(feature)
 
         self.entities = map_threads(partial(LiveEntity, history), groups.values())
         grouped = [feature for group in groups.values() for feature in group]
@@ -159,7 +165,8 @@ class LiveHistory:
     def features(self, view: Sequence[RowPast], logged_row: int | None = None) -> list[float]:
         """`logged_row` is the event's row in the indexed log, if it is there already."""
         values: list[float] = []
-        for past in view:
+        for filed in view:
+            past = filed.asking(filed.entity.asked_by) if filed.entity.asked_by else filed
             past.logged_row = logged_row
             values += past.entity.for_nobody if past.key == NOBODY else past.entity.compute(past)
         return [values[place] for place in self._order]
@@ -204,7 +211,7 @@ class LiveHistory:
         for kind, time in outcomes:
             for past in view:
                 for stream in past.entity.of_kind[kind]:
-                    if past.belongs(stream.source):
+                    if past.belongs(stream.source) and past.key_in(stream.source) != NOBODY:
                         self._change(past, stream, time, terms)
 
     def _record_run(self, past: RowPast, starts: Source) -> None:

@@ -115,6 +115,17 @@ class Line:
         high = index[end] if end <= stop else self.totals[(end - stop) * width + place]
         return high - low if -_HALF <= high - low < _HALF else _wrapped(high - low)
 
+    def extreme(self, term: Term, start: int, end: int, largest: bool) -> int:
+        if start >= end:
+            return 0
+        place, stop = self.stream.terms[term], self.stop
+        running = np.asarray(self.stream.totals[place][start : min(end, stop) + 1])
+        if end > stop:
+            recent = np.frombuffer(self.totals, np.int64)[place :: len(self.stream.totals)]
+            running = np.concatenate([running, recent[max(start - stop, 1) : end - stop + 1]])
+        terms = running[1:] - running[:-1]
+        return int(terms.max() if largest else terms.min())
+
     def _own_from(self, position: int) -> int:
         """Make the events from `position` on changeable; returns its place among them."""
         if self.times is _UNCHANGED:
@@ -168,4 +179,7 @@ class NoEvents:
     after = time = since
 
     def total(self, term: Term, start: int, end: int) -> int:
+        return 0
+
+    def extreme(self, term: Term, start: int, end: int, largest: bool) -> int:
         return 0

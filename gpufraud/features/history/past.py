@@ -42,7 +42,11 @@ class Timeline(Protocol):
     def time(self, position: Array) -> Array:
         """The time of the event that follows the position; anything, where there is none."""
 
-    def total(self, term: Term, start: Array, end: Array) -> Array: ...
+    def total(self, term: Term, start: Array, end: Array) -> Array:
+        """The sum of a term over the events between two positions."""
+
+    def extreme(self, term: Term, start: Array, end: Array, largest: bool) -> Array:
+        """The largest, or smallest, term between two positions; anything, where there is none."""
 
 
 class Past(Protocol):

@@ -32,11 +32,18 @@ def _events(past: Past, source: Source, window: int | None) -> Array:
     return timeline.end - timeline.since(window)
 
 
+def _counts_itself(past: Past, feature: Feature, source: Source) -> Array:
+    """A row is no part of its key's history in another role."""
+    return False if feature.seen_as else past.belongs(source)
+
+
 def _total(past: Past, feature: Feature, part: str, with_own: bool) -> Array:
     source, term = Source(ROWS, feature.where), Term(feature.of[0], part)
     timeline = past.timeline(source)
     earlier = timeline.total(term, timeline.since(feature.window), timeline.end)
-    return earlier + past.term(term) * past.belongs(source) if with_own else earlier
+    if not with_own:
+        return earlier
+    return earlier + past.term(term) * _counts_itself(past, feature, source)
 
 
 def _mean(past: Past, feature: Feature, with_own: bool) -> Array:
@@ -61,9 +68,16 @@ def _own(past: Past, column: str) -> Array:
 def _previous(past: Past, feature: Feature, column: str) -> Array:
     """The value on the entity's last earlier row that has all of the feature's columns."""
     timeline = past.timeline(Source(ROWS, feature.where, feature.of))
-    last = past.xp.maximum(timeline.end - 1, timeline.start)
-    value = timeline.total(Term(column, "value"), last, timeline.end)
+    latest = past.xp.maximum(timeline.end - 1, timeline.start)
+    value = timeline.total(Term(column, "value"), latest, timeline.end)
     return _if(past, timeline.end > timeline.since(feature.window), value * 1.0)
+
+
+def _extreme(past: Past, feature: Feature, largest: bool) -> Array:
+    timeline = past.timeline(Source(ROWS, feature.where, feature.of))
+    first = timeline.since(feature.window)
+    value = timeline.extreme(Term(feature.of[0], "value"), first, timeline.end, largest)
+    return _if(past, timeline.end > first, value * 1.0)
 
 
 def _age(past: Past, source: Source, window: int | None, of_first: bool) -> Array:
@@ -75,7 +89,7 @@ def _age(past: Past, source: Source, window: int | None, of_first: bool) -> Arra
 
 def count(past: Past, feature: Feature) -> Array:
     source = Source(ROWS, feature.where)
-    return _events(past, source, feature.window) + past.belongs(source)
+    return _events(past, source, feature.window) + _counts_itself(past, feature, source)
 
 
 def total(past: Past, feature: Feature) -> Array:
@@ -114,6 +128,22 @@ def change(past: Past, feature: Feature) -> Array:
     return (_own(past, column) - _previous(past, feature, column)) / past.scale(column)
 
 
+def last(past: Past, feature: Feature) -> Array:
+    return _previous(past, feature, feature.of[0]) / past.scale(feature.of[0])
+
+
+def maximum(past: Past, feature: Feature) -> Array:
+    return _extreme(past, feature, largest=True) / past.scale(feature.of[0])
+
+
+def minimum(past: Past, feature: Feature) -> Array:
+    return _extreme(past, feature, largest=False) / past.scale(feature.of[0])
+
+
+def max_ratio(past: Past, feature: Feature) -> Array:
+    return _divide(past, _own(past, feature.of[0]), _extreme(past, feature, largest=True))
+
+
 def since_first(past: Past, feature: Feature) -> Array:
     return _age(past, Source(ROWS, feature.where), feature.window, of_first=True) / DAY
 
@@ -130,6 +160,13 @@ def is_new(past: Past, feature: Feature) -> Array:
     return _if(past, past.has(feature.of[0]), _first_of_its_value(past, feature) * 1.0)
 
 
+def share(past: Past, feature: Feature) -> Array:
+    """The share of earlier rows that have this row's value."""
+    alike = _events(past, Source(ROWS, feature.where, same=feature.of[0]), feature.window)
+    earlier = _events(past, Source(ROWS, feature.where), feature.window)
+    return _if(past, past.has(feature.of[0]), _divide(past, alike * 1.0, earlier))
+
+
 def distinct(past: Past, feature: Feature) -> Array:
     """Runs of a value that have begun, less those that ended before the window."""
     runs = Source(RUN_STARTS, feature.where, runs_of=feature.of[0], gap=feature.window)
@@ -137,8 +174,8 @@ def distinct(past: Past, feature: Feature) -> Array:
     if feature.window:
         ends = past.timeline(runs._replace(kind=RUN_ENDS))
         values = values - (ends.since(feature.window) - ends.start)
-    own = past.has(feature.of[0]) & past.belongs(runs) & _first_of_its_value(past, feature)
-    return values + own
+    own = past.has(feature.of[0]) & _counts_itself(past, feature, runs)
+    return values + (own & _first_of_its_value(past, feature))
 
 
 def distance(past: Past, feature: Feature) -> Array:
@@ -159,8 +196,13 @@ def speed(past: Past, feature: Feature) -> Array:
 
 
 def _standing(past: Past, feature: Feature, begun: str, ended: str, window: int | None) -> Array:
-    gained = _events(past, Source(begun, feature.where), window)
-    return past.xp.maximum(gained - _events(past, Source(ended, feature.where), window), 0)
+    """How many more rows entered a state than left it."""
+
+    def net(same: str | None) -> Array:
+        gained = _events(past, Source(begun, feature.where, same=same), window)
+        return gained - _events(past, Source(ended, feature.where, same=same), window)
+
+    return past.xp.maximum(net(None) - net(feature.besides) if feature.besides else net(None), 0)
 
 
 def frauds(past: Past, feature: Feature) -> Array:
@@ -205,6 +247,7 @@ def streak(past: Past, feature: Feature) -> Array:
 class Statistic(NamedTuple):
     compute: Callable[[Past, Feature], Array]
     takes: Literal["nothing", "number", "category", "coordinates"] = "nothing"
+    allows_besides: bool = False
 
 
 STATISTICS = {
@@ -220,16 +263,21 @@ STATISTICS = {
         "trend": Statistic(trend, "number"),
         "std_trend": Statistic(std_trend, "number"),
         "change": Statistic(change, "number"),
+        "last": Statistic(last, "number"),
+        "max": Statistic(maximum, "number"),
+        "min": Statistic(minimum, "number"),
+        "max_ratio": Statistic(max_ratio, "number"),
+        "share": Statistic(share, "category"),
         "distinct": Statistic(distinct, "category"),
         "is_new": Statistic(is_new, "category"),
         "distance": Statistic(distance, "coordinates"),
         "speed": Statistic(speed, "coordinates"),
     },
     "label": {
-        "count": Statistic(outcomes),
-        "sum": Statistic(frauds),
-        "mean": Statistic(fraud_share),
-        "rate": Statistic(fraud_rate),
+        "count": Statistic(outcomes, allows_besides=True),
+        "sum": Statistic(frauds, allows_besides=True),
+        "mean": Statistic(fraud_share, allows_besides=True),
+        "rate": Statistic(fraud_rate, allows_besides=True),
         "since_first": Statistic(since_first_fraud),
         "since_last": Statistic(since_last_fraud),
         "streak": Statistic(streak),
