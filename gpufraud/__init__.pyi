@@ -23,8 +23,12 @@ from .api.scoring import load as load
 from .api.serve import serve as serve
 from .api.simulation import simulate as simulate
 from .api.thresholds import set_thresholds as set_thresholds
+from .api.transformer import Features as Features
 from .api.tuning import Run as Run
 from .api.tuning import tune as tune
+from .config import Config as Config
 from .errors import InputError as InputError
+from .model.card import Card as Card
+from .progress import Progress as Progress
 
 __version__: str

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpufraud.data.io.files import check_output, write_table
-from gpufraud.data.io.frames import id_column, like_source
+from gpufraud.data.io.frames import feature_frame, id_column, like_source
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL, TIME, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
@@ -18,14 +18,28 @@ from gpufraud.evaluation.labels import labels_after
 from gpufraud.evaluation.metrics import labelled_figures
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.card import Card
+from gpufraud.model.card import Card, Figures
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import Explainer
+from gpufraud.model.shap import BIAS, shap_values
+from gpufraud.record import Record
 from gpufraud.registry import Registry
+
+
+class ScoredFile(Record):
+    model: str
+    rows: int
+    out: str
+    decisions: dict[str, int]
+    metrics: Figures | None
+    rows_too_early_to_measure: int
 
 
 @dataclass(frozen=True)
 class Model:
+    """A registered version, from `load`. Its methods take a frame or file of transactions, then
+    any side tables, and return a frame of the same kind and index. They store nothing."""
+
     ref: str  # such as "payments:3"
     bundle: Bundle
     device: str = "auto"
@@ -40,13 +54,39 @@ class Model:
     def score(
         self, transactions: Any, *side_files: Any, labels: Any = None, explain: bool = False
     ) -> Any:
-        """A frame of id, `score` and `decision`, with the kind and index of the frame given.
+        """The id, `score` and `decision` of each row.
 
         `labels` is a chargeback file or frame, whose verdicts feed history once they are known.
         `explain` adds `reasons`.
+
+        >>> list(gpufraud.load("payments").score(later).columns)[:3]
+        ['TRANSACTION_ID', 'score', 'decision']
         """
         table, scores = self._score([transactions, *side_files], labels)
         return like_source(self._results(table, scores, explain), transactions)
+
+    def features(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
+        """The features that the version scores these rows by, with or without labels.
+
+        >>> model = gpufraud.load("payments")
+        >>> list(model.features(later).columns) == model.card.feature_names
+        True
+        """
+        table, scores = self._score([transactions, *side_files], labels)
+        return feature_frame(to_host(scores.features), self.card.feature_names, table, transactions)
+
+    def contributions(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
+        """Exact SHAP values: a column for each feature, and `bias`. A row's values add up to the
+        log odds of its score.
+
+        >>> model = gpufraud.load("payments")
+        >>> log_odds = model.contributions(later[:5]).sum(axis=1)
+        >>> np.allclose(1 / (1 + np.exp(-log_odds)), model.score(later[:5])["score"], atol=1e-5)
+        True
+        """
+        table, scores = self._score([transactions, *side_files], labels)
+        values = shap_values(self.bundle, scores.features, table.engine)
+        return feature_frame(values, [*self.card.feature_names, BIAS], table, transactions)
 
     def score_to_file(
         self,
@@ -55,8 +95,14 @@ class Model:
         labels: Path | None = None,
         kaggle: bool = False,
         explain: bool = False,
-    ) -> dict[str, Any]:
-        """Returns a summary, with metrics of the labelled rows that are later than training's."""
+    ) -> ScoredFile:
+        """What `gpufraud score` does. The summary has the figures of the labelled rows that are
+        later than training's.
+
+        >>> model = gpufraud.load("payments")
+        >>> model.score_to_file([Path("later.csv")], Path("scores.csv")).rows == len(later)
+        True
+        """
         check_output(out, [*files, *filter(None, [labels])])
         if kaggle and not self.bundle.schema.id:
             raise InputError(f"a Kaggle submission needs ids, and {self.ref} has none")
@@ -73,14 +119,14 @@ class Model:
             label = labels_after(trained_until, self.bundle, table)
             metrics = labelled_figures(label, scores.score, scores.decision > 0, scores.amount)
             too_early = int((table.array(TIME) <= trained_until).sum())
-        return {
-            "model": self.ref,
-            "rows": len(results),
-            "out": str(out),
-            "decisions": dict(zip(DECISIONS, counts.tolist(), strict=True)),
-            "metrics": metrics,
-            "rows_too_early_to_measure": too_early,
-        }
+        return ScoredFile(
+            model=self.ref,
+            rows=len(results),
+            out=str(out),
+            decisions=dict(zip(DECISIONS, counts.tolist(), strict=True)),
+            metrics=Figures.parse(metrics) if metrics else None,
+            rows_too_early_to_measure=too_early,
+        )
 
     def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:
         results = _results(table, scores)
@@ -106,6 +152,10 @@ def _results(table: Table, scores: Scores) -> pa.Table:
 
 
 def load(model: str, device: str = "auto") -> Model:
-    """`model` is `NAME:3`, `NAME@alias`, or `NAME` for its production version."""
+    """A registered version: `NAME:3`, `NAME@alias`, or `NAME` for its production version.
+
+    >>> gpufraud.load("payments:1")
+    Model('payments:1')
+    """
     version = Registry().resolve(model)
     return Model(version.ref, version.load(), device)

@@ -8,7 +8,11 @@ from gpufraud.errors import InputError
 
 
 def simulate(out: str | Path, like: str = "handbook", **sizes: int) -> dict[Path, int]:
-    """Returns the rows in each file written. `sizes` are days, customers, terminals and seed."""
+    """Returns the rows in each file written. `sizes` are days, customers, terminals and seed.
+
+    >>> list(gpufraud.simulate("week.csv", days=7, customers=50))
+    [PosixPath('week.csv')]
+    """
     out = Path(out)
     if like == "handbook":
         # A folder gets the file that the handbook preset looks for.

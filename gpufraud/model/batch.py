@@ -10,7 +10,7 @@ from gpufraud.data.table import Table, locate
 from gpufraud.engine import Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
-from gpufraud.model.bundle import Bundle
+from gpufraud.model.bundle import Bundle, FittedFeatures
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _contents(log: EventLog, xp: Any) -> Array:
     return combine([content, hasher.integers(copies)])
 
 
-def table_features(bundle: Bundle, table: Table, rows: Array | None = None) -> Array:
+def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = None) -> Array:
     """Of these rows of the table; by default all."""
     featurizer, engine = bundle.featurizer, table.engine
     log, places = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)

@@ -25,10 +25,16 @@ DISTRIBUTIONS, FOREST, LAYOUT = "distributions.npz", "forest.npz", "trees.npz"
 
 
 @dataclass(frozen=True)
-class Bundle:
-    schema: Schema  # only the columns that the model uses
+class FittedFeatures:
+    """All that turns raw rows into features: how to read them, what to compute, and the past."""
+
+    schema: Schema  # only the columns that the features use
     featurizer: Featurizer
     log: EventLog  # the training rows' history, on the host
+
+
+@dataclass(frozen=True)
+class Bundle(FittedFeatures):
     trees: Trees
     policy: Policy
     # The holdout's rows (`row` in the log, `label`, `amount`), and the `score` that each got from

@@ -1,5 +1,6 @@
 """Results in the form that the caller's data came in."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,3 +27,9 @@ def like_source(result: pa.Table, source: Any, kept: np.ndarray | None = None) -
     if is_frame:
         frame.index = source.index if kept is None else source.index[kept]
     return frame
+
+
+def feature_frame(matrix: np.ndarray, names: Sequence[str], table: Table, source: Any) -> Any:
+    """A matrix with one feature a row and the table's order, as a frame in the source's order."""
+    columns = [pa.array(values[table.row_of_input], from_pandas=True) for values in matrix]
+    return like_source(pa.table(columns, names=list(names)), source)
