@@ -12,6 +12,7 @@ from cluster_kit import local_cluster
 from distributed import Client, WorkerPlugin
 
 import gpufraud
+from gpufraud.cluster.backend import DaskBackend
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.errors import InputError
 from gpufraud.evaluation.gate import RIVAL_SCORE
@@ -122,7 +123,7 @@ def test_the_driver_holds_no_data_column(scheduler, tmp_path):
     config = configure(with_side_and_chargeback_files(tmp_path), None, {"scheduler": scheduler})[0]
     alone = read_training_data(config, None, "key", Progress())
     with Client(scheduler, set_as_default=False) as client:
-        spread = read_training_data(config, None, "key", Progress(), client=client)
+        spread = read_training_data(config, None, "key", Progress(), backend=DaskBackend(client))
     assert not set(spread.table.frame.columns) & set(spread.table.schema.columns)
     assert spread.table.schema == alone.table.schema
     assert spread.table.schema.columns["points"].kind == "float64"

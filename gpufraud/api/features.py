@@ -3,18 +3,15 @@
 import math
 import secrets
 import time
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from gpufraud.cluster import export
-from gpufraud.cluster.connection import connected
-from gpufraud.cluster.table import PartitionedTable
+from gpufraud.cluster.backend import backend_for
 from gpufraud.data.io.files import check_output, write_table
 from gpufraud.data.io.frames import id_column, like_source
-from gpufraud.engine import memory_advice, to_host
+from gpufraud.engine import memory_advice
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.selection.pipeline import every_feature
@@ -38,19 +35,13 @@ def build_features(
     if out:
         sides = [side.file for side in config.side_files]
         check_output(Path(out), [*config.files, *sides, *filter(None, [config.labels])])
-    scheduler = config.search.scheduler
-    with memory_advice(), connected(scheduler) if scheduler else nullcontext() as client:
-        loaded = read_training_data(config, frame, hash_key, progress, client=client)
+    with memory_advice(), backend_for(config, progress) as backend:
+        loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
         featurizer = every_feature(loaded, hash_key, Budget(time.monotonic(), math.inf), progress)
         progress.stage("Building features")
         table = loaded.table
         kept = table.row_of_input >= 0
-        rows = table.row_of_input[kept]
-        if isinstance(table, PartitionedTable):
-            table, columns = export.with_ids(table), export.feature_columns(featurizer, table, rows)
-        else:
-            matrix = to_host(featurizer.transform(table))
-            columns = [pa.array(values[rows], from_pandas=True) for values in matrix]
+        table, columns = backend.export(featurizer, table, table.row_of_input[kept])
     id_name, ids = id_column(table)
     result = pa.table([ids.filter(kept), *columns], names=[id_name, *featurizer.names])
     if not out:

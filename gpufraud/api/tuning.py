@@ -9,7 +9,7 @@ from typing import Any
 from gpufraud.analysis.html.page import framed
 from gpufraud.analysis.report.explanation import explain
 from gpufraud.analysis.report.page import REPORT, save_with_report
-from gpufraud.cluster.placement import cluster_for
+from gpufraud.cluster.backend import backend_for
 from gpufraud.engine import memory_advice
 from gpufraud.model.card import Card, Holdout
 from gpufraud.model.parity import check_parity
@@ -79,10 +79,10 @@ def tune(
     earlier = registry.resolve(from_model).card.config if from_model else None
     config, frame = configure(source, data, options, earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
-    with memory_advice(), cluster_for(config, progress) as client:
-        loaded = read_training_data(config, frame, hash_key, progress, client=client)
+    with memory_advice(), backend_for(config, progress) as backend:
+        loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
         rival = score_with_production(loaded, progress)  # first, so that the budget covers it
-        trained = train(loaded, hash_key, budget, progress, home() / "studies.sqlite", client)
+        trained = train(loaded, hash_key, budget, progress, home() / "studies.sqlite", backend)
         progress.stage("Checking that the service gives the same scores")
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")

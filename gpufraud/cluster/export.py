@@ -29,7 +29,7 @@ def feature_columns(
     featurizer: Featurizer, table: PartitionedTable, rows: np.ndarray
 ) -> list[pa.ChunkedArray]:
     """The features of these rows, mapped from a temporary file rather than held in memory."""
-    blocks = feature_blocks(featurizer, table, np.arange(len(table)))
+    blocks = feature_blocks(featurizer, table.parts, np.arange(len(table)), table.device)
     schema = pa.schema([(name, pa.float32()) for name in featurizer.names])
     step = BATCH_VALUES // max(1, len(schema))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

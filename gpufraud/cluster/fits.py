@@ -37,7 +37,8 @@ class ClusterFits(FinalFits):
 
     @cached_property
     def _blocks(self) -> Spread:
-        return feature_blocks(self._feature_table.featurizer, self._table, self._rows)
+        featurizer = self._feature_table.featurizer
+        return feature_blocks(featurizer, self._table.parts, self._rows, self.device)
 
     def _features(self, rows: np.ndarray) -> Spread:
         return self._blocks.rows(np.searchsorted(self._rows, rows))

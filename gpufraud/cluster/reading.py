@@ -46,7 +46,7 @@ def load_partitioned(
     files, located, schema = _survey(client, files, located)
     settings = {"config": located, "hasher": hasher, "schema": schema, "pure": False}
     parts = [client.submit(_read_part, file, **settings) for file in files]
-    table, first_inputs = _joined(client, files, parts, schema, device)
+    table, first_inputs = _joined(client, files, parts, schema, device, config.search.driver_rows)
     table = _without_duplicates(table, config.drop_identical_rows)
     if config.labels:
         table = replace(table, reports=result(client.submit(getattr, parts[0], "reports")))
@@ -137,7 +137,12 @@ def _outline(part: Table) -> Table:
 
 
 def _joined(
-    client: Client, files: list[Path], parts: list[Future], schema: Schema, device: str
+    client: Client,
+    files: list[Path],
+    parts: list[Future],
+    schema: Schema,
+    device: str,
+    driver_rows: int,
 ) -> tuple[PartitionedTable, np.ndarray]:
     """All parts' rows in time order, and how many input rows come before each part."""
     outlines: list[Table] = [result(future) for future in client.map(_outline, parts)]
@@ -175,6 +180,7 @@ def _joined(
         parts=Spread(client, parts, piece, (order - firsts[piece]).astype(np.int32)),
         recodes=recodes,
         device=device,
+        driver_rows=driver_rows,
     )
     return table, first_inputs
 

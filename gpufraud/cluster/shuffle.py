@@ -10,7 +10,6 @@ import numpy as np
 
 from gpufraud.cluster.connection import Future
 from gpufraud.cluster.spread import Spread
-from gpufraud.cluster.table import PartitionedTable
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import TIME, Table
 from gpufraud.engine import choose_engine, to_host
@@ -27,20 +26,20 @@ NOT_ASKED = -1
 Answer = tuple[np.ndarray, np.ndarray]  # places in a block, and one key's features for them
 
 
-def feature_blocks(featurizer: Featurizer, table: PartitionedTable, rows: np.ndarray) -> Spread:
+def feature_blocks(featurizer: Featurizer, parts: Spread, rows: np.ndarray, device: str) -> Spread:
     """The features of these rows, left on the workers as one matrix for each part."""
-    run, asked = table.parts.run, table.parts.rows(rows)
+    run, asked = parts.run, parts.rows(rows)
     places, wanted = np.empty(len(rows), np.int32), []
     for _, own in asked.by_piece():
         places[own] = np.arange(len(own))
         wanted.append(run(np.asarray, asked.place[own]))
     keys = list(dict.fromkeys(feature.keying for feature in featurizer.history_features))
-    counted = [run(np.asarray, table.parts.place[own]) for _, own in table.parts.by_piece() if keys]
-    answers = [_history(_for_key(featurizer, key), table, counted, wanted) for key in keys]
+    counted = [run(np.asarray, parts.place[own]) for _, own in parts.by_piece() if keys]
+    answers = [_history(_for_key(featurizer, k), parts, counted, wanted, device) for k in keys]
     shared = run(replace, replace(featurizer))  # sent once, and without its caches
     blocks = [
-        run(_block, part, wanted[number], shared, [a[number] for a in answers], table.device)
-        for number, part in enumerate(table.parts.pieces)
+        run(_block, part, wanted[number], shared, [a[number] for a in answers], device)
+        for number, part in enumerate(parts.pieces)
     ]
     return replace(asked, pieces=blocks, place=places)
 
@@ -58,21 +57,21 @@ def _for_key(featurizer: Featurizer, key: Keying) -> Featurizer:
 
 
 def _history(
-    featurizer: Featurizer, table: PartitionedTable, counted: list[Future], wanted: list[Future]
+    featurizer: Featurizer, parts: Spread, counted: list[Future], wanted: list[Future], device: str
 ) -> list[list[Future]]:
     """For each part, every shard's answer on one key."""
-    client, run, parts = table.parts.client, table.parts.run, table.parts.pieces
-    shards = max(len(client.nthreads()), len(table) // SHARD_ROWS + 1)
+    client, run = parts.client, parts.run
+    shards = max(len(client.nthreads()), len(parts.piece) // SHARD_ROWS + 1)
 
     def transposed(lists: list[Future], length: int) -> list[list[Future]]:
         return [client.map(getitem, lists, [at] * len(lists)) for at in range(length)]
 
     splits = [
         run(_split, part, number, counted[number], wanted[number], featurizer, shards)
-        for number, part in enumerate(parts)
+        for number, part in enumerate(parts.pieces)
     ]
-    answers = [run(_answer, logs, featurizer, table.device) for logs in transposed(splits, shards)]
-    return transposed(answers, len(parts))
+    answers = [run(_answer, logs, featurizer, device) for logs in transposed(splits, shards)]
+    return transposed(answers, len(parts.pieces))
 
 
 def _split(

@@ -1,16 +1,18 @@
 """A table whose columns stay on the workers. The driver holds times, ids and labels."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from gpufraud.cluster.connection import result
+from gpufraud.cluster.shuffle import feature_blocks, gathered
 from gpufraud.cluster.spread import Spread
 from gpufraud.data.columns import Coded
 from gpufraud.data.table import Table
-from gpufraud.engine import Array
+from gpufraud.engine import Array, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class PartitionedTable(Table):
     # code in `levels` of every entry of that list.
     recodes: Mapping[str, tuple[np.ndarray, np.ndarray]]
     device: str  # the workers'
+    driver_rows: int
 
     def has(self, name: str) -> bool:
         return super().has(name) or name in self.schema.columns
@@ -33,6 +36,24 @@ class PartitionedTable(Table):
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self._fetch(name, slice(None) if rows is None else rows)
         return Coded(values, self.levels[name]) if name in self.levels else values
+
+    @property
+    def row_limit(self) -> int:
+        return self.driver_rows
+
+    def take(self, rows: Array) -> Self:
+        return replace(super().take(rows), parts=self.parts.rows(rows))
+
+    def map_parts(self, work: Callable[..., Result], *arguments: Any) -> list[Result]:
+        parts = self.parts
+        asked = [
+            parts.run(work, part, parts.place[rows], rows, *arguments)
+            for part, rows in parts.by_piece()
+        ]
+        return [result(future) for future in asked]
+
+    def feature_matrix(self, featurizer: Any, rows: Array, log: Any) -> Array:
+        return gathered(feature_blocks(featurizer, self.parts, rows, self.device))
 
     def _fetch(self, name: str, rows: Any) -> np.ndarray:
         if super().has(name):

@@ -1,15 +1,15 @@
 """Transactions in time order, typed, on the frame engine."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from gpufraud.data.columns import Coded
 from gpufraud.data.schema import Schema
-from gpufraud.engine import Array, Engine, Frame
+from gpufraud.engine import Array, Engine, Frame, Result, to_host
 
 # The frame's own columns, named apart from the user's.
 TIME, ID, INPUT_ROW, LABEL, LABEL_TIME, DECLINED = (
@@ -26,8 +26,20 @@ class Reports:
     fraud: np.ndarray
 
 
+class Transformer(Protocol):
+    """What a table needs of a `Featurizer`, which belongs to a later stage."""
+
+    def inputs(self, table: "Table", rows: Array) -> Any: ...
+
+    def history(self, log: Any, engine: Engine) -> Any: ...
+
+    def matrix(self, inputs: Any, size: int, history: Any, logged_rows: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Table:
+    """Use the methods, not `frame`, for the user's columns: a cluster keeps them on its workers."""
+
     frame: Frame  # numbers as floats, categories as codes; without duplicates
     levels: Mapping[str, np.ndarray]
     schema: Schema
@@ -53,6 +65,34 @@ class Table:
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]
         return Coded(values, self.levels[name]) if name in self.levels else values
+
+    @property
+    def row_limit(self) -> int | None:
+        """The most rows whose features this process should hold at once; None if all fit."""
+        return None
+
+    def take(self, rows: Array) -> Self:
+        """These distinct rows, in this order. Source rows that are left out point to -1."""
+        rows = to_host(rows)
+        new_row = np.full(len(self) + 1, -1)
+        new_row[rows] = np.arange(len(rows))
+        frame = self.frame.take(rows).reset_index(drop=True)
+        return replace(self, frame=frame, row_of_input=new_row[self.row_of_input])
+
+    def map_parts(self, work: Callable[..., Result], *arguments: Any) -> list[Result]:
+        """Call `work(part, places, rows, *arguments)` wherever the columns are held.
+
+        The `places` of each part hold these `rows` of this table. In memory there is one part.
+        """
+        return [work(self, slice(None), self.engine.xp.arange(len(self)), *arguments)]
+
+    def feature_matrix(self, featurizer: Transformer, rows: Array, log: Any) -> Array:
+        """The features of these rows, built wherever the columns are held.
+
+        `log` is this table's event log with its reports.
+        """
+        history = featurizer.history(log, self.engine)
+        return featurizer.matrix(featurizer.inputs(self, rows), len(rows), history, rows)
 
 
 def locate(engine: Engine, wanted: Array, among: Array) -> Array:

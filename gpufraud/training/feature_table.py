@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpufraud.cluster.shuffle import feature_blocks, gathered
-from gpufraud.cluster.table import PartitionedTable
 from gpufraud.data.table import Table
 from gpufraud.durations import DAY
 from gpufraud.engine import Array, to_host
@@ -70,11 +68,7 @@ class FeatureTable:
         both = both.fitted(table, self.periods.holdout_start)
         added, rows = both.with_features(new), table.engine.xp.asarray(self.rows)
         log = with_reports(both.log(table), table)
-        if isinstance(table, PartitionedTable):
-            matrix = gathered(feature_blocks(added, table, rows))
-        else:
-            history = both.history(log, table.engine)
-            matrix = added.matrix(added.inputs(table, rows), len(rows), history, rows)
+        matrix = table.feature_matrix(added, rows, log)
         return replace(self, featurizer=both, log=log, features=[*self.features, *matrix])
 
     @property

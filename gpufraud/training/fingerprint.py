@@ -5,8 +5,6 @@ import json
 
 import numpy as np
 
-from gpufraud.cluster.connection import result
-from gpufraud.cluster.table import PartitionedTable
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.table import ID, INPUT_ROW, Table
 from gpufraud.engine import Array
@@ -17,14 +15,7 @@ _PLAIN_HASHER = Hasher("fingerprint")
 def fingerprint_of(table: Table) -> str:
     held = dict.fromkeys([*table.frame.columns, *table.schema.columns])
     names = [name for name in held if name not in (ID, INPUT_ROW)]
-    if isinstance(table, PartitionedTable):
-        parts = table.parts
-        asked = [
-            parts.run(_sums, p, parts.place[rows], rows, names) for p, rows in parts.by_piece()
-        ]
-        sums = np.sum([result(future) for future in asked], axis=0).tolist()
-    else:
-        sums = _sums(table, slice(None), table.engine.xp.arange(len(table)), names)
+    sums = np.sum(table.map_parts(_sums, names), axis=0).tolist()
     return hashlib.sha256(json.dumps([names, sums]).encode()).hexdigest()[:32]
 
 

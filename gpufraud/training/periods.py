@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
 from gpufraud.data.table import Table
 from gpufraud.data.times import Clock
@@ -120,8 +119,7 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
             "The data is too short to leave a label delay before the holdout, so the holdout's "
             "model is trained on all earlier rows, which flatters it somewhat."
         )
-    most = config.search.driver_rows if isinstance(table, PartitionedTable) else None
-    return Periods(time, label, trainable, holdout_start, sample, share, known, most)
+    return Periods(time, label, trainable, holdout_start, sample, share, known, table.row_limit)
 
 
 def _legit_share(fraud: np.ndarray) -> float:

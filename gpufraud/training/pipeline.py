@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import platform
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -13,9 +14,6 @@ import numpy as np
 import xgboost
 
 from gpufraud import __version__
-from gpufraud.cluster.connection import Client
-from gpufraud.cluster.placement import workers_for
-from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
 from gpufraud.data.load import TrainingData
 from gpufraud.engine import to_host
@@ -29,6 +27,7 @@ from gpufraud.model.card import Card, CrossValidation
 from gpufraud.model.drift import distributions
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
+from gpufraud.training.backend import IN_PROCESS, Backend
 from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import MOST_SLOWING, FinalFits
@@ -58,7 +57,7 @@ def train(
     budget: Budget,
     progress: Progress,
     studies: Path | None,
-    client: Client | None = None,
+    backend: Backend = IN_PROCESS,
 ) -> Trained:
     table, config, engine = data.table, data.config, data.table.engine
     _check_settings(data)
@@ -67,14 +66,14 @@ def train(
     problem = _problem(fingerprint, blank, config)
     feature_table = select_features_once(blank, data, Study(studies, problem), budget, progress)
     engine.release()
-    finals = _final_fits(feature_table, config)
+    finals = backend.final_fits(feature_table, config)
     # Measuring the holdout, the parity check and saving all grow with the data.
     closing_seconds = 1.0 + 2e-7 * len(table) * (2 + len(feature_table.entities))
 
     progress.stage("Searching")
     study = Study(studies, _digest([problem, feature_table.featurizer.names]))
     scheme, trials, best = _search(
-        feature_table, config, finals, budget, closing_seconds, study, progress, client
+        feature_table, config, finals, budget, closing_seconds, study, progress, backend
     )
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
@@ -126,14 +125,6 @@ def train(
     return Trained(bundle, to_host(last), trees.margins(last, engine), holdout)
 
 
-def _final_fits(feature_table: FeatureTable, config: Config) -> FinalFits:
-    if not isinstance(feature_table.table, PartitionedTable):
-        return FinalFits(feature_table, config)
-    from gpufraud.cluster.fits import ClusterFits
-
-    return ClusterFits(feature_table, feature_table.table, config)
-
-
 def _check_settings(data: TrainingData) -> None:
     config = data.config
     if config.decision.review_cost and not config.amount:
@@ -156,7 +147,7 @@ def _search(
     closing_seconds: float,
     study: Study,
     progress: Progress,
-    client: Client | None,
+    backend: Backend,
 ) -> tuple[str, list[Trial], Trial | None]:
     """The validation scheme, the trials, and the best one with the trees that it should get."""
     search, table, rows = config.search, feature_table.table, feature_table.periods.development
@@ -179,7 +170,7 @@ def _search(
         slowed = min(finals.seconds(trial, MOST_SLOWING), most_for_finals)
         return budget.deadline - closing_seconds - max(finals.seconds(trial), slowed)
 
-    with workers_for(client, validator, config, progress) as workers:
+    with closing(backend.workers(validator, config, progress)) as workers:
         trials = run_search(workers, search, study, deadline, progress)
     if not any(trial.state == "complete" for trial in trials):
         progress.note("The budget left no time for a full trial, so known good settings are used.")

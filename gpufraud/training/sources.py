@@ -8,12 +8,11 @@ from typing import Any
 from gpufraud.config import PRESETS, Config, Search, in_home, preset_names, read_config
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.infer.roles import words
-from gpufraud.data.io.files import list_parts
-from gpufraud.data.load import TrainingData, load_for_training
+from gpufraud.data.load import TrainingData
 from gpufraud.data.notes import check_labels, reading_notes
-from gpufraud.engine import choose_engine
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
+from gpufraud.training.backend import IN_PROCESS, Backend
 
 _DATA_SETTINGS = ("files", "side_files", "simulate", "labels", "labels_as_of")
 
@@ -41,21 +40,9 @@ def read_training_data(
     hash_key: str,
     progress: Progress,
     needs_label: bool = True,
-    client: Any = None,
+    backend: Backend = IN_PROCESS,
 ) -> TrainingData:
-    """With the `client` of the user's cluster, data that comes in parts stays on its workers."""
-    shared = client and config.search.scheduler and frame is None
-    if shared and len(parts := list_parts(config.files)) > 1:
-        from gpufraud.cluster.reading import load_partitioned
-
-        data = load_partitioned(client, parts, config, Hasher(hash_key), progress)
-    else:
-        engine = choose_engine(config.device)
-        progress.note(f"Device: {engine}.")
-        if shared:
-            progress.note("The data is not in parts, so this process builds the features.")
-        progress.stage("Reading")
-        data = load_for_training(config, frame, engine, Hasher(hash_key), needs_label)
+    data = backend.read(config, frame, Hasher(hash_key), progress, needs_label)
     for note in reading_notes(data):
         progress.note(note)
     if needs_label:
