@@ -163,6 +163,8 @@ def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
                 left_out[name] = reason
             if name in listed or name not in left_out:
                 owners[name] = raw
+    # The order of columns decides ties in cleaning and in trees, so it must not be the file's.
+    owners = {name: owners[name] for name in sorted(owners, key=loose)}
     return Schema(
         time=tuple(config.time),
         clock=infer_clock(*columns.joined_time(raws[0], config.time), config),
