@@ -17,6 +17,8 @@ from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.plan import Plan
 
 NAN = math.nan
+KM = 6371 * math.pi / 180  # in a degree
+NET = "203.0.113.0/24"
 COLUMNS = {
     "time": [1, 2, 3, 4, 5],
     "x": [7.5, -2.5, 0, None, 1],
@@ -26,6 +28,8 @@ COLUMNS = {
     "opened": ["2/1/1970", "01/02/1970 12:00", "", None, "1971-01-01"],
     "mail": ["Ann@GMail.com", "bo@hotmail.co.uk", "shop", None, "yahoo.fr"],
     "device": ["SM-G950F Build/7", "Mac OS X 10_13_1", "mobile safari 11.0", None, "123"],
+    "ip": ["203.0.113.9", "2001:DB8:1:2::7", "::ffff:203.0.113.200", "203.0.113", "3405803785"],
+    "pan": ["4111 11** **** 1111", "5500000000000004", "4111", None, "012345-678"],
 }
 NUMBERS = {
     "x + y": [9.5, 1.5, 0, NAN, 1.1],
@@ -76,6 +80,8 @@ NUMBERS = {
     "where(x, y, -1)": [2, 4, -1, -1, 0.1],
     "where(1, 2, x)": [2] * 5,
     "calendar_month(x * 10)": [3, 12, 1, NAN, 1],
+    "distance(x, y, 0, y)": [7.5 * KM, 2.5 * KM, 0, NAN, KM],
+    "distance(0, 179, 0, y - 179)": [4 * KM, 6 * KM, 2 * KM, 5 * KM, 2.1 * KM],
     "length(mail)": [13, 16, 4, NAN, 8],
     "length(x)": [3, 4, 1, NAN, 1],
     "extract(device, '(\\\\d+)') + 1": [951, 11, 12, NAN, 124],
@@ -89,6 +95,10 @@ TEXTS = {
     "email_name(mail)": ["gmail", "hotmail", "shop", None, "yahoo"],
     "email_suffix(mail)": ["com", "uk", None, None, "fr"],
     "email_provider(mail)": ["google", "microsoft", "shop", None, "yahoo"],
+    "ip_prefix(ip)": [NET, "2001:db8:1::/48", NET, None, NET],
+    "ip_prefix(ip, 8, 16)": ["203.0.0.0/8", "2001::/16", "203.0.0.0/8", None, "203.0.0.0/8"],
+    "leading_digits(pan)": [411111, 550000, None, None, "012345"],
+    "leading_digits(pan, 8)": [None, 55000000, None, None, "01234567"],
     "device_maker(device)": ["samsung", "apple", "mobile", None, None],
     "product_name(device)": ["sm-g", "mac os x", "mobile safari", None, None],
     "product_version(device)": [950, "10.13", 11, None, 123],
@@ -121,6 +131,13 @@ def test_a_text_expression(engine, source):
     assert [row.hashes("result") for row in rows] == to_host(inputs.hashes("result")).tolist()
 
 
+def test_a_date_in_another_form_is_named(engine):
+    inputs, rows = both_ways("days(opened, '%Y.%m.%d')", engine)
+    for each in inputs, rows[0]:
+        with pytest.raises(InputError, match="'2/1/1970' is not a time"):
+            each.numbers("result")
+
+
 def test_every_function_has_a_case():
     sources = " ".join([*NUMBERS, *TEXTS])
     assert [n for n in (*expressions._NUMERIC, *text.FUNCTIONS) if f"{n}(" not in sources] == []
@@ -133,6 +150,7 @@ def test_every_function_has_a_case():
         *("1 < x < 2", "x is y", "x in y", "x in [y]", "x + 'a'", "x if y else 1", "x | y"),
         *("extract(x)", "extract(x, '(')", "extract(x, y)", "lower(x, 'a')", "lower()", "col(x)"),
         *("x == b'a'", "x == 1j", "x == ...", "x in [[1]]", "x + " + "9" * 400, "-" * 9999 + "x"),
+        *("ip_prefix(x, '24')", "ip_prefix(x, 1, 2, 3)", "leading_digits(x, 0)", "days(x)"),
         *("x\0", "missing()", "abs(*x)", "lower(1)", "missing(1) + x", "x == 1 + 0", "1 == 1"),
     ],
     ids=lambda source: repr(source[:20]),

@@ -54,6 +54,50 @@ def test_one_row_and_many_get_the_margin_of_xgboost(settings):
     expected = booster.inplace_predict(rows, predict_type="margin")
     np.testing.assert_array_equal(trees.margins(rows.T, CPU), expected)
     np.testing.assert_allclose([trees.margin(row) for row in rows], expected, rtol=0, atol=1e-6)
+    assert trees.margins_of_rows(rows).tolist() == [trees.margin(row) for row in rows]
+
+
+def trained_on_categories(seed, kinds="ccq", **settings):
+    """Odd codes are riskier, which no single split by rank can say."""
+    rng = np.random.default_rng(seed)
+    features = rng.integers([3, 70, 9], size=(900, 3)).astype(np.float32)
+    label = (features[:, 1] % 2 + (features[:, 0] == 1) + rng.normal(size=900) / 2) > 0.8
+    features[rng.random(features.shape) < np.where(label, 0.2, 0.05)[:, None]] = np.nan
+    matrix = xgboost.QuantileDMatrix(
+        features, label, feature_types=list(kinds), enable_categorical=True
+    )
+    booster = boosting.fit(boosting.parameters({"nthread": 1, **settings}, CPU, seed), matrix, 8)
+    return booster, boosting.as_trees(booster)
+
+
+def category_probes():
+    """With missing values, and codes that training never saw."""
+    codes = [*range(72), 96, 250, 3e7, -1, *[np.nan] * 9]
+    rows = np.random.default_rng(0).choice(np.float32(codes), (400, 3))
+    rows[:, ::2] %= np.float32([5, 9])
+    return rows
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_depth": 1}, {"gamma": 4.0}], ids=str)
+def test_category_splits_give_xgboosts_margins_and_contributions(settings):
+    booster, trees = trained_on_categories(0, **settings)
+    rows = category_probes()
+    expected = booster.inplace_predict(rows, predict_type="margin")
+    assert "sets" in trees.layout and len(set(expected)) > 4
+    assert [trees.margin(row) for row in rows] == expected.tolist()
+    assert trees.margins_of_rows(rows).tolist() == trees.margins(rows.T, CPU).tolist()
+    saabas = booster.predict(xgboost.DMatrix(rows), pred_contribs=True, approx_contribs=True)
+    np.testing.assert_allclose([*map(trees.contributions, rows)], saabas[:, :-1], atol=1e-4)
+
+
+def test_trees_with_and_without_category_splits_are_averaged(engine):
+    members = [
+        trained_on_categories(seed, kinds) for seed, kinds in enumerate(["qqq", "ccq", "qcq"])
+    ]
+    mean, rows = averaged([trees for _, trees in members]), category_probes()
+    expected = np.mean([b.inplace_predict(rows, predict_type="margin") for b, _ in members], axis=0)
+    np.testing.assert_allclose(mean.margins(engine.xp.asarray(rows.T), engine), expected, atol=2e-6)
+    np.testing.assert_allclose(mean.margins_of_rows(rows), expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("settings", [{}, {"num_parallel_tree": 2}], ids=str)

@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from gpufraud.data.columns import shown
+from gpufraud.data.times import NO_TIME, Clock
 from gpufraud.data.values import LARGEST, Level, canonical
+from gpufraud.durations import DAY
 from gpufraud.engine import Array
 from gpufraud.errors import InputError
 from gpufraud.features import text
+from gpufraud.features.geography import great_circle_km
 
 if TYPE_CHECKING:
     from gpufraud.features.inputs import Inputs
@@ -44,6 +47,13 @@ def _month(xp: Any, day: Array) -> Array:
     return ((5 * year_day + 2) // 153 + 2) % 12 + 1
 
 
+def _distance(xp: Any, north: Array, east: Array, other_north: Array, other_east: Array) -> Array:
+    radians = math.pi / 180
+    return great_circle_km(
+        xp, north * radians, other_north * radians, (east - other_east) * radians
+    )
+
+
 _NUMERIC: dict[str, Callable[..., Array]] = {
     "number": lambda xp, x: x,
     "abs": lambda xp, x: abs(x),
@@ -57,6 +67,7 @@ _NUMERIC: dict[str, Callable[..., Array]] = {
     "max": lambda xp, x, y: xp.maximum(x, y),
     "where": lambda xp, test, x, y: xp.where(abs(test) > 0, x, y),
     "calendar_month": _month,
+    "distance": _distance,
 }
 
 
@@ -86,7 +97,7 @@ class Expression:
     @staticmethod
     def _is_text(node: ast.expr) -> bool:
         called = isinstance(node, ast.Call) and getattr(node.func, "id", None)
-        return called in text.FUNCTIONS and called not in ("length", "days")
+        return called in text.FUNCTIONS and called != "length"
 
     def _name(self, node: ast.expr) -> str | None:
         match node:
@@ -118,11 +129,11 @@ class Expression:
         return finite
 
     def _text_call(self, called: str, subject: Step, rest: list[ast.expr]) -> Step:
-        patterns = [str(self._constant(argument)) for argument in rest]
-        if len(patterns) != (called in ("extract", "days")):
-            raise self._wrong(f"{called} is given the wrong number of arguments")
-        arguments = [re.compile(p) if called == "extract" else p for p in patterns]
-        function: Any = text.FUNCTIONS[called]
+        function, arguments = text.FUNCTIONS[called], [self._constant(node) for node in rest]
+        if called == "extract":
+            arguments = [re.compile(str(pattern)).pattern for pattern in arguments]
+        if not text.accepts(function, arguments):
+            raise self._wrong(f"{called} is given the wrong number or kind of arguments")
 
         @lru_cache(maxsize=4096)
         def apply(level: Level) -> Level:
@@ -157,6 +168,8 @@ class Expression:
                 return self._comparison(left, sign, right)
             case ast.Call(ast.Name("missing"), [subject], []):
                 return self._among(subject, [None], wanted=True)
+            case ast.Call(ast.Name("days"), arguments, []):
+                return self._days(arguments)
             case ast.Call(ast.Name(called), _, []) if called in text.FUNCTIONS:
                 a = self._column(node)
                 return lambda inputs: inputs.as_numbers(a(inputs))
@@ -165,8 +178,27 @@ class Expression:
                 if len(steps) != len(inspect.signature(function).parameters) - 1:
                     raise self._wrong(f"{called} is given the wrong number of arguments")
                 return lambda inputs: function(inputs.xp, *[step(inputs) for step in steps])
-        known = ", ".join(sorted([*_NUMERIC, *text.FUNCTIONS, "col", "missing"]))
+        known = ", ".join(sorted([*_NUMERIC, *text.FUNCTIONS, "col", "days", "missing"]))
         raise self._wrong(f"{ast.unparse(node)} is not allowed; the functions are {known}")
+
+    def _days(self, arguments: list[ast.expr]) -> Step:
+        """A date in another form is an error, or the feature would vanish in silence."""
+        if len(arguments) != 2:
+            raise self._wrong("days is given the wrong number of arguments")
+        dates, clock = self._column(arguments[0]), Clock(format=str(self._constant(arguments[1])))
+
+        @lru_cache(maxsize=4096)
+        def parse(level: Level) -> int:
+            try:
+                return clock.parse(level)
+            except ValueError as error:
+                raise self._wrong(f"{shown(level)} {error}") from None
+
+        def days(inputs: "Inputs") -> Array:
+            times = inputs.as_times(dates(inputs), clock, parse)
+            return inputs.xp.where(times == NO_TIME, math.nan, times / DAY)
+
+        return days
 
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Step:
         if type(sign) in _ORDER:

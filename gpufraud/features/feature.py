@@ -53,6 +53,11 @@ class Feature:
         return self.kind in ("history", "label")
 
     @property
+    def is_category(self) -> bool:
+        """Whether its values are codes, which trees may split into any two sets."""
+        return self.stat == "code"
+
+    @property
     def keying(self) -> Keying:
         return Keying(self.by, self.seen_as or self.by)
 

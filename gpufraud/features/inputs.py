@@ -8,13 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from gpufraud.data.columns import Coded
+from gpufraud.data.columns import Coded, read_times
 from gpufraud.data.hashing import NOBODY, Hasher, combine
+from gpufraud.data.io.raw import Raw
 from gpufraud.data.table import TIME, Table
+from gpufraud.data.times import NO_TIME, Clock
 from gpufraud.data.values import Level, canonical, parse_number
 from gpufraud.durations import SECOND
 from gpufraud.engine import Array, Scalars, to_host
+from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
 
 SECONDS = "<seconds>"  # the row's time, from which the built-in time columns are derived
@@ -74,6 +78,10 @@ class Inputs(ABC):
     def as_hashes(self, column: Any) -> Array: ...
 
     @abstractmethod
+    def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
+        """Dates as microseconds, or NO_TIME. `parse` reads one as the clock does, or says why not."""
+
+    @abstractmethod
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Any: ...
 
     @abstractmethod
@@ -126,6 +134,16 @@ class TableInputs(Inputs):
             codes, distinct = self._factorized(column)
             hashes = self._hasher.numbers(distinct, xp)
         return xp.concatenate([hashes, xp.full(1, NOBODY, dtype="int64")])[codes]
+
+    def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
+        coded = self._coded(column)
+        levels = coded.levels.tolist()
+        texts = pa.table({"": pa.array([v if v is None else str(v) for v in levels], pa.string())})
+        try:
+            times = read_times(Raw("", texts), "", clock)
+        except InputError:  # its message would count distinct dates as lines
+            times = np.fromiter(map(parse, levels), np.int64)
+        return self.xp.asarray(np.append(times, NO_TIME))[coded.codes]
 
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Coded:
         coded = self._coded(column)
@@ -197,6 +215,9 @@ class RowInputs(Inputs):
         if isinstance(column, Category):
             return self._hasher.level(column.level)
         return _hash_of_number(self._hasher, float(column))
+
+    def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
+        return np.int64(parse(self._level(column)))
 
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Category:
         return Category(function(self._level(column)))

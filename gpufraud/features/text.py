@@ -1,9 +1,11 @@
 """Functions of one text value, for derived columns. Each returns None where it finds nothing."""
 
+import inspect
 import re
-
-from gpufraud.data.times import Clock
-from gpufraud.durations import DAY
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 _PROVIDERS = {
     "google": ("gmail", "googlemail"),
@@ -16,6 +18,7 @@ _PROVIDERS = {
     "aol": ("aim", "aol"),
 }
 _PROVIDER_OF = {name: provider for provider, names in _PROVIDERS.items() for name in names}
+_V4_WITHIN_V6 = bytes(10) + b"\xff\xff"
 _MAKERS = {
     "samsung": r"samsung|^(sm|gt|sgh|sch)-",
     "motorola": r"moto|^xt\d",
@@ -38,11 +41,6 @@ def extract(text: str, pattern: str) -> str | None:
     return match and match[1 if match.re.groups else 0]
 
 
-def days(text: str, time_format: str) -> float:
-    """Since 1970. A date in another form is an error, or the feature would vanish in silence."""
-    return Clock(format=time_format).parse(text) / DAY
-
-
 def email_domain(text: str) -> str:
     return text.rpartition("@")[2].lower()
 
@@ -57,6 +55,27 @@ def email_suffix(text: str) -> str | None:
 
 def email_provider(text: str) -> str:
     return _PROVIDER_OF.get(email_name(text), email_name(text))
+
+
+def ip_prefix(text: str, v4_bits: int = 24, v6_bits: int = 48) -> str | None:
+    """The network of an address, such as `203.0.113.0/24`. A whole number is an IPv4 address."""
+    with suppress(OSError, ValueError, OverflowError):
+        if ":" in text:
+            packed = socket.inet_pton(socket.AF_INET6, text).removeprefix(_V4_WITHIN_V6)
+        else:
+            is_number = text.isdigit()
+            packed = int(text).to_bytes(4) if is_number else socket.inet_pton(socket.AF_INET, text)
+        family, bits = (socket.AF_INET, v4_bits) if len(packed) == 4 else (socket.AF_INET6, v6_bits)
+        dropped = max(8 * len(packed) - bits, 0)
+        network = (int.from_bytes(packed) >> dropped << dropped).to_bytes(len(packed))
+        return f"{socket.inet_ntop(family, network)}/{bits}"
+    return None
+
+
+def leading_digits(text: str, count: int = 6) -> str | None:
+    """A card's BIN, even from `4111 11** **** 1111`."""
+    digits = text.replace(" ", "").replace("-", "")[:count]
+    return digits if len(digits) == count and digits.isdigit() else None
 
 
 def device_maker(text: str) -> str | None:
@@ -74,14 +93,28 @@ def product_version(text: str) -> str | None:
     return extract(text.replace("_", "."), r"\d+(?:\.\d+)?")
 
 
-FUNCTIONS = {
-    "lower": str.lower,
-    "length": len,
-    **{
-        function.__name__: function
-        for function in (
-            *(extract, email_domain, email_name, email_suffix, email_provider),
-            *(device_maker, product_name, product_version, days),
-        )
-    },
+def lower(text: str) -> str:
+    return text.lower()
+
+
+def length(text: str) -> int:
+    return len(text)
+
+
+def accepts(function: Callable[..., Any], arguments: list[Any]) -> bool:
+    """Whether these may follow the text: as many as it takes, each a text or a count as it says."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    needed = sum(parameter.default is parameter.empty for parameter in parameters)
+    return needed <= len(arguments) <= len(parameters) and all(
+        type(value) is parameter.annotation and (isinstance(value, str) or value > 0)
+        for value, parameter in zip(arguments, parameters, strict=False)
+    )
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(lower, length, extract, email_domain, email_name, email_suffix, email_provider),
+        *(ip_prefix, leading_digits, device_maker, product_name, product_version),
+    )
 }

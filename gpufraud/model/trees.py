@@ -11,7 +11,12 @@ from gpufraud.engine import Array, Engine, to_host
 
 # A node is four 32-bit fields, side by side so that a step in a large model is one memory read.
 # A leaf is its own left child, and a split's value is the mean of the leaves below it.
-_COLUMN, _THRESHOLD, _LEFT, _VALUE = range(4)
+# With category splits there is a fifth: where the split's answers start in the layout's `sets`.
+_COLUMN, _THRESHOLD, _LEFT, _VALUE, _SET = range(5)
+# A set says whether to go right: for a missing value sent left, for one sent right, for each code
+# below its feature's `limits`, and last for all other codes.
+_FIRST_CODE = 2
+_BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the cache
 
 
 class Trees:
@@ -46,8 +51,18 @@ class Trees:
 
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""
-        leaves = self._path(features)[-1][:, _VALUE].view(np.float32)
-        return float(leaves.cumsum()[-1])  # in order and in float32, as XGBoost adds
+        return float(self._summed_leaves(features))
+
+    def margins_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """`margin` of each row. For hundreds of rows, in a process that does not load XGBoost."""
+        step, margins = _BLOCK // len(self) + 1, np.empty(len(rows))
+        for first in range(0, len(rows), step):
+            margins[first : first + step] = self._summed_leaves(rows[first : first + step])
+        return margins
+
+    def _summed_leaves(self, features: np.ndarray) -> np.ndarray:
+        leaves = self._path(features)[-1][..., _VALUE].view(np.float32)
+        return leaves.cumsum(axis=-1)[..., -1]  # in order and in float32, as XGBoost adds
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
         """What each feature adds to one transaction's margin: at each split on its paths, the
@@ -59,15 +74,29 @@ class Trees:
         return sums[:width] + sums[width:]
 
     def _path(self, features: np.ndarray) -> list[np.ndarray]:
-        """Each tree's node at every depth."""
-        nodes, sizes = self.layout["nodes"], self.layout["sizes"]
+        """Each tree's node at every depth, for one transaction or for rows of them."""
+        nodes, sizes, sets = self.layout["nodes"], self.layout["sizes"], self.layout.get("sets")
         # Each feature twice, with missing values sent left and sent right.
-        values = np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)])
-        path = [at := nodes[: sizes[0]]]
+        values = np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)], axis=-1)
+        at, firsts = nodes[: sizes[0]], None
+        if features.ndim > 1:
+            at = np.broadcast_to(at, (len(values), *at.shape))
+            firsts = np.arange(len(values))[:, None] * values.shape[1]
+        slots, path = None if sets is None else self._slots(features), [at]
         for _ in range(len(sizes) - 1):
-            goes_right = values.take(at[:, _COLUMN]) >= at[:, _THRESHOLD].view(np.float32)
-            path.append(at := nodes.take(at[:, _LEFT] + goes_right, axis=0))
+            places = at[..., _COLUMN] if firsts is None else at[..., _COLUMN] + firsts
+            goes_right = values.take(places) >= at[..., _THRESHOLD].view(np.float32)
+            if sets is not None and slots is not None:
+                goes_right |= sets.take(at[..., _SET] + slots.take(places))
+            path.append(at := nodes.take(at[..., _LEFT] + goes_right, axis=0))
         return path
+
+    def _slots(self, features: np.ndarray) -> np.ndarray:
+        """Each feature's place in a set, twice like its value."""
+        limits, present = self.layout["limits"], features == features
+        codes = np.where(features >= 0, np.fmin(features, limits), limits)
+        slots = (codes.astype(np.int32) + _FIRST_CODE) * present
+        return np.concatenate([slots, slots + ~present], axis=-1)
 
 
 def _fields(document: bytes, name: str, dtype: type) -> list[np.ndarray]:
@@ -98,12 +127,35 @@ def _laid_out(document: bytes) -> dict[str, np.ndarray]:
         pairs = left[splits] + np.arange(2)[:, None]
         mean[splits] = (mean[pairs] * cover[pairs]).sum(0) / cover[pairs].sum(0)
     width = int(re.findall(rb'"num_feature":"(\d+)"', document)[-1])
-    column = field("split_indices", np.int32) + width * (1 - field("default_left", np.int32))
+    feature, by_set = field("split_indices", np.int32), field("split_type", bool) & ~is_leaf
+    column = feature + width * (1 - field("default_left", np.int32))
     nodes = np.empty((len(order), 4), np.int32)
     nodes[:, _COLUMN], nodes[:, _LEFT] = np.where(is_leaf, 0, column), left
-    nodes.view(np.float32)[:, _THRESHOLD] = np.where(is_leaf, np.nan, values)
+    nodes.view(np.float32)[:, _THRESHOLD] = np.where(is_leaf | by_set, np.nan, values)
     nodes.view(np.float32)[:, _VALUE] = mean
-    return {"nodes": nodes, "sizes": sizes}
+    if not by_set.any():
+        return {"nodes": nodes, "sizes": sizes}
+    node, code = _codes_sent_right(document, roots)
+    place = np.full(sum(map(len, children)), -1)
+    place[order] = np.arange(len(order))
+    node, code = place[node[place[node] >= 0]], code[place[node] >= 0]  # pruning leaves orphans
+    limits = np.zeros(width, np.int32)
+    np.maximum.at(limits, feature[node], code + 1)
+    lengths = (_FIRST_CODE + limits[feature] + 1) * by_set
+    never = lengths.max()  # the first set, of all other nodes, is empty
+    starts = (never + lengths.cumsum() - lengths) * by_set
+    sets = np.zeros(never + lengths.sum(), bool)
+    sets[starts[by_set] + 1] = sets[starts[node] + _FIRST_CODE + code] = True
+    nodes = np.column_stack([nodes, starts.astype(np.int32)])
+    return {"nodes": nodes, "sizes": sizes, "sets": sets, "limits": limits}
+
+
+def _codes_sent_right(document: bytes, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a node and a code. XGBoost sends every other code left, unseen ones too."""
+    names = "categories_nodes", "categories_sizes", "categories"
+    splits, sizes, codes = (_fields(document, name, np.int32) for name in names)
+    nodes = np.concatenate([own + root for own, root in zip(splits, roots, strict=True)])
+    return nodes.repeat(np.concatenate(sizes)), np.concatenate(codes)
 
 
 def averaged(members: Sequence[Trees]) -> Trees:

@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 from gpufraud.durations import DAY, HOUR, MINUTE
 from gpufraud.engine import Array
 from gpufraud.features.feature import Feature
+from gpufraud.features.geography import great_circle_km
 from gpufraud.features.history.log import FRAUD, LEGIT, NOT_FRAUD, NOT_LEGIT
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Past, Source
 from gpufraud.features.history.terms import SQUARE_SPLIT, Term
 
 # A fixed prior: one learnt from the labels would let later labels into earlier features.
 PRIOR_RATE, PRIOR_ROWS = 0.02, 5
-EARTH_KM = 6371.0
 
 
 def _divide(past: Past, top: Array, bottom: Array) -> Array:
@@ -179,14 +179,12 @@ def distinct(past: Past, feature: Feature) -> Array:
 
 
 def distance(past: Past, feature: Feature) -> Array:
-    """Kilometres from the last payment, by the haversine formula."""
-    xp = past.xp
+    """Kilometres from the last payment."""
     north, east = (math.pi / 180 / past.scale(column) for column in feature.of)
     latitude, longitude = feature.of
     here, there = _own(past, latitude) * north, _previous(past, feature, latitude) * north
     across = (_own(past, longitude) - _previous(past, feature, longitude)) * east
-    chord = xp.sin((here - there) / 2) ** 2 + xp.cos(here) * xp.cos(there) * xp.sin(across / 2) ** 2
-    return 2 * EARTH_KM * xp.arcsin(xp.sqrt(xp.minimum(abs(chord), 1.0)))
+    return great_circle_km(past.xp, here, there, across)
 
 
 def speed(past: Past, feature: Feature) -> Array:
