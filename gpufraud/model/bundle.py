@@ -19,7 +19,7 @@ from gpufraud.model.card import Card
 from gpufraud.model.policy import Policy
 from gpufraud.model.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
 DISTRIBUTIONS, FOREST, LAYOUT = "distributions.npz", "forest.npz", "trees.npz"
 

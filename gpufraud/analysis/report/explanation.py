@@ -56,8 +56,10 @@ def _top(node: dict[str, Any], names: np.ndarray, depth: int) -> dict[str, Any]:
         return {"text": f"{_mean_leaf(node):+.3f}", "cover": node["cover"], "children": []}
     missing = " or missing" if node["missing"] == node["yes"] else ""
     children = sorted(node["children"], key=lambda child: child["nodeid"] != node["yes"])
+    edge = node["split_condition"]  # for a category, the codes that say yes
+    test = f"is one of {len(edge)} values" if isinstance(edge, list) else f"< {edge:.4g}"
     return {
-        "text": f"{names[int(node['split'][1:])]} < {node['split_condition']:.4g}{missing}",
+        "text": f"{names[int(node['split'][1:])]} {test}{missing}",
         "cover": node["cover"],
         "children": [_top(child, names, depth - 1) for child in children],
     }
