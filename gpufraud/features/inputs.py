@@ -79,7 +79,7 @@ class Inputs(ABC):
 
     @abstractmethod
     def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
-        """Dates as microseconds, or NO_TIME. `parse` reads one as the clock does, or says why not."""
+        """Dates as microseconds, or NO_TIME. `parse` reads one, or says why it cannot."""
 
     @abstractmethod
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Any: ...
