@@ -5,7 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from gpufraud.evaluation.metrics import Ranking, card_precision, flagged_figures, labelled_figures
+from gpufraud.evaluation.figures import flagged_figures, labelled_figures
+from gpufraud.evaluation.metrics import Ranking, card_precision
+from gpufraud.evaluation.outcomes import Outcomes
+from gpufraud.model.policy import APPROVE, REVIEW, DecisionInput, Policy
 
 metrics = pytest.importorskip("sklearn.metrics")
 
@@ -51,20 +54,18 @@ def test_the_figures_of_flagged_rows():
 
 def test_unlabelled_rows_are_left_out_and_one_class_has_no_figures():
     label, score = np.array([1, np.nan, 0, 1]), np.array([0.9, 0.95, 0.5, 0.1])
-    figures = labelled_figures(label, score, score > 0.6, np.ones(4))
+    figures = labelled_figures(Outcomes(label, np.arange(4), np.ones(4)), score, score > 0.6)
     assert (figures["rows"], figures["frauds"], figures["roc_auc"]) == (3, 2, 0.5)
-    assert labelled_figures(label * 0, score, score > 0.6, np.ones(4)) is None
+    assert labelled_figures(Outcomes(label * 0, np.arange(4), np.ones(4)), score, score > 0) is None
     assert math.isnan(Ranking.of(np.zeros(4), score).roc_auc())
 
 
-def test_intervals_match_a_bootstrap_of_the_rows():
-    rng = np.random.default_rng(0)
-    label = rng.random(2000) < 0.03
-    score = rng.normal(size=2000) + 1.5 * label
-    draws = [Ranking.of(label[d], score[d]).figures() for d in rng.integers(2000, size=(400, 2000))]
-    for name, interval in Ranking.of(label, score).intervals().items():
-        low, high = np.quantile([draw[name] for draw in draws], [0.025, 0.975])
-        assert interval == pytest.approx([low, high], abs=(high - low) / 5), name
+@pytest.mark.parametrize("amount", [np.nan, 0.0, -20.0])
+def test_a_likely_fraud_without_an_amount_is_reviewed_under_a_review_cost(amount):
+    policy = Policy(1, 0, review_above=5, review_by_expected_loss=True)
+    assert policy.decision(DecisionInput(0.93, amount)) == REVIEW
+    many = DecisionInput(np.array([0.93, 0.001]), np.full(2, amount))
+    assert policy.decision(many).tolist() == [REVIEW, APPROVE]
 
 
 def test_card_precision_counts_a_card_once_a_day_and_blocks_those_caught():

@@ -10,7 +10,7 @@ from gpufraud.durations import DAY
 from gpufraud.engine import CPU
 from gpufraud.evaluation.calibration import calibrate
 from gpufraud.evaluation.thresholds import with_thresholds
-from gpufraud.model.policy import Policy
+from gpufraud.model.policy import DecisionInput, Policy
 from gpufraud.training.boosting import QUICK, Examples
 from gpufraud.training.search.trials import Trial, Validator
 
@@ -152,7 +152,7 @@ def test_each_threshold_rule_does_what_it_says(scored):
 
     def decisions(**rule):
         policy = with_thresholds(Policy(1, 0), Decision(**rule), score, label, time)
-        return policy.decision(score, amount)
+        return policy.decision(DecisionInput(score, amount))
 
     assert (decisions()[label == 0] > 0).mean() == pytest.approx(0.01, abs=2e-5)
     both = decisions(reviews_per_day=50, decline_false_positive_rate=0.001)

@@ -7,12 +7,11 @@ from typing import Any
 from gpufraud.analysis.report.page import save_like
 from gpufraud.config import Config, Decision
 from gpufraud.errors import InputError
-from gpufraud.evaluation.metrics import without_nan
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.evaluation.thresholds import with_thresholds
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.card import Holdout
 from gpufraud.registry import Registry
-from gpufraud.training.holdout import threshold_figures
+from gpufraud.training.holdout import under_policy
 
 _DECLINE = "decline_false_positive_rate"
 
@@ -61,11 +60,11 @@ def _with_rule(bundle: Bundle, rule: Decision) -> Bundle:
     row, label, score, amount = (bundle.holdout[k] for k in ("row", "label", "score", "amount"))
     plain = replace(bundle.policy, review_by_expected_loss=False)
     policy = with_thresholds(plain, rule, score, label, bundle.log.time[row[0] : row[-1] + 1])
-    figures = bundle.card.holdout | threshold_figures(policy, label, score, amount)
+    outcomes = Outcomes.of(bundle.log, row, label, amount)
     card = replace(
         bundle.card,
         policy=asdict(policy),
-        holdout=Holdout.parse(without_nan(figures)),
+        holdout=under_policy(bundle.card.holdout, policy, outcomes, score),
         config={**bundle.card.config, "decision": rule.model_dump()},
     )
     return replace(bundle, policy=policy, card=card)

@@ -1,1 +1,4 @@
-"""How good scores are: metrics, intervals, thresholds, money and the promotion gate."""
+"""How good scores are: metrics, intervals, thresholds, money and the promotion gate.
+
+Start with `figures`, which measures scores on `Outcomes`.
+"""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpufraud.errors import InputError
-from gpufraud.evaluation.metrics import FIGURES, RESAMPLES, Ranking
+from gpufraud.evaluation.intervals import RESAMPLES
+from gpufraud.evaluation.metrics import FIGURES, Ranking
 from gpufraud.model.bundle import TREES, Bundle
 from gpufraud.registry.version import Version
 

@@ -7,12 +7,31 @@ from typing import Any
 
 import numpy as np
 
-RESAMPLES = 200
+
+def places_in_ranking(
+    label: np.ndarray, score: np.ndarray, most_steps: int | None = None
+) -> tuple[np.ndarray, int]:
+    """Each row's place in a `Ranking`, and the number of places.
+
+    Each step has three: the legitimate rows above it, those tied with it, and its frauds. With
+    `most_steps`, neighbouring steps are merged, and the rows among them count as tied.
+    """
+    fraud, falling = label == 1, -score
+    lowest = highest = np.unique(falling[fraud])
+    if most_steps and len(lowest) > most_steps:
+        ends = np.linspace(0, len(lowest), most_steps + 1).astype(int)
+        lowest, highest = lowest[ends[1:] - 1], highest[ends[:-1]]
+    step = np.searchsorted(lowest, falling)
+    is_tied = np.append(highest, np.nan)[step] <= falling
+    return 3 * step + np.where(fraud, 2, is_tied), 3 * len(lowest) + 1
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Weights by place in the ranking. Only frauds' scores matter, so these are its steps."""
+    """Weights by place in the ranking. Only frauds' scores matter, so these are its steps.
+
+    The arrays may have a first axis of resamples; each figure is then an array too.
+    """
 
     frauds: np.ndarray  # at each distinct fraud score, highest first
     tied: np.ndarray  # legitimate rows with exactly that score
@@ -22,47 +41,37 @@ class Ranking:
     def of(
         cls, label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None
     ) -> "Ranking":
-        fraud = label == 1
-        steps, step_of = np.unique(-score[fraud], return_inverse=True)
-        legit = -score[~fraud]
-        place = np.searchsorted(steps, legit)
-        is_tied = np.append(steps, np.nan)[place] == legit
-        weight = np.ones(len(label)) if weight is None else weight
-        spread = np.bincount(2 * place + is_tied, weight[~fraud], 2 * len(steps) + 1)
-        return cls(np.bincount(step_of, weight[fraud], len(steps)), spread[1::2], spread[::2])
+        place, places = places_in_ranking(label, score)
+        return cls.of_places(np.bincount(place, weight, places).astype(np.float64))
+
+    @classmethod
+    def of_places(cls, weights: np.ndarray) -> "Ranking":
+        return cls(weights[..., 2::3], weights[..., 1::3], weights[..., ::3])
 
     def _false_positives(self) -> np.ndarray:
-        return np.cumsum(self.above[:-1] + self.tied)
+        return np.cumsum(self.above[..., :-1] + self.tied, axis=-1)
 
-    def _legit(self) -> float:
-        return self.above.sum() + self.tied.sum()
+    def _legit(self) -> np.ndarray:
+        return self.above.sum(-1, keepdims=True) + self.tied.sum(-1, keepdims=True)
+
+    def _mean_over_frauds(self, values: np.ndarray) -> Any:
+        mean = _ratio((self.frauds * values).sum(-1), self.frauds.sum(-1))
+        return mean if mean.ndim else float(mean)
 
     def roc_auc(self) -> float:
         outranked_by = self._false_positives() - self.tied / 2
-        return 1 - _ratio(self.frauds @ outranked_by, self.frauds.sum() * self._legit())
+        return 1 - self._mean_over_frauds(_ratio(outranked_by, self._legit()))
 
     def average_precision(self) -> float:
-        caught = np.cumsum(self.frauds)
-        precision = caught / np.maximum(caught + self._false_positives(), 1e-12)
-        return _ratio(self.frauds @ precision, self.frauds.sum())
+        caught = np.cumsum(self.frauds, axis=-1)
+        return self._mean_over_frauds(caught / np.maximum(caught + self._false_positives(), 1e-12))
 
     def recall_at(self, false_positive_rate: float = 0.01) -> float:
         allowed = self._false_positives() <= false_positive_rate * self._legit()
-        return _ratio(self.frauds[allowed].sum(), self.frauds.sum())
+        return self._mean_over_frauds(allowed)
 
     def figures(self) -> dict[str, float]:
         return {name: measure(self) for name, measure in FIGURES.items()}
-
-    def intervals(self, legit_weight: float = 1.0) -> dict[str, list[float]]:
-        """95% intervals, by a Poisson bootstrap. Frauds weigh 1, and other rows all the same."""
-        random = np.random.default_rng(0)
-        parts = (self.frauds, 1.0), (self.tied, legit_weight), (self.above, legit_weight)
-        draws = [
-            list(Ranking(*(random.poisson(n / w) * w for n, w in parts)).figures().values())
-            for _ in range(RESAMPLES)
-        ]
-        edges = np.nanquantile(draws, [0.025, 0.975], axis=0)
-        return dict(zip(FIGURES, edges.T.tolist(), strict=True))
 
 
 FIGURES: dict[str, Callable[[Ranking], float]] = {
@@ -72,8 +81,8 @@ FIGURES: dict[str, Callable[[Ranking], float]] = {
 }
 
 
-def _ratio(top: float, bottom: float) -> float:
-    return float(top / bottom) if bottom else math.nan
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
 
 
 def card_precision(
@@ -90,39 +99,6 @@ def card_precision(
         caught = np.concatenate([caught, hits])
         shares.append(len(hits) / cards_per_day)
     return float(np.mean(shares))
-
-
-def flagged_figures(label: np.ndarray, flagged: np.ndarray, amount: np.ndarray) -> dict[str, float]:
-    """What reviewing or declining the flagged rows achieves."""
-    fraud, money = label == 1, np.maximum(np.nan_to_num(amount), 0)
-    return {
-        "flagged": int(flagged.sum()),
-        "caught": int((flagged & fraud).sum()),
-        "recall": _ratio((flagged & fraud).sum(), fraud.sum()),
-        "precision": _ratio((flagged & fraud).sum(), flagged.sum()),
-        "false_positive_rate": _ratio((flagged & ~fraud).sum(), (~fraud).sum()),
-        "money_caught": _ratio(money[flagged & fraud].sum(), money[fraud].sum()),
-    }
-
-
-def labelled_figures(
-    label: np.ndarray, score: np.ndarray, flagged: np.ndarray, amount: np.ndarray
-) -> dict[str, Any] | None:
-    """The figures of the rows that have a label; None unless both classes are among them."""
-    if not ((label == 0).any() and (label == 1).any()):
-        return None
-    known = ~np.isnan(label)
-    label, score = label[known], score[known]
-    ranking = Ranking.of(label, score)
-    figures = {
-        **ranking.figures(),
-        "intervals": ranking.intervals(),
-        "rows": len(label),
-        "frauds": int(label.sum()),
-        "mean_score": float(score.mean()),
-        "at_threshold": flagged_figures(label, flagged[known], amount[known]),
-    }
-    return without_nan(figures)
 
 
 def without_nan(value: Any) -> Any:

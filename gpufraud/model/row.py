@@ -20,7 +20,7 @@ from gpufraud.features.history.live import Event
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.inputs import Category, RowInputs
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.policy import DECISIONS
+from gpufraud.model.policy import DECISIONS, DecisionInput
 
 
 @dataclass(slots=True)
@@ -131,7 +131,7 @@ class RowScorer:
     def decide(self, transaction: Transaction, features: np.ndarray) -> tuple[float, str]:
         policy = self.bundle.policy
         score = float(policy.score(self.bundle.trees.margin(features)))
-        return score, DECISIONS[policy.decision(score, transaction.amount)]
+        return score, DECISIONS[policy.decision(DecisionInput(score, transaction.amount))]
 
 
 def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """The figures that a model's card gives for its holdout."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from gpufraud.engine import to_host
-from gpufraud.evaluation.metrics import Ranking, flagged_figures, labelled_figures, without_nan
+from gpufraud.evaluation.figures import flagged_figures, labelled_figures, segment_figures
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.model.card import Holdout
-from gpufraud.model.policy import Policy
+from gpufraud.model.policy import APPROVE, DECLINE, DecisionInput, Policy
 from gpufraud.training.feature_table import FeatureTable
 
 
@@ -16,40 +17,35 @@ def holdout_figures(
 ) -> Holdout:
     periods, clock = feature_table.periods, feature_table.table.schema.clock
     rows = periods.holdout
-    label, decision = periods.label[rows], policy.decision(score, amount)
-    figures: dict[str, Any] = {
-        **(labelled_figures(label, score, decision > 0, amount) or {}),
-        "period": [clock.describe(int(periods.time[row])) for row in rows[[0, -1]]],
-        **threshold_figures(policy, label, score, amount),
-        "segments": {},
-    }
+    outcomes = Outcomes.of(feature_table.log, rows, periods.label[rows], amount)
+    figures = labelled_figures(outcomes, score, np.zeros(len(rows), bool))
+    assert figures, "a holdout has both classes"
+    segments = {}
     for name, by in list(feature_table.entities.items())[:1]:
         returning = _has_history(feature_table, by)[rows]
         for words, chosen in ("with", returning), ("without", ~returning):
-            figures["segments"][f"{name} {words} history"] = {
-                "rows": int(chosen.sum()),
-                "frauds": int(label[chosen].sum()),
-                **Ranking.of(label[chosen], score[chosen]).figures(),
-            }
-    return Holdout.parse(without_nan(figures))
+            segment = segment_figures(outcomes.label[chosen], score[chosen])
+            segments[f"{name} {words} history"] = segment
+    period = [clock.describe(int(time)) for time in outcomes.time[[0, -1]]]
+    holdout = Holdout(**figures, period=period, declined=None, segments=segments)
+    return under_policy(holdout, policy, outcomes, score)
 
 
-def threshold_figures(
-    policy: Policy, label: np.ndarray, score: np.ndarray, amount: np.ndarray
-) -> dict[str, Any]:
-    decision = policy.decision(score, amount)
-    declines = policy.decline_above is not None
-    return {
-        "at_threshold": flagged_figures(label, decision > 0, amount),
-        "declined": flagged_figures(label, decision == 2, amount) if declines else None,
-    }
+def under_policy(
+    holdout: Holdout, policy: Policy, outcomes: Outcomes, score: np.ndarray
+) -> Holdout:
+    """The holdout's figures, with what this policy's decisions achieve there."""
+    label, amount = outcomes.label, outcomes.amount
+    decision = policy.decision(DecisionInput(score, amount))
+    return replace(
+        holdout,
+        at_threshold=flagged_figures(label, decision != APPROVE, amount),
+        declined=flagged_figures(label, decision == DECLINE, amount) if policy.declines else None,
+    )
 
 
 def _has_history(feature_table: FeatureTable, by: tuple[str, ...]) -> np.ndarray:
-    engine, inputs = (
-        feature_table.table.engine,
-        feature_table.featurizer.inputs(feature_table.table),
-    )
-    key = inputs.key(by)
-    repeated = engine.array(engine.frame({"key": key}).duplicated())
+    table = feature_table.table
+    key = feature_table.featurizer.inputs(table).key(by)
+    repeated = table.engine.array(table.engine.frame({"key": key}).duplicated())
     return to_host(repeated & (key != 0))

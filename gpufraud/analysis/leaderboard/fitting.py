@@ -19,7 +19,9 @@ from gpufraud.analysis.leaderboard.models import (
 )
 from gpufraud.analysis.leaderboard.preprocessing import Scaler, favouring_frauds
 from gpufraud.engine import Engine, to_host
+from gpufraud.evaluation.intervals import ranking_intervals
 from gpufraud.evaluation.metrics import Ranking, without_nan
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.search.folds import forward_fold, has_both_classes
@@ -177,14 +179,16 @@ class Comparison:
         }
 
     def _entry(self, name: str, scored: Scored) -> dict[str, Any]:
-        label = self._holdout.label[self._order[: len(scored.score)]]
+        rows = self._order[: len(scored.score)]
+        label, when = self._holdout.label[rows], self._holdout.time[rows]
         stands_for = (len(self._holdout) - self._frauds) / (len(label) - self._frauds)
-        ranking = Ranking.of(label, scored.score, np.where(label == 1, 1, stands_for))
+        weight = np.where(label == 1, 1, stands_for)
+        outcomes = Outcomes(label, when, np.full(len(rows), np.nan), weight=weight)
         entry = {
             "model": name,
             "library": scored.library,
-            **ranking.figures(),
-            "intervals": ranking.intervals(stands_for),
+            **Ranking.of(label, scored.score, weight).figures(),
+            "intervals": ranking_intervals(outcomes, scored.score),
             "fit_seconds": round(scored.fit_seconds, 3),
             "scoring_microseconds_per_row": round(1e6 * scored.seconds / len(label), 2),
             "trained_rows": scored.trained_rows,

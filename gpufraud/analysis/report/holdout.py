@@ -9,9 +9,11 @@ from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import GREY, RED, axis, line, number, span
 from gpufraud.analysis.html.page import Chart, Grid, Section, ThresholdControl
 from gpufraud.durations import DAY
-from gpufraud.evaluation.metrics import Ranking, flagged_figures
+from gpufraud.evaluation.figures import flagged_figures, segment_figures
 from gpufraud.evaluation.thresholds import DEFAULT_FALSE_POSITIVE_RATE
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.card import Segment
+from gpufraud.model.policy import DecisionInput
 
 STEPS = 200
 _FIGURES = ("Rows", "Frauds", "AUC", "Average precision")
@@ -24,7 +26,8 @@ class Holdout:
         self._bundle, rows = bundle, bundle.holdout
         self._label, self._score, self._amount = rows["label"], rows["score"], rows["amount"]
         self._time = bundle.log.time[rows["row"]]
-        self._decision = bundle.policy.decision(self._score, self._amount)
+        self._payments = DecisionInput(self._score, self._amount)
+        self._decision = bundle.policy.decision(self._payments)
         self._order = np.argsort(-self._score)
 
     def sections(self) -> list[Section]:
@@ -60,7 +63,7 @@ class Holdout:
     def _control(self) -> ThresholdControl:
         policy, has_money = self._bundle.policy, bool(self._bundle.schema.amount)
         by_loss = policy.review_by_expected_loss
-        stake = np.nan_to_num(self._score * self._amount) if by_loss else self._score
+        stake = policy.stake(self._payments)
         candidates = np.sort(stake)[::-1][_spread(len(stake))]
         thresholds = np.unique([*candidates, policy.review_above])[::-1]
         # Each row's first step; a declined row is flagged wherever the review threshold is.
@@ -168,10 +171,8 @@ class Holdout:
                 name = f"amount {edges[place]:,.2f} to {edges[place + 1]:,.2f}"
                 yield _cells(name, self._figures(band == place))
 
-    def _figures(self, rows: Any) -> dict[str, Any]:
-        label = self._label[rows]
-        ranking = Ranking.of(label, self._score[rows])
-        return {"rows": len(label), "frauds": int(label.sum()), **ranking.figures()}
+    def _figures(self, rows: Any) -> Segment:
+        return segment_figures(self._label[rows], self._score[rows])
 
 
 def _cells(name: str, figures: dict[str, Any]) -> list[str]:

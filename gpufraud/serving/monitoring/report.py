@@ -6,7 +6,8 @@ import numpy as np
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import HOUR
-from gpufraud.evaluation.metrics import flagged_figures, without_nan
+from gpufraud.evaluation.figures import flagged_figures
+from gpufraud.evaluation.metrics import without_nan
 from gpufraud.features.history.log import FRAUD, NOT_FRAUD, outcome_events
 from gpufraud.model import drift
 from gpufraud.model.bundle import Bundle
