@@ -13,7 +13,7 @@ from gpufraud.evaluation.outcomes import Outcomes
 
 
 def runs_of_fraud(seed, shared, runs=40, legit=3000):
-    """Outcomes and two equally good scores. A run's frauds share a card or a day, and score alike."""
+    """Outcomes and two equally good scores. A run shares a card or a day, and scores alike."""
     rng = np.random.default_rng(seed)
     run = np.repeat(np.arange(runs), rng.geometric(1 / 6, runs))
     label = np.append(np.ones(len(run)), np.zeros(legit))
