@@ -21,8 +21,12 @@ def simulate(out: str | Path, like: str = "handbook", **sizes: int) -> dict[Path
         tables = {path: simulate_handbook(**sizes)}
     elif like == "ieee-cis" and "terminals" not in sizes:
         tables = {out / name: table for name, table in simulate_ieee_cis(**sizes).items()}
+    elif like == "processor" and "terminals" not in sizes:
+        from gpufraud.data.simulate.processor import simulate_processor  # it alone needs pandas
+
+        tables = {out / name: table for name, table in simulate_processor(**sizes).items()}
     else:
-        raise InputError("--like is handbook, or ieee-cis, which has no --terminals")
+        raise InputError("--like is handbook, ieee-cis or processor; only handbook has --terminals")
     for path, table in tables.items():
         write_table(table, path)
     return {path: len(table) for path, table in tables.items()}

@@ -29,7 +29,7 @@ def features(
 def simulate(
     out: Annotated[Path, Option(help="A .csv or .parquet file, or a folder.")],
     like: Annotated[
-        str, Option(help="handbook, or ieee-cis for Kaggle's four files.")
+        str, Option(help="handbook, ieee-cis (Kaggle's four files) or processor (a raw export).")
     ] = "handbook",
     days: int | None = None,
     customers: int | None = None,
