@@ -11,10 +11,10 @@ import pyarrow as pa
 from gpufraud.data.io.files import check_output, write_table
 from gpufraud.data.io.frames import feature_frame, id_column, like_source
 from gpufraud.data.load import load_for_scoring
-from gpufraud.data.table import LABEL, TIME, Table
+from gpufraud.data.table import LABEL, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
-from gpufraud.evaluation.labels import labels_after
+from gpufraud.evaluation.labels import LeftOut, labels_to_measure
 from gpufraud.evaluation.metrics import labelled_figures
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
@@ -33,6 +33,7 @@ class ScoredFile(Record):
     decisions: dict[str, int]
     metrics: Figures | None
     rows_too_early_to_measure: int
+    left_out: LeftOut | None = None  # of the metrics
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,10 @@ class Model:
         labels: Path | None = None,
         kaggle: bool = False,
         explain: bool = False,
+        labels_as_of: str | None = None,
     ) -> ScoredFile:
-        """What `gpufraud score` does. The summary has the figures of the labelled rows that are
-        later than training's.
+        """What `gpufraud score` does. The summary has the figures of the rows that are later than
+        training's and whose labels are mature at `labels_as_of`, a time or "final".
 
         >>> model = gpufraud.load("payments")
         >>> model.score_to_file([Path("later.csv")], Path("scores.csv")).rows == len(later)
@@ -114,18 +116,19 @@ class Model:
             results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
         write_table(results, out)
         counts = np.bincount(scores.decision[table.row_of_input], minlength=len(DECISIONS))
-        trained_until, metrics, too_early = self.card.trained_until, None, 0
+        metrics, left_out = None, None
         if labels or table.has(LABEL):
-            label = labels_after(trained_until, self.bundle, table)
+            mature = labels_to_measure(self.bundle, table, labels_as_of)
+            label, left_out = mature.label, mature.left_out
             metrics = labelled_figures(label, scores.score, scores.decision > 0, scores.amount)
-            too_early = int((table.array(TIME) <= trained_until).sum())
         return ScoredFile(
             model=self.ref,
             rows=len(results),
             out=str(out),
             decisions=dict(zip(DECISIONS, counts.tolist(), strict=True)),
             metrics=Figures.parse(metrics) if metrics else None,
-            rows_too_early_to_measure=too_early,
+            rows_too_early_to_measure=left_out.trained_on if left_out else 0,
+            left_out=left_out,
         )
 
     def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:

@@ -20,6 +20,10 @@ Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
 Labels = Annotated[
     Path | None, Option(help="A chargeback file: ids, with an optional report time and verdict.")
 ]
+LabelsAsOf = Annotated[
+    str | None,
+    Option(metavar="TIME|final", help="When the labels were taken; younger rows are not measured."),
+]
 
 
 def _data_options(

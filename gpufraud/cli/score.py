@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import gpufraud
 from gpufraud.cli.display import print_json
-from gpufraud.cli.options import AsJson, Device, Labels, ModelRef
+from gpufraud.cli.options import AsJson, Device, Labels, LabelsAsOf, ModelRef
 from gpufraud.cli.summary import describe_figures, describe_flagged
 
 
@@ -16,6 +16,7 @@ def score(
     files: Annotated[list[Path], Argument(help="The transactions, then any side files.")],
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
     labels: Labels = None,
+    labels_as_of: LabelsAsOf = None,
     explain: Annotated[bool, Option("--explain", help="Add what raised each score.")] = False,
     kaggle: Annotated[bool, Option("--kaggle", help="Write TransactionID,isFraud.")] = False,
     device: Device = None,
@@ -23,7 +24,7 @@ def score(
 ) -> None:
     """Score a file of transactions. No stored state changes."""
     loaded = gpufraud.load(model, device or "auto")
-    summary = loaded.score_to_file(files, out, labels, kaggle, explain)
+    summary = loaded.score_to_file(files, out, labels, kaggle, explain, labels_as_of)
     if as_json:
         print_json(summary)
         return
@@ -31,8 +32,8 @@ def score(
         f"{count:,} {name}" for name, count in summary["decisions"].items() if count
     )
     print(f"Scored {summary['rows']:,} rows with {summary['model']} into {out}: {decisions}")
-    if early := summary["rows_too_early_to_measure"]:
-        print(f"{early:,} rows are no later than the model's training rows, and are not measured.")
+    for sentence in summary.left_out.describe() if summary.left_out else ():
+        print(sentence)
     if metrics := summary["metrics"]:
         print("Against the file's labels:", *describe_figures(metrics), sep="\n")
         print("The model's threshold", *describe_flagged(metrics["at_threshold"]), sep="\n")

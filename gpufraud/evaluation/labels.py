@@ -1,36 +1,210 @@
-"""The labels of a scoring table that a model may fairly be measured on."""
+"""Which labels a figure may use. Every command that prints one asks `mature_labels`.
+
+A row's label is mature once the row is as old as the label delay. Before that a missing chargeback
+says nothing, and the frauds already reported are not a fair sample either, so both are left out.
+"""
+
+import time as wall_clock
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 
-from gpufraud.data.table import LABEL, Table
+from gpufraud.data.rows.identity import labelled_rows
+from gpufraud.data.table import ID, LABEL, TIME, Reports, Table
+from gpufraud.data.times import NO_TIME, Clock
+from gpufraud.durations import DAY
 from gpufraud.engine import to_host
+from gpufraud.errors import InputError
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog, known_at
 from gpufraud.model.bundle import Bundle
+from gpufraud.record import Record
 
 FINAL = 2**62
 
 
+class LeftOut(Record):
+    """The rows that a figure does not use, each counted under the first reason that applies."""
+
+    trained_on: int  # no later than the model's training rows
+    declined: int
+    unlabelled: int
+    immature: int  # younger than the label delay
+    labels_as_of: str  # a time, or "final"
+    why: str  # how that moment was chosen
+
+    def describe(self) -> list[str]:
+        """A sentence for each reason that left rows out."""
+        sentences = {
+            "are no later than the model's training rows, and are not measured.": self.trained_on,
+            "were declined, so they have no outcome.": self.declined,
+            "have no label.": self.unlabelled,
+            f"are left out: they were younger than the label delay on {self.labels_as_of} "
+            f"({self.why}), so their chargebacks may be missing. If the labels are complete, use "
+            "--labels-as-of final.": self.immature,
+        }
+        return [f"{count:,} rows {words}" for words, count in sentences.items() if count]
+
+
+@dataclass(frozen=True)
+class MatureLabels:
+    """Host arrays with an entry for each row of a log."""
+
+    label: np.ndarray  # NaN where the row is left out
+    so_far: np.ndarray  # of every labelled row, mature or not
+    as_of: int
+    left_out: LeftOut
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(~np.isnan(self.label))
+
+
+def mature_labels(
+    log: EventLog,
+    delay: int,
+    clock: Clock,
+    as_of: str | int | None = None,
+    *,
+    labelled: np.ndarray | None = None,
+    after: int = NO_TIME,
+    usual_rate: float | None = None,
+) -> MatureLabels:
+    """The labels of a log's rows that may be trained on or measured.
+
+    `as_of` is when the labels were taken: a time, or "final". By default it is today, or the end of
+    the data where that shows chargebacks to be pending; `usual_rate`, of fraud, lets a log shorter
+    than the delay show it. Rows that are not `labelled` or not later than `after` are left out.
+    """
+    time, declined = to_host(log.time), to_host(log.declined)
+    labelled = np.ones(len(time), bool) if labelled is None else labelled
+    if as_of is None:
+        final = np.where(labelled & ~declined, _by_verdicts(log, delay, FINAL), np.nan)
+        moment, why = _default_moment(log, final, delay, clock, usual_rate)
+    elif isinstance(as_of, int):
+        moment, why = as_of, "as given"
+    else:
+        given = FINAL if as_of == "final" else parse_moment(clock, "labels_as_of", as_of)
+        moment, why = given, "as given"
+    so_far = _by_verdicts(log, delay, moment)
+    judged = np.zeros(len(time), bool)
+    judged[to_host(log.verdicts.row)] = True
+    so_far[~(labelled | judged)] = np.nan
+    kept, counts = np.ones(len(time), bool), []
+    for reason in time <= after, declined, np.isnan(so_far), time > moment - delay:
+        counts.append(int((kept & reason).sum()))
+        kept &= ~reason
+    left_out = LeftOut(
+        trained_on=counts[0],
+        declined=counts[1],
+        unlabelled=counts[2],
+        immature=counts[3],
+        labels_as_of="final" if moment == FINAL else clock.describe(moment),
+        why=why,
+    )
+    return MatureLabels(np.where(kept, so_far, np.nan), so_far, moment, left_out)
+
+
+def labels_to_measure(
+    bundle: Bundle, table: Table, as_of: str | int | None = None, after: int | None = None
+) -> MatureLabels:
+    """`mature_labels` of a scoring table, by default of its rows after the bundle's training."""
+    holdout = bundle.card.holdout
+    return mature_labels(
+        bare_log(bundle, table),
+        bundle.featurizer.delay,
+        table.schema.clock,
+        as_of,
+        labelled=has_label(table),
+        after=bundle.card.trained_until if after is None else after,
+        usual_rate=min(holdout.frauds / holdout.rows, bundle.card.frauds / bundle.card.rows),
+    )
+
+
+def has_label(table: Table) -> np.ndarray:
+    """With a chargeback file in place of a label column, a row that is not in it is legitimate."""
+    if table.has(LABEL):
+        return ~np.isnan(to_host(table.array(LABEL)))
+    return np.full(len(table), table.reports is not None)
+
+
 def latest_labels(table: Table, log: EventLog, delay: int, as_of: int = FINAL) -> np.ndarray:
-    """Each row's label by its latest verdict at `as_of`."""
+    """Each row's label by its latest verdict at `as_of`, mature or not."""
+    labelled = has_label(table) if table.has(LABEL) else None
+    return mature_labels(log, delay, table.schema.clock, as_of, labelled=labelled).so_far
+
+
+def bare_log(bundle: Bundle, table: Table) -> EventLog:
+    """The table's times and verdicts, without the columns that features need."""
+    log = bundle.featurizer.with_features([]).log(table)
+    if table.reports is None:
+        return log
+    # A report on an id that the table uses again may be about one of the bundle's rows.
+    both = SimpleNamespace(
+        id=np.concatenate([bundle.log.id, to_host(table.array(ID))]),
+        time=np.concatenate([bundle.log.time, to_host(table.array(TIME))]),
+    )
+    reports = table.reports
+    own = labelled_rows(reports.id, reports.time, both) >= len(bundle.log)
+    reports = Reports(reports.id[own], reports.time[own], reports.fraud[own])
+    return with_reports(log, replace(table, reports=reports))
+
+
+def parse_moment(clock: Clock, setting: str, text: str) -> int:
+    try:
+        return Clock(clock.unit, calendar=clock.calendar).parse(text)
+    except ValueError:
+        raise InputError(f"{setting}: {text!r} is not a time, such as 2026-03-31") from None
+
+
+def fraud_falls_away(
+    time: np.ndarray, label: np.ndarray, delay: int, usual_rate: float | None = None
+) -> bool:
+    """Whether the youngest rows have under half the frauds of older ones, and not by chance."""
+    known = ~np.isnan(label)
+    mature = known & (time <= time[-1] - delay) & (time > time[-1] - 4 * delay)
+    youngest = known & (time > time[-1] - delay // 3)
+    rate = label[mature].mean() if mature.sum() >= max(1, youngest.sum()) else usual_rate
+    expected, seen = (rate or 0) * youngest.sum(), label[youngest].sum()
+    return bool(seen < 0.5 * expected and seen < expected - 2.5 * np.sqrt(expected))
+
+
+def _by_verdicts(log: EventLog, delay: int, as_of: int) -> np.ndarray:
     time = to_host(log.time)
     row, verdict_time, fraud = map(to_host, vars(log.verdicts).values())
-    label = to_host(table.array(LABEL)) * 0 if table.has(LABEL) else np.zeros(len(time), np.float32)
+    label = np.zeros(len(time), np.float32)
     known = known_at(time[row], verdict_time, delay, np)
     order = np.argsort(known, kind="stable")
-    # A row still too young for training keeps its verdict, so that it is counted as read.
+    # A row that is still immature keeps its verdict, so that it is counted as read.
     order = order[(known[order] <= as_of) | (time[row[order]] + delay > as_of)]
     label[row[order]] = fraud[order]
     return label
 
 
-def bare_log(bundle: Bundle, table: Table) -> EventLog:
-    """The table's times and verdicts, without the columns that features need."""
-    return with_reports(bundle.featurizer.with_features([]).log(table), table)
+def _default_moment(
+    log: EventLog, label: np.ndarray, delay: int, clock: Clock, usual_rate: float | None
+) -> tuple[int, str]:
+    if not len(log):
+        return FINAL, "there are no rows"
+    time, reported = to_host(log.time), to_host(log.verdicts.time)
+    lags = (reported - time[to_host(log.verdicts.row)])[reported != NO_TIME]
+    last_report = int(reported.max(initial=time[-1]))
+    # The next day's start, so that a report which has only a date counts.
+    end = last_report // DAY * DAY + DAY if last_report > time[-1] else int(time[-1])
+    # One moment for the whole day, so that a second run has the same rows and resumes the study.
+    today = wall_clock.time_ns() // 1000 // DAY * DAY
+    if (reported // DAY == today // DAY).any():
+        today += DAY
+    today = int(np.clip(time[-1], today, today + DAY)) if clock.calendar else FINAL
+    if fraud_falls_away(time, label, delay, usual_rate):
+        return min(end, today), "fraud falls away at the end, as while chargebacks are pending"
+    if _reports_are_cut_off(time, lags, last_report):
+        return min(end, today), "the reports stop there, while later ones were to be expected"
+    return today, "today" if clock.calendar else "the times are not dates"
 
 
-def labels_after(time: int, bundle: Bundle, table: Table) -> np.ndarray:
-    """Each row's final label; NaN where it has none, was declined, or is no later than `time`."""
-    log = bare_log(bundle, table)
-    usable = (to_host(log.time) > time) & ~to_host(log.declined)
-    return np.where(usable, latest_labels(table, log, bundle.featurizer.delay), np.nan)
+def _reports_are_cut_off(time: np.ndarray, lags: np.ndarray, last_report: int) -> bool:
+    """Whether, at the lags seen, many reports would have come after the last one."""
+    later = 1 - np.searchsorted(time, last_report - lags, side="right") / len(time)
+    return bool(later.sum() >= max(8, 0.1 * len(lags)))

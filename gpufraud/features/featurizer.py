@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.table import DECLINED, ID, LABEL, LABEL_TIME, TIME, Table, locate
+from gpufraud.data.rows.identity import labelled_rows
+from gpufraud.data.table import DECLINED, ID, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Array, Engine
 from gpufraud.features.expressions import Expression
@@ -186,7 +187,7 @@ def with_reports(log: EventLog, table: Table) -> EventLog:
     if table.reports is None:
         return log
     xp, reports = table.engine.xp, table.reports
-    rows = locate(table.engine, xp.asarray(reports.id), log.id)
+    rows = labelled_rows(xp.asarray(reports.id), xp.asarray(reports.time), log, xp)
     found = rows >= 0
     verdicts = Verdicts(
         rows[found], xp.asarray(reports.time)[found], xp.asarray(reports.fraud)[found]

@@ -1,12 +1,11 @@
 """Scoring a table. History is the bundle's plus the table's earlier rows; nothing is stored."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from gpufraud.data.hashing import Hasher, combine
-from gpufraud.data.table import Table, locate
+from gpufraud.data.rows.identity import match_rows
+from gpufraud.data.table import Table
 from gpufraud.engine import Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
@@ -26,12 +25,7 @@ class Scores:
 def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, Array]:
     """The known rows with the table's, each counted once, and where the table's rows are."""
     xp = table.engine.xp
-    if table.schema.id:
-        places = locate(table.engine, new.id, known.id)
-    elif len(new) and len(known) and new.time[0] < known.time[-1]:
-        places = locate(table.engine, _contents(new, xp), _contents(known, xp))
-    else:
-        places = xp.full(len(new), -1)
+    places = match_rows(new, known, xp)
     fresh = xp.flatnonzero(places < 0)
     places[fresh] = len(known) + xp.arange(len(fresh))
     verdicts = new.verdicts
@@ -39,17 +33,6 @@ def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, 
     log, moved = known.followed_by(replace(new, verdicts=unjudged).take(fresh, xp), xp)
     rows = moved[places]
     return with_reports(log.judged(replace(verdicts, row=rows[verdicts.row]), xp), table), rows
-
-
-def _contents(log: EventLog, xp: Any) -> Array:
-    """In place of ids: all that history keeps of a row, and how many equal rows came before it."""
-    hasher = Hasher("")
-    hashes = (log.hashes[name] for name in sorted(log.hashes))
-    numbers = (hasher.numbers(xp.nan_to_num(log.numbers[n]), xp) for n in sorted(log.numbers))
-    content = combine([hasher.integers(log.time), *hashes, *numbers])
-    order, copies = xp.argsort(content, kind="stable"), xp.arange(len(log))
-    copies[order] = xp.arange(len(log)) - xp.searchsorted(content[order], content[order])
-    return combine([content, hasher.integers(copies)])
 
 
 def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = None) -> Array:

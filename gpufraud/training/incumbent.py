@@ -11,7 +11,7 @@ from gpufraud.data.table import INPUT_ROW, LABEL, TIME, Table
 from gpufraud.engine import Engine, to_host
 from gpufraud.errors import InputError
 from gpufraud.evaluation.gate import RIVAL_SCORE, NoFairComparison, Paired, scorer_id
-from gpufraud.evaluation.labels import bare_log, labels_after
+from gpufraud.evaluation.labels import bare_log, labels_to_measure
 from gpufraud.model.batch import table_features
 from gpufraud.model.bundle import Bundle
 from gpufraud.progress import Progress
@@ -72,11 +72,16 @@ def scores_of_files(
         column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
         raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
     trained_until = max(bundle.card.trained_until for bundle in (candidate, baseline))
-    label = labels_after(trained_until, candidate, table)
+    mature = labels_to_measure(candidate, table, after=trained_until)
+    label, left_out = mature.label, mature.left_out
+    if left_out.immature and not len(mature.rows):
+        raise InputError(f"no row has a mature label: {left_out.describe()[-1]}")
     rows, other = np.flatnonzero(~np.isnan(label)), read(baseline)
     same_rows = other.row_of_input[to_host(table.array(INPUT_ROW))[rows]]
     describe = table.schema.clock.describe
     source = f"the given rows after {describe(trained_until)}"
+    if left_out.immature:
+        source += f", but for {left_out.immature:,} whose chargebacks may be pending"
     # The later bundle would otherwise win by its fresher history alone.
     older, newer = sorted((candidate.log.time, baseline.log.time), key=lambda time: time[-1])
     end = int(older[-1]) + 1

@@ -1,22 +1,27 @@
 """Which rows are trained on, which are held out, and which stand in for the rest."""
 
-import time as wall_clock
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.data.table import Table
+from gpufraud.data.table import LABEL, Table
 from gpufraud.data.times import Clock
-from gpufraud.durations import DAY
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
-from gpufraud.evaluation.labels import FINAL, latest_labels
+from gpufraud.evaluation.labels import (
+    LeftOut,
+    has_label,
+    latest_labels,
+    mature_labels,
+    parse_moment,
+)
 from gpufraud.features.history.log import EventLog
 from gpufraud.progress import Progress
 
 HOLDOUT_SHARE = 0.2
 FEWEST_FRAUDS = 5
+FEW_FRAUDS = 200  # with more, a last fifth without any means that the labels stop, not bad luck
 LEGIT_PER_FRAUD = 5
 FEWEST_LEGIT = 30_000
 SMALLEST_LEGIT_SHARE = 0.1
@@ -76,30 +81,24 @@ class Periods:
 
 def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
     time, delay = to_host(log.time), config.delay
-    as_of = _labels_as_of(table, log, config, progress)
-    label = latest_labels(table, log, delay, as_of)
-    usable = ~np.isnan(label) & ~to_host(log.declined)
-    if left_out := int((~usable).sum()):
-        progress.note(
-            f"{left_out:,} unlabelled or declined rows feed history but are not trained on."
-        )
-    trainable = np.flatnonzero(usable & (time <= as_of - delay))
-    if young := int(usable.sum()) - len(trainable):
-        progress.note(
-            f"{young:,} rows are younger than the label delay ({config.label_delay}), so their "
-            "chargebacks may be missing. They are not trained on or reported."
-        )
+    clock, labelled = table.schema.clock, has_label(table) if table.has(LABEL) else None
+    mature = mature_labels(log, delay, clock, config.labels_as_of, labelled=labelled)
+    label, trainable, young = mature.so_far, mature.rows, mature.left_out.immature
+    _note_left_out(mature.left_out, config, progress)
     if config.train_from:
-        earliest = _moment(table.schema.clock, "train_from", config.train_from)
+        earliest = parse_moment(clock, "train_from", config.train_from)
         trainable = trainable[time[trainable] >= earliest]
     advice = "; if the labels are complete, use --set labels_as_of=final" if young else ""
     _check_classes(label[trainable], FEWEST_FRAUDS, "the rows to train on", advice)
-    begins = time[trainable[int(len(trainable) * (1 - HOLDOUT_SHARE))]]
+    begins = _holdout_begins(time[trainable], label[trainable] == 1, clock, progress)
     holdout_start = int(np.searchsorted(time, begins))
     earlier = trainable < holdout_start
     if not earlier.any():
         raise InputError("most rows have the same time, so no later ones can be held out")
     _check_classes(label[trainable[earlier]], 2, "the first four fifths of the rows", advice)
+    if not label[trainable[~earlier]].any():
+        last = clock.describe(int(time[trainable[label[trainable] == 1][-1]]))
+        advice += f"; if the labels stop at the last fraud, use --set labels_as_of='{last}'"
     _check_classes(
         label[trainable[~earlier]], 1, "the last fifth of the rows (the holdout)", advice
     )
@@ -127,43 +126,35 @@ def _legit_share(fraud: np.ndarray) -> float:
     return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
 
 
-def _labels_as_of(table: Table, log: EventLog, config: Config, progress: Progress) -> int:
-    clock, time = table.schema.clock, to_host(log.time)
-    if config.labels_as_of == "final":
-        return FINAL
-    if config.labels_as_of:
-        return _moment(clock, "labels_as_of", config.labels_as_of)
-    if _fraud_falls_away(time, latest_labels(table, log, config.delay), config.delay):
+def _note_left_out(left_out: LeftOut, config: Config, progress: Progress) -> None:
+    if not config.labels_as_of:
+        final = left_out.labels_as_of == "final"
+        moment = "final" if final else f"of {left_out.labels_as_of} ({left_out.why})"
+        progress.note(f"Labels are taken as {'of today' if left_out.why == 'today' else moment}.")
+    if unusable := left_out.unlabelled + left_out.declined:
         progress.note(
-            "Fraud falls away at the end of the data, as it does while chargebacks are pending, "
-            f"so labels are taken as of its last row ({clock.describe(int(time[-1]))})."
+            f"{unusable:,} unlabelled or declined rows feed history but are not trained on."
         )
-        return int(time[-1])
-    progress.note(f"Labels are taken as {'of today' if clock.calendar else 'final'}.")
-    if not clock.calendar:
-        return FINAL
-    # One moment for the whole day, so that a second run has the same rows and resumes the study.
-    today, reported = wall_clock.time_ns() // 1000 // DAY * DAY, to_host(log.verdicts.time)
-    if (reported // DAY == today // DAY).any():
-        return today + DAY
-    return int(np.clip(time[-1], today, today + DAY))
+    if left_out.immature:
+        progress.note(
+            f"{left_out.immature:,} rows are younger than the label delay ({config.label_delay}), "
+            "so their chargebacks may be missing. They are not trained on or reported."
+        )
 
 
-def _moment(clock: Clock, setting: str, text: str) -> int:
-    try:
-        return Clock(clock.unit, calendar=clock.calendar).parse(text)
-    except ValueError:
-        raise InputError(f"{setting}: {text!r} is not a time, such as 2026-03-31") from None
-
-
-def _fraud_falls_away(time: np.ndarray, label: np.ndarray, delay: int) -> bool:
-    known = ~np.isnan(label)
-    mature = known & (time <= time[-1] - delay) & (time > time[-1] - 4 * delay)
-    youngest = known & (time > time[-1] - delay // 3)
-    if mature.sum() < youngest.sum() or not youngest.any():
-        return False
-    expected, seen = label[mature].mean() * youngest.sum(), label[youngest].sum()
-    return bool(seen < 0.5 * expected and seen < expected - 2.5 * np.sqrt(expected))
+def _holdout_begins(time: np.ndarray, fraud: np.ndarray, clock: Clock, progress: Progress) -> int:
+    """At the last fifth of the rows or, where few frauds would leave a side bare, of the frauds."""
+    begins, frauds = int(time[int(len(time) * (1 - HOLDOUT_SHARE))]), time[fraud]
+    fifth, before = max(1, int(len(frauds) * HOLDOUT_SHARE)), int((frauds < begins).sum())
+    is_bare = before < 2 or len(frauds) - before < min(fifth, FEWEST_FRAUDS)
+    if not is_bare or len(frauds) > FEW_FRAUDS or (frauds < frauds[-fifth]).sum() < 2:
+        return begins
+    moved = int(frauds[-fifth])
+    progress.note(
+        f"Of only {len(frauds)} frauds, {len(frauds) - before} are in the last fifth of the rows, "
+        f"so the holdout begins at the last fifth of the frauds ({clock.describe(moved)})."
+    )
+    return moved
 
 
 def _check_classes(label: np.ndarray, fewest: int, which: str, advice: str) -> None:

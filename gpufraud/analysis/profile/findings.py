@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gpufraud.analysis.profile.sample import Sample
+from gpufraud.evaluation.labels import fraud_falls_away
 from gpufraud.features.plan import Plan
 from gpufraud.training.feature_table import FeatureTable
-from gpufraud.training.periods import _fraud_falls_away
 from gpufraud.training.selection.pipeline import A_KEY
 
 MOST_LISTED = 8
@@ -103,7 +103,7 @@ def _young_labels(sample: Sample, feature_table: FeatureTable | None) -> str:
             "charted. If a column marks frauds, name it with --label."
         )
     reasons = []
-    if _fraud_falls_away(time, label, config.delay):
+    if fraud_falls_away(time, label, config.delay):
         reasons.append("fraud falls away at the end, as it does while chargebacks are pending")
     if feature_table and (young := int((time > time[feature_table.periods.trainable[-1]]).sum())):
         reasons.append(

@@ -1,0 +1,1 @@
+"""Which rows are one transaction, and in what order the transactions came."""

@@ -1,0 +1,16 @@
+"""Amounts in one currency, for figures and for decisions that weigh money."""
+
+import numpy as np
+
+from gpufraud.data.table import Table
+from gpufraud.engine import to_host
+from gpufraud.features.featurizer import Featurizer
+
+
+def amounts(table: Table, featurizer: Featurizer) -> np.ndarray | None:
+    """Each row's amount in `table.schema.currency`; NaN where a row has none.
+
+    None where nothing may be summed: the data has no amount, or several currencies and no rates.
+    """
+    name = table.schema.amount
+    return to_host(featurizer.inputs(table).numbers(name)) if name else None
