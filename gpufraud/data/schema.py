@@ -51,7 +51,6 @@ class Schema:
     # Columns that are no features, with the reasons. One that a key or expression names is read.
     left_out: Mapping[str, str] = field(default_factory=dict)
     currency: str | None = None  # that amounts are given in, where the data or the config says
-    keys: tuple[str, ...] = ()  # columns that say whose a transaction is; see `rows.repeats`
 
     def restricted(self, names: Collection[str]) -> "Schema":
         return replace(self, columns={n: spec for n, spec in self.columns.items() if n in names})

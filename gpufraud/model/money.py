@@ -10,7 +10,7 @@ from gpufraud.features.featurizer import Featurizer
 def amounts(table: Table, featurizer: Featurizer) -> np.ndarray:
     """Each row's amount in `table.schema.currency`; NaN where a row has none.
 
-    All are NaN where nothing may be summed: the data has no amount, or several currencies and no rates.
+    All are NaN where nothing may be summed: without an amount, or with currencies and no rates.
     """
     name = table.schema.amount
     return to_host(featurizer.inputs(table).numbers(name)) if name else np.full(len(table), np.nan)
