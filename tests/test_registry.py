@@ -153,7 +153,7 @@ def test_a_deleted_version_is_gone_and_its_number_is_not_used_again():
     gpufraud.delete_model("pay:2")
     assert not second.path.exists()
     assert kit.register().ref == "pay:3"
-    with pytest.raises(InputError, match="always has a production version"):
+    with pytest.raises(InputError, match="production cannot be removed"):
         gpufraud.unalias("pay@production")
 
 

@@ -24,7 +24,7 @@ from serving_kit import (
 
 import gpufraud
 from gpufraud.serving.http.access import refusal
-from gpufraud.serving.http.requests import MOST_BYTES, MOST_ITEMS
+from gpufraud.serving.http.bodies import MOST_BYTES, MOST_ITEMS
 from gpufraud.serving.state.live_log import read_records
 from gpufraud.serving.state.stores import open_store
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.row import RowScorer
 
 SCORE_TOLERANCE = 1e-6
@@ -26,9 +27,9 @@ def check_parity(
     """Serve the log's last rows one by one, and compare with training's values for them."""
     first = len(bundle.log) - len(rows)
     scorer = RowScorer(bundle, bundle.log.take(np.arange(first), np))
-    verdicts = bundle.log.verdicts
+    parser, verdicts = TransactionParser(bundle, strict=False), bundle.log.verdicts
     for place, row in enumerate(rows):
-        transaction = scorer.parse(row)
+        transaction = parser.parse(row)
         served = scorer.features(transaction, record=True)
         for at in np.flatnonzero(verdicts.row == first + place):
             verdict = int(verdicts.time[at]), bool(verdicts.fraud[at])

@@ -55,6 +55,11 @@ class Registry:
         with reading(self._file) as ledger:
             return self._resolve(ledger, ref)
 
+    def holder(self, name: str, alias: str = PRODUCTION) -> Version | None:
+        """The version that has the alias, if the name exists and one has it."""
+        number = self.aliases(name).get(alias)
+        return self.resolve(f"{name}:{number}") if number else None
+
     def hash_key(self, name: str) -> str:
         """The secret that keys this name's hashes, so that history carries over its versions."""
         with writing(self._file) as ledger:
@@ -70,13 +75,19 @@ class Registry:
         action: str = "register",
         reason: str = "",
         detail: str = "",
+        deployable: bool = True,
     ) -> tuple[Version, str]:
         """The new version and its alias: production for a name's first, else candidate.
+
+        A version that is not `deployable` is always a candidate, and the name's next deployable
+        one becomes production.
 
         `write` fills the folder in place of `bundle.save`. `number` is kept if it is later than
         every number that the name has had.
         """
         key = bundle.featurizer.hash_key
+        # Other thresholds do not make a version fit for production.
+        deployable = deployable and action != "threshold"
         with self._changing_store() as ledger:
             known_key, last = _claim(ledger, name, key)
             if last and key != known_key:
@@ -84,7 +95,8 @@ class Registry:
                     f"the name {name!r} hashes cards with another secret key than this model, so "
                     "they cannot share history; give this model another name with --name"
                 )
-            number, alias = max(number, last + 1), CANDIDATE if last else PRODUCTION
+            is_first = deployable and PRODUCTION not in _aliases(ledger, name)
+            number, alias = max(number, last + 1), PRODUCTION if is_first else CANDIDATE
             folder = self._store.add(name, number, write or bundle.save)
             version = self._version(name, number, folder)
             ledger.execute("REPLACE INTO names VALUES (?, ?, ?)", (name, key, number))
@@ -144,7 +156,7 @@ class Registry:
 
     def unalias(self, name: str, alias: str, reason: str = "") -> Version:
         if alias == PRODUCTION:
-            raise InputError("a model always has a production version; promote or roll back")
+            raise InputError("production cannot be removed; promote or roll back")
         with writing(self._file) as ledger:
             version = self._resolve(ledger, f"{name}@{alias}")
             ledger.execute("DELETE FROM aliases WHERE name = ? AND alias = ?", (name, alias))
@@ -195,6 +207,11 @@ class Registry:
         if number and (row := ledger.execute(query, (name, number)).fetchone()):
             return self._version(name, number, row[0])
         numbers = ", ".join(str(version.number) for version in self.versions(name))
+        if not digits and alias in (None, PRODUCTION):
+            raise InputError(
+                f"{name} has no production version; name one of its versions ({numbers}), as in "
+                f"{name}:{numbers.split()[-1]}, or choose one with `gpufraud models promote`"
+            )
         aliases = ", ".join(_aliases(ledger, name))
         raise InputError(f"there is no {ref}; {name} has versions {numbers} and aliases {aliases}")
 

@@ -14,8 +14,8 @@ import orjson
 
 from gpufraud.durations import SECOND
 from gpufraud.model.drift import bins
+from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
-from gpufraud.model.row import Transaction
 from gpufraud.serving.http.requests import read_labels, read_transactions
 from gpufraud.serving.state.index import Answer, Index
 from gpufraud.serving.state.live_log import read_records

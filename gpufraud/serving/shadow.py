@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpufraud.errors import InputError
-from gpufraud.model.row import Transaction
+from gpufraud.model.parsing import Transaction
 from gpufraud.serving.scorer import Written
 from gpufraud.serving.state.index import Index
 from gpufraud.serving.state.live_log import read_records

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpufraud.serving.http.access import refusal
+from gpufraud.serving.http.bodies import write_body
 
 if TYPE_CHECKING:
     from gpufraud.serving.http.worker import Worker
@@ -76,7 +76,7 @@ async def _receive(receive: Receive, most_bytes: int) -> bytes:
 
 
 async def _send_json(send: Send, status: int, document: Any) -> None:
-    await _send(send, status, orjson.dumps(document), b"application/json")
+    await _send(send, status, write_body(document), b"application/json")
 
 
 async def _send(send: Send, status: int, body: bytes, content_type: bytes) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 from gpufraud.data.schema import Schema
 from gpufraud.durations import UNITS
+from gpufraud.model.parsing import mandatory_fields
 from gpufraud.model.policy import DECISIONS
-from gpufraud.model.row import mandatory_fields
-from gpufraud.serving.http.requests import MOST_ITEMS
+from gpufraud.serving.http.bodies import MOST_ITEMS
 from gpufraud.serving.versions import Served
 
 _ID = {"type": ["integer", "string"]}

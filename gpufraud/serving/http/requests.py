@@ -1,12 +1,11 @@
-"""Checking a request's body before anything is scored or recorded."""
+"""Checking a call's transactions or labels before anything is scored or recorded."""
 
-import json
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -15,19 +14,12 @@ from gpufraud.data.values import canonical, parse_label
 from gpufraud.durations import DAY, SECOND
 from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.row import RowScorer, Transaction, read_field
+from gpufraud.model.parsing import Transaction, read_each, read_field
+from gpufraud.model.row import RowScorer
 from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT, LEGIT_VERDICT
 
-MOST_BYTES = 8 << 20
-MOST_ITEMS = 1000
-MOST_DEPTH = 8
 LONGEST_ID = 128
 _YEAR = 366 * DAY
-Item = TypeVar("Item")
-
-
-class TooLarge(InputError):
-    """Over HTTP this is a 413."""
 
 
 @dataclass(frozen=True)
@@ -36,56 +28,6 @@ class Label:
     id_hash: int
     time: int
     verdict: int
-
-
-def read_body(body: bytes, items: str, flags: tuple[str, ...] = ()) -> dict[str, Any]:
-    """A JSON object with a list of objects under `items`, and perhaps some true or false flags."""
-    try:
-        document = _decoded(body)
-    except RecursionError:
-        raise InputError(f"the body is nested more than {MOST_DEPTH} deep") from None
-    except ValueError:
-        raise InputError("the body is not JSON") from None
-    if not isinstance(document, dict) or not isinstance(document.get(items), list):
-        raise InputError(f"the body must be an object with a list in the field {items!r}")
-    if len(document[items]) > MOST_ITEMS:
-        raise TooLarge(f"the field {items!r} may hold {MOST_ITEMS:,} items; send the rest apart")
-    for name in document.keys() - {items}:
-        if name not in flags:  # a misspelt dry_run would otherwise be recorded
-            raise InputError(f"the field {name[:60]!r} is not one of {', '.join((items, *flags))}")
-        if not isinstance(document[name], bool):
-            raise InputError(f"the field {name!r} must be true or false")
-    if body.count(b"{") + body.count(b"[") > MOST_DEPTH:
-        _check_depth(document)
-    return document
-
-
-def _decoded(body: bytes) -> Any:
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        return json.loads(body)  # slower, but reads the NaN that Python clients write
-
-
-def _check_depth(document: Any) -> None:
-    level = [document]
-    for _ in range(MOST_DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-    if level:
-        raise InputError(f"the body is nested more than {MOST_DEPTH} deep")
-
-
-def _each(items: list[Any], name: str, read: Callable[[Mapping[str, Any]], Item]) -> list[Item]:
-    results = []
-    for place, item in enumerate(items):
-        try:
-            if not isinstance(item, dict):
-                raise InputError("must be an object")
-            results.append(read(item))
-        except InputError as error:
-            raise InputError(f"{name}[{place}]: {error}") from None
-    return results
 
 
 def plausible_times(bundle: Bundle, horizon: int) -> range:
@@ -106,9 +48,10 @@ def implausible(bundle: Bundle, times: range) -> str:
 def read_transactions(items: list[Any], scorer: RowScorer, horizon: int) -> list[Transaction]:
     bundle = scorer.bundle
     schema, times = bundle.schema, plausible_times(bundle, horizon)
+    parsed = iter(scorer.parser.parse_many(items))
 
-    def read(given: Mapping[str, Any]) -> Transaction:
-        transaction = scorer.parse(given)
+    def read(_: Mapping[str, Any]) -> Transaction:
+        transaction = next(parsed)
         if transaction.event.time not in times:
             raise InputError(f"the field {' '.join(schema.time)!r} {implausible(bundle, times)}")
         if schema.id:
@@ -118,7 +61,7 @@ def read_transactions(items: list[Any], scorer: RowScorer, horizon: int) -> list
             transaction.id_hash = bundle.featurizer.hasher.level(transaction.id)
         return transaction
 
-    return _each(items, "transactions", read)
+    return read_each(items, "transactions", read)
 
 
 def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
@@ -141,7 +84,7 @@ def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
         own_id = read_field("id", given["id"], _echoed)
         return Label(own_id, bundle.featurizer.hasher.level(level), known, verdict)
 
-    return _each(items, "labels", read)
+    return read_each(items, "labels", read)
 
 
 def _echoed(given_id: Any) -> Any:

@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from gpufraud.errors import InputError
+from gpufraud.serving.http.bodies import MOST_BYTES, TooLarge, read_body
 from gpufraud.serving.http.openapi import specification
-from gpufraud.serving.http.requests import MOST_BYTES, TooLarge, read_body
 from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
 from gpufraud.serving.scorer import LiveScorer

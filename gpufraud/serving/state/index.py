@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpufraud.features.history.live import Event
+from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
-from gpufraud.model.row import RowScorer, Transaction
+from gpufraud.model.row import RowScorer
 from gpufraud.serving.state.live_log import is_in_training_data, live_log, read_records
 from gpufraud.serving.state.logged_columns import LoggedColumns
 from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT, Records

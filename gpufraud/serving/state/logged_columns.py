@@ -19,7 +19,7 @@ from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
 from gpufraud.features.inputs import Inputs, RowInputs
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.row import FieldReader, Transaction, definitions
+from gpufraud.model.parsing import FieldReader, Transaction, definitions
 from gpufraud.serving.state.records import Records, heading, table
 
 

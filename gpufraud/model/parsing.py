@@ -1,0 +1,266 @@
+"""From a request's fields to a `Transaction`: all that can be known of it without history."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufraud.data.columns import Coded, join_time_fields
+from gpufraud.data.io.raw import loose
+from gpufraud.data.labels import is_declined
+from gpufraud.data.schema import ColumnSpec, Schema
+from gpufraud.data.times import NO_TIME
+from gpufraud.data.values import LARGEST, Level, canonical, parse_number
+from gpufraud.durations import SECOND
+from gpufraud.engine import CPU, Array, Engine
+from gpufraud.errors import InputError
+from gpufraud.features.featurizer import Featurizer
+from gpufraud.features.history.live import Event
+from gpufraud.features.inputs import SECONDS, Category, Inputs, RowInputs, TableInputs
+from gpufraud.model.bundle import Bundle
+
+LONGEST_FIELD = 1024  # characters; a pattern's time and a cache's size grow with them
+FEWEST_BY_COLUMN = 16  # from this many rows on, the batch code is the quicker
+_EXACT_IN_FLOAT64 = 2.0**53
+_PLAIN_NUMBERS = {float, int, type(None)}
+_HASHABLE = {str, bool, *_PLAIN_NUMBERS}
+Fields = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Transaction:
+    given: Fields
+    id: Level
+    id_hash: int  # NOBODY if the model has no ids
+    amount: float  # in the user's currency; NaN where it is unknown
+    event: Event
+    own_features: np.ndarray  # all but those of history
+
+
+class FieldReader:
+    """Reads a request's fields as training read its columns.
+
+    `strict` also refuses what a file may hold but a request may not: see `read_field`.
+    """
+
+    def __init__(
+        self, specs: Mapping[str, ColumnSpec], roles: Iterable[str] = (), strict: bool = True
+    ) -> None:
+        self._specs, self._known = specs, {*specs, *roles}
+        self.field = read_field if strict else _read_any_field
+        self._categories = [name for name, spec in specs.items() if spec.kind == "category"]
+        self._numbers = [name for name, spec in specs.items() if spec.kind == "float32"]
+        self._narrow = len(self._numbers)
+        self._numbers += [name for name, spec in specs.items() if spec.kind == "float64"]
+        self._spellings = {loose(name): name for name in self._known}
+        self._respelt: dict[str, str | None] = {}
+
+    def in_own_spelling(self, given: Fields) -> Fields:
+        if given.keys() >= self._known:
+            return given
+        if len(self._respelt) > 10_000:  # callers choose the names, so the memo must be bounded
+            self._respelt.clear()
+        renamed = {}
+        for name in given.keys() - self._known:
+            own = self._respelt.get(name, "")
+            if own == "" and len(name) < 200:
+                own = self._respelt[name] = self._spellings.get(loose(name))
+            if own:
+                renamed[own] = given[name]
+        return {**renamed, **given} if renamed else given
+
+    def read(self, given: Fields) -> dict[str, Any]:
+        """One row's columns, for `RowInputs`."""
+        fields = dict(zip(self._numbers, self._read_numbers([given])[0], strict=True))
+        for name in self._categories:
+            fields[name] = Category(self.field(name, given.get(name), canonical))
+        return fields
+
+    def read_columns(self, rows: Sequence[Fields]) -> dict[str, Any]:
+        """Many rows' columns, as a `Table` has them."""
+        columns = dict(zip(self._numbers, self._read_numbers(rows).T.copy(), strict=True))
+        return columns | {name: self._read_category(name, rows) for name in self._categories}
+
+    def _read_numbers(self, rows: Sequence[Fields]) -> np.ndarray:
+        names, values = self._numbers, list[Any]()
+        for given in rows:
+            values += map(given.get, names)
+        if (numbers := _plain_numbers(values)) is None:
+            for place, value in enumerate(values):
+                name = names[place % len(names)]
+                values[place] = self.field(name, value, parse_number, self._specs[name].decimal)
+            numbers = np.array(values, np.float64)
+        numbers = numbers.reshape(len(rows), len(names))
+        numbers[:, : self._narrow] = numbers[:, : self._narrow].astype(np.float32)
+        return numbers
+
+    def _read_category(self, name: str, rows: Sequence[Fields]) -> Coded:
+        values = [given.get(name) for given in rows]
+        kinds = set(map(type, values))
+        if not kinds <= _HASHABLE or {int, float} <= kinds:  # 1e20 must not hide behind 10**20
+            values = [self.field(name, value, canonical) for value in values]
+            distinct = {level: level for level in values}
+        else:
+            distinct = {value: self.field(name, value, canonical) for value in set(values)}
+        levels: dict[Level, int] = {None: -1}
+        codes = {v: levels.setdefault(level, len(levels) - 1) for v, level in distinct.items()}
+        coded = np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
+        return Coded(coded, np.array([*levels][1:], object))
+
+
+class TransactionParser:
+    """Safe to share between threads."""
+
+    def __init__(self, bundle: Bundle, strict: bool = True) -> None:
+        self._schema, self._featurizer = schema, featurizer = bundle.schema, bundle.featurizer
+        self._mandatory, self._time_name = mandatory_fields(schema), " ".join(schema.time)
+        used = (name for feature in featurizer.features for name in feature.columns)
+        self._derived = list(definitions(featurizer, used))
+        roles = filter(None, [*self._mandatory, schema.declined])
+        self._reader = FieldReader(schema.columns, roles, strict)
+
+    def parse(self, given: Fields) -> Transaction:
+        featurizer, given = self._featurizer, self._complete(given)
+        fields, (time, own_id, declined) = self._reader.read(given), self._roles(given)
+        inputs = RowInputs(fields, time, featurizer.expressions, featurizer.hasher)
+        inputs.derive(self._derived)
+        event, features = featurizer.event(inputs, time), np.empty(len(featurizer.features), "f4")
+        featurizer.fill_row(inputs, features)
+        event.declined = declined
+        amount = inputs.numbers(self._schema.amount) if self._schema.amount else math.nan
+        return Transaction(given, own_id, featurizer.hasher.level(own_id), amount, event, features)
+
+    def parse_many(self, rows: Sequence[Any]) -> list[Transaction]:
+        """A call's transactions. An error names the first bad one's place."""
+        if len(rows) >= FEWEST_BY_COLUMN and set(map(type, rows)) == {dict}:
+            try:
+                return self._parse_by_column(rows)
+            except InputError:
+                pass  # row by row finds the place
+        return read_each(rows, "transactions", self.parse)
+
+    def _parse_by_column(self, rows: Sequence[Fields]) -> list[Transaction]:
+        featurizer, rows = self._featurizer, list(map(self._complete, rows))
+        columns = self._reader.read_columns(rows)
+        times, ids, declined = zip(*map(self._roles, rows), strict=True)
+        inputs = _ColumnInputs(columns | {SECONDS: np.array(times) / SECOND}, featurizer)
+        features = np.empty((len(featurizer.features), len(rows)), np.float32)
+        featurizer.fill_row(inputs, features)  # type: ignore[arg-type]
+        hashes, numbers = (
+            _by_row(names, map(read, names), len(rows))
+            for names, read in zip(featurizer.logged, (inputs.hashes, inputs.numbers), strict=True)
+        )
+        amount = self._schema.amount
+        amounts = inputs.numbers(amount) if amount else np.full(len(rows), math.nan)
+        events = map(Event, times, hashes, numbers, declined)
+        id_hashes = map(featurizer.hasher.level, ids)
+        return list(map(Transaction, rows, ids, id_hashes, amounts, events, features.T.copy()))
+
+    def _complete(self, given: Fields) -> Fields:
+        given = self._reader.in_own_spelling(given)
+        if not given.keys() >= self._mandatory:
+            absent = min(self._mandatory - given.keys())
+            raise InputError(f"the field {absent!r} is absent; send null if it has no value")
+        return given
+
+    def _roles(self, given: Fields) -> tuple[int, Level, bool]:
+        """The time, the id, and whether it was declined."""
+        schema, field, name = self._schema, self._reader.field, self._time_name
+        time = field(name, join_time_fields([given[n] for n in schema.time]), schema.clock.parse)
+        if time == NO_TIME:
+            raise InputError(f"the field {name!r} is empty; every transaction needs a time")
+        own_id = field(schema.id, given[schema.id], canonical) if schema.id else None
+        if schema.id and own_id is None:
+            raise InputError(f"the field {schema.id!r} is empty; every transaction needs an id")
+        if not schema.declined:
+            return time, own_id, False
+        return time, own_id, field(schema.declined, given.get(schema.declined), is_declined)
+
+
+class _ColumnInputs(TableInputs):
+    """The batch code's inputs, from columns that are in no table."""
+
+    def __init__(self, columns: Mapping[str, Any], featurizer: Featurizer) -> None:
+        Inputs.__init__(self, featurizer.expressions, featurizer.hasher)
+        self.engine, self.xp, self._given = _WITHOUT_FRAMES, np, columns
+
+    def _raw(self, name: str) -> Any:
+        return self._given[name]
+
+
+class _EngineWithoutFrames(Engine):
+    """Importing pandas would hold up the first large call, for no gain at this size."""
+
+    def factorize(self, values: Array) -> tuple[Array, Array]:
+        distinct, codes = np.unique(values, return_inverse=True)
+        return codes, distinct
+
+
+_WITHOUT_FRAMES = _EngineWithoutFrames(CPU.device, np, CPU.frame_library)
+
+
+def _plain_numbers(values: list[Any]) -> np.ndarray | None:
+    """The values at once, if all are JSON numbers in range or null."""
+    if not _PLAIN_NUMBERS.issuperset(map(type, values)):
+        return None
+    try:
+        numbers = np.array(values, np.float64)
+    except OverflowError:
+        return None
+    return None if np.count_nonzero(abs(numbers) > LARGEST) else numbers
+
+
+def _by_row(names: list[str], columns: Iterable[Array], size: int) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in columns), strict=True) if names else [()] * size
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:
+    """The derived columns among and behind these, each after those that it uses."""
+    found: dict[str, str] = {}
+    for name in names:
+        if name in featurizer.derived and name not in found:
+            found |= definitions(featurizer, featurizer.expressions[name].inputs)
+            found[name] = featurizer.derived[name]
+    return found
+
+
+def mandatory_fields(schema: Schema) -> set[str]:
+    """The fields that every transaction must have, if only as null."""
+    required = (name for name, spec in schema.columns.items() if spec.required)
+    return {*required, *filter(None, (schema.id, *schema.time))}
+
+
+def read_each(items: Sequence[Any], name: str, read: Callable[[Fields], Any]) -> list[Any]:
+    """Read the objects of the list `name`. An error names the bad one's place."""
+    results = []
+    for place, item in enumerate(items):
+        try:
+            if not isinstance(item, dict):
+                raise InputError("must be an object")
+            results.append(read(item))
+        except InputError as error:
+            raise InputError(f"{name}[{place}]: {error}") from None
+    return results
+
+
+def read_field(name: str, value: Any, parse: Callable[..., Any], *arguments: Any) -> Any:
+    """`parse(value, *arguments)`, unless the value is too long, or is a key that lost digits."""
+    if isinstance(value, str):
+        if len(value) > LONGEST_FIELD:
+            raise InputError(f"the field {name!r} is longer than {LONGEST_FIELD:,} characters")
+    elif parse is canonical and type(value) is float and abs(value) >= _EXACT_IN_FLOAT64:
+        raise InputError(
+            f"the field {name!r} has more digits than a number with a point or an exponent "
+            "keeps; send it as text, or as digits alone"
+        )
+    return _read_any_field(name, value, parse, *arguments)
+
+
+def _read_any_field(name: str, value: Any, parse: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return parse(value, *arguments)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"the field {name!r} {error}") from None
