@@ -20,13 +20,15 @@ from typer.testing import CliRunner
 
 import gpufraud
 from gpufraud.analysis.leaderboard import fitting, models
-from gpufraud.analysis.leaderboard.fitting import Comparison, Fitted, Rows
+from gpufraud.analysis.leaderboard.fitting import FittedModel, ModelFitter, Rows, Scored
 from gpufraud.analysis.leaderboard.preprocessing import undersampled, within_ranges
+from gpufraud.analysis.leaderboard.ranking import ranked
 from gpufraud.cli.app import app
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import load_for_training
 from gpufraud.engine import CPU, to_host
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.isolation import TREES
@@ -49,10 +51,11 @@ def test_compare_ranks_every_model_on_tunes_features_and_holdout(home, tmp_path)
     payments().to_parquet(file := tmp_path / "payments.parquet")
     flags = [f"--entity={name}" for name in ROLES["entity"]]
     flags += ["--label-delay=7d", "--set=labels_as_of=final", "--set=trials=1", "--json"]
-    flags += ["--undersample", "--trim-outliers"]
+    flags += ["--undersample", "--trim-outliers", f"--out={tmp_path / 'board.html'}"]
     board = json.loads(CliRunner().invoke(app, ["compare", str(file), *flags]).stdout)
     card = gpufraud.tune(file, trials=1, **ROLES).card
     assert board["holdout"] == {key: card["holdout"][key] for key in ("rows", "frauds", "period")}
+    assert board["finding"] in (tmp_path / "board.html").read_text()
     assert board["features"] == card["features"]
     assert board["trained_rows"] < 2 * card["frauds"]
     assert len({entry["model"] for entry in board["models"]}) == 13
@@ -69,30 +72,38 @@ def test_compare_ranks_every_model_on_tunes_features_and_holdout(home, tmp_path)
 @pytest.mark.parametrize("model", models.CLASSIFIERS, ids=lambda model: model.name)
 def test_every_model_scores_frauds_higher(model):
     holdout = blobs(4000, 1)
-    score = Fitted(model, blobs(800, 0), CPU).score(holdout.features)
+    score = FittedModel(model, blobs(800, 0), CPU).score(holdout.features)
     assert roc_auc_score(holdout.label, score) > 0.65
 
 
-def test_without_time_a_model_is_fitted_and_measured_on_weighted_samples(monkeypatch):
-    monkeypatch.setattr(fitting, "CLASSIFIERS", [LOGISTIC, models.XGBOOST])
-    train, holdout = blobs(5000, 0), blobs(20_000, 1)
+def test_without_time_models_learn_from_fewer_rows_and_still_score_the_same_ones(monkeypatch):
+    neighbours = next(model for model in models.CLASSIFIERS if model.most_rows)
+    monkeypatch.setattr(fitting, "CLASSIFIERS", [LOGISTIC, neighbours, models.XGBOOST])
+    train, holdout = blobs(2000, 0), blobs(6000, 1)
+    hurried, full = (
+        ModelFitter(train, train, holdout, CPU, Budget(0, seconds)).run(Progress())
+        for seconds in (0, math.inf)
+    )
+    for name in LOGISTIC.name, neighbours.name:
+        assert (hurried[name].trained_rows, full[name].trained_rows) == (1000, len(train))
+        assert len(hurried[name].score) == len(holdout)
+    score = FittedModel(LOGISTIC, train, CPU).score(holdout.features)
+    np.testing.assert_allclose(full[LOGISTIC.name].score, score, atol=1e-5)
 
-    def logistic(seconds):
-        board = Comparison(train, train, holdout, CPU, Budget(0, seconds)).run(Progress())
-        return next(entry for entry in board if entry["model"] == LOGISTIC.name)
 
-    hurried, full = logistic(0), logistic(math.inf)
-    assert (full["trained_rows"], full["scored_rows"]) == (len(train), len(holdout))
-    assert (hurried["trained_rows"], hurried["scored_rows"]) == (1000, holdout.label.sum() + 2000)
-    score = Fitted(LOGISTIC, train, CPU).score(holdout.features)
-    assert full["average_precision"] == pytest.approx(average_precision_score(holdout.label, score))
-    assert hurried["average_precision"] == pytest.approx(full["average_precision"], abs=0.06)
-    widths = [np.ptp(entry["intervals"]["average_precision"]) for entry in (hurried, full)]
-    assert widths[0] > 1.3 * widths[1]
+def test_the_leaderboard_marks_the_models_that_the_best_does_not_clearly_beat():
+    rows, noise = blobs(20_000, 1), np.random.default_rng(2).normal(size=(3, 20_000))
+    scores = {"one": 2 * rows.label + noise[0], "twin": 2 * rows.label + noise[1], "poor": noise[2]}
+    results = {name: Scored(score, 1, 1, 1, "") for name, score in scores.items()}
+    board = ranked(results, Outcomes(rows.label, rows.time, np.ones(len(rows))))
+    assert board[2].model == "poor"
+    assert [entry.tied_with_best for entry in board] == [True, True, False]
+    expected = average_precision_score(rows.label, scores[board[0].model])
+    assert board[0].average_precision == pytest.approx(expected)
 
 
 def test_a_scored_row_is_filled_and_scaled_by_training_rows_alone():
-    fitted, rows = Fitted(LOGISTIC, blobs(500, 0), CPU), blobs(200, 1).features
+    fitted, rows = FittedModel(LOGISTIC, blobs(500, 0), CPU), blobs(200, 1).features
     among_others = fitted.score(np.concatenate([rows, rows + 50]))[: len(rows)]
     np.testing.assert_allclose(among_others, fitted.score(rows), atol=1e-5)
 
@@ -125,8 +136,8 @@ def test_lightgbm_is_optional(monkeypatch):
     monkeypatch.setattr(fitting, "CLASSIFIERS", [models.LIGHTGBM, models.XGBOOST])
     progress = Progress()
     train = blobs(400, 0)
-    board = Comparison(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)
-    assert {entry["model"] for entry in board} == {"XGBoost", "Blend", "Stack"}
+    board = ModelFitter(train, train, blobs(400, 1), CPU, Budget(0, 0)).run(progress)
+    assert set(board) == {"XGBoost", "Blend", "Stack"}
     assert ".[lightgbm]" in progress.notes[0]
 
 

@@ -91,7 +91,7 @@ def test_a_notebook_shows_the_report_in_a_frame(browser, run, tmp_path):
 
 def test_the_profile_finds_and_draws_what_was_planted(browser, tmp_path):
     out, options = tmp_path / "profile.html", {"label_delay": "7d", "labels_as_of": "final"}
-    leak, drift, entities, young = gpufraud.profile(payments(), out=out, **options).findings
+    leak, *_, drift, entities, young = gpufraud.profile(payments(), out=out, **options).findings
     assert leak.startswith("Suspected leak: refund")
     assert "drifter" in drift
     assert "gap_a" not in drift
@@ -118,8 +118,8 @@ def test_the_profile_points_to_an_anomaly_without_labels(browser, tmp_path):
     frame, out = payments()[:600].drop(columns=LABEL).iloc[::-1], tmp_path / "profile.html"
     frame.loc[frame.index[41], ["TX_AMOUNT", "drifter", MARKUP, "gap_a", "gap_b"]] = 5000
     findings = gpufraud.profile(frame, out=out).findings
-    assert CARD in findings[1]
-    assert "no labels" in findings[2]
+    assert any(CARD in finding for finding in findings if "entities" in finding)
+    assert any("no labels" in finding for finding in findings)
     with opened(browser, out.as_uri()) as page:
         assert {"t-SNE", "Transactions by hour"} <= drawn_charts(page)
         assert (

@@ -34,10 +34,11 @@ def compare(
     trim_outliers: Annotated[
         bool, Option("--trim-outliers", help="Drop training rows beyond 2.5 interquartile ranges.")
     ] = False,
+    out: Annotated[Path | None, Option(help="Also write a page: an .html file.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank thirteen untuned models on the features and the holdout that tune uses."""
-    options |= given(budget=budget, undersample=undersample, trim_outliers=trim_outliers)
+    options |= given(budget=budget, out=out, undersample=undersample, trim_outliers=trim_outliers)
     with shown_progress() as progress:
         board = gpufraud.compare(source, progress=progress, started=STARTED, **options)
     if as_json:

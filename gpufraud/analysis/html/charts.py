@@ -9,7 +9,7 @@ from gpufraud.analysis.html.page import Chart
 
 BLUE, RED, GREY = "#2b6cb0", "#d9480f", "#98a2b3"
 LEGITIMATE_SERIES, FRAUD_SERIES = "Legitimate", "Fraud"
-BAR_HEIGHT = 20
+BAR_HEIGHT = 25
 
 
 def axis(title: str = "", percent: bool = False, **more: Any) -> dict[str, Any]:
@@ -30,6 +30,11 @@ def number(value: float | None, style: str = ".3f") -> str:
 def span(ends: Iterable[str]) -> str:
     """A period's first and last day, or its only one."""
     return " to ".join(dict.fromkeys(ends))
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    every = list(items)
+    return "; ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
 
 
 def left_out(duplicates: int) -> str:
@@ -100,7 +105,10 @@ def boxes(title: str, groups: Mapping[str, np.ndarray]) -> Chart:
 
 
 def _names_axis() -> dict[str, Any]:
-    return {"ticks": {"autoSkip": False, "font": {"size": 11}}, "grid": {"display": False}}
+    return {
+        "ticks": {"autoSkip": False, "font": {"size": 11, "lineHeight": 1}},
+        "grid": {"display": False},
+    }
 
 
 def _bars(series: Mapping[str, Any]) -> list[dict[str, Any]]:

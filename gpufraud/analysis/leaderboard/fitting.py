@@ -1,4 +1,4 @@
-"""Fitting each model within its share of a budget, and measuring it on the holdout."""
+"""Fitting each model within its share of a budget, and scoring the whole holdout with it."""
 
 import importlib.util
 import itertools
@@ -6,8 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,16 +18,14 @@ from gpufraud.analysis.leaderboard.models import (
 )
 from gpufraud.analysis.leaderboard.preprocessing import Scaler, favouring_frauds
 from gpufraud.engine import Engine, to_host
-from gpufraud.evaluation.intervals import ranking_intervals
-from gpufraud.evaluation.metrics import Ranking, without_nan
-from gpufraud.evaluation.outcomes import Outcomes
+from gpufraud.evaluation.metrics import Ranking
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.search.folds import forward_fold, has_both_classes
 
 FIRST_ROWS = 1000  # of the fit whose time says how many rows are affordable
 SMALL_FIT = 6 * FIRST_ROWS
-SCORED_AT_ONCE, FEWEST_SCORED = 20_000, 2000
+SCORED_AT_ONCE = 20_000
 FITTING_SHARE = 0.6  # of a model's time; the rest is for scoring
 ENSEMBLE_EFFORT = 6
 BLEND_STEPS = 5
@@ -47,7 +44,7 @@ class Rows:
         return Rows(self.features[places], self.label[places], self.time[places])
 
 
-class Fitted:
+class FittedModel:
     def __init__(self, estimator: Estimator, rows: Rows, engine: Engine) -> None:
         self._estimator, self._model = estimator, estimator.build(engine)
         self.rows, self.library = len(rows), library_of(type(self._model))
@@ -78,7 +75,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Scored:
-    """Every fraud of the holdout, then as many of its other rows as there was time for."""
+    """One model's scores of the holdout, and what they cost."""
 
     score: np.ndarray
     fit_seconds: float
@@ -87,7 +84,7 @@ class Scored:
     library: str
 
 
-class Comparison:
+class ModelFitter:
     """`natural` are training rows with fraud as rare as it is, for a model that has no labels."""
 
     def __init__(
@@ -95,12 +92,9 @@ class Comparison:
     ) -> None:
         self._natural = natural
         self._train, self._holdout, self._engine, self._budget = train, holdout, engine, budget
-        shuffled = np.random.default_rng(0).permutation(len(holdout))
-        self._order = shuffled[np.argsort(-holdout.label[shuffled], kind="stable")]
-        self._frauds = int(holdout.label.sum())
 
-    def run(self, progress: Progress) -> list[dict[str, Any]]:
-        """The leaderboard, best average precision first."""
+    def run(self, progress: Progress) -> dict[str, Scored]:
+        """By the model's name."""
         estimators = list(_installed(progress))
         effort = sum(estimator.effort for estimator in estimators) + ENSEMBLE_EFFORT
         results: dict[str, Scored] = {}
@@ -108,29 +102,39 @@ class Comparison:
             progress.stage(f"Fitting {estimator.name}")
             estimator.build(self._engine)  # so that importing it is not taken for slowness
             share, effort = estimator.effort / effort, effort - estimator.effort
-            deadline = self._budget.after_share(share)
-            fitted = self._fit(
-                estimator, self._train, self._budget.after_share(share * FITTING_SHARE)
-            )
-            # A fit that ran over is paid for by the later models, not by a rougher measurement.
-            deadline = max(deadline, self._budget.after_share(share * (1 - FITTING_SHARE)))
-            results[estimator.name] = self._score(fitted, deadline)
+            estimator = self._quick_to_score(estimator, share * (1 - FITTING_SHARE))
+            deadline = self._budget.after_share(share * FITTING_SHARE)
+            results[estimator.name] = self._score(self._fit(estimator, self._train, deadline))
         progress.stage("Blending and stacking")
-        results |= self._ensembles(
-            [e for e in estimators if e in ENSEMBLE_MEMBERS], results, progress
-        )
-        board = [self._entry(name, scored) for name, scored in results.items()]
-        return sorted(board, key=lambda entry: -entry["average_precision"])
+        members = [estimator for estimator in estimators if estimator in ENSEMBLE_MEMBERS]
+        return results | self._ensembles(members, results, progress)
 
-    def _fit(self, estimator: Estimator, rows: Rows, deadline: float) -> Fitted:
+    def _quick_to_score(self, estimator: Estimator, share: float) -> Estimator:
+        """A model whose scoring slows with every row learnt gets as many as it can score with."""
+        if not estimator.most_rows or self._budget.seconds == math.inf:
+            return estimator
+        few = self._train.take(favouring_frauds(self._train.label, FIRST_ROWS))
+        fitted, tried = (
+            FittedModel(estimator, few, self._engine),
+            self._holdout.features[:FIRST_ROWS],
+        )
+        began = time.monotonic()
+        fitted.score(tried)
+        seconds = (time.monotonic() - began) * len(self._holdout) / len(tried)
+        affordable = int(FIRST_ROWS * share * self._budget.left() / seconds)
+        return replace(estimator, most_rows=min(max(affordable, FIRST_ROWS), estimator.most_rows))
+
+    def _fit(self, estimator: Estimator, rows: Rows, deadline: float) -> FittedModel:
         """Fit on ever more rows, while the last fit's time says that the next will end in time."""
         if estimator.scores_by == "score_samples":
-            return Fitted(estimator, self._natural, self._engine)
+            return FittedModel(estimator, self._natural, self._engine)
         most = min(len(rows), estimator.most_rows or len(rows))
         size = most if deadline == math.inf else min(most, FIRST_ROWS)
         fixed = 0.0
         while True:
-            fitted = Fitted(estimator, rows.take(favouring_frauds(rows.label, size)), self._engine)
+            fitted = FittedModel(
+                estimator, rows.take(favouring_frauds(rows.label, size)), self._engine
+            )
             most_fixed = estimator.overhead * fitted.seconds
             fixed = most_fixed if size <= SMALL_FIT else min(fixed, most_fixed)
             affordable = max(deadline - time.monotonic() - fixed, 0) / (fitted.seconds - fixed)
@@ -140,14 +144,10 @@ class Comparison:
             # A small fit is mostly overhead, so one of middling size is a better guide.
             size = larger if larger == most or size > FIRST_ROWS else min(larger, SMALL_FIT)
 
-    def _score(self, fitted: Fitted, deadline: float) -> Scored:
-        began, parts, done = time.monotonic(), [], 0
-        size = self._frauds + FEWEST_SCORED
-        while size > 0 and done < len(self._order):
-            parts.append(fitted.score(self._holdout.features[self._order[done : done + size]]))
-            done, now = done + size, time.monotonic()
-            affordable = (deadline - now) * done / (now - began)
-            size = int(min(SCORED_AT_ONCE, affordable)) if affordable > FEWEST_SCORED else 0
+    def _score(self, fitted: FittedModel) -> Scored:
+        began, rows = time.monotonic(), self._holdout.features
+        starts = range(0, len(rows), SCORED_AT_ONCE)
+        parts = [fitted.score(rows[start : start + SCORED_AT_ONCE]) for start in starts]
         seconds = time.monotonic() - began
         return Scored(np.concatenate(parts), fitted.seconds, seconds, fitted.rows, fitted.library)
 
@@ -165,10 +165,9 @@ class Comparison:
             deadline = self._budget.after_share(FITTING_SHARE / (len(members) - place))
             columns.append(self._fit(member, early, deadline).score(late.features))
         scores, own = np.column_stack(columns), [results[member.name] for member in members]
-        scored = min(len(each.score) for each in own)
-        holdout = np.column_stack([each.score[:scored] for each in own])
+        holdout = np.column_stack([each.score for each in own])
         fit_seconds = time.monotonic() - began + sum(each.fit_seconds for each in own)
-        seconds = sum(each.seconds * scored / len(each.score) for each in own)
+        seconds = sum(each.seconds for each in own)
         trained, names = max(each.trained_rows for each in own), [m.name for m in members]
         progress.note(f"The blend and the stack combine {', '.join(names)}.")
         return {
@@ -177,24 +176,6 @@ class Comparison:
             )
             for name, combine in (("Blend", _blend), ("Stack", _stack))
         }
-
-    def _entry(self, name: str, scored: Scored) -> dict[str, Any]:
-        rows = self._order[: len(scored.score)]
-        label, when = self._holdout.label[rows], self._holdout.time[rows]
-        stands_for = (len(self._holdout) - self._frauds) / (len(label) - self._frauds)
-        weight = np.where(label == 1, 1, stands_for)
-        outcomes = Outcomes(label, when, np.full(len(rows), np.nan), weight=weight)
-        entry = {
-            "model": name,
-            "library": scored.library,
-            **Ranking.of(label, scored.score, weight).figures(),
-            "intervals": ranking_intervals(outcomes, scored.score),
-            "fit_seconds": round(scored.fit_seconds, 3),
-            "scoring_microseconds_per_row": round(1e6 * scored.seconds / len(label), 2),
-            "trained_rows": scored.trained_rows,
-            "scored_rows": len(label),
-        }
-        return without_nan(entry)
 
 
 def _installed(progress: Progress) -> Iterator[Estimator]:

@@ -1,6 +1,6 @@
 """The models compared on `tune`'s features and holdout, and how that is shown."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,79 +8,129 @@ import numpy as np
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import axis, number
 from gpufraud.analysis.html.page import Block, Bullets, Grid, Section, framed, render
-from gpufraud.analysis.leaderboard.fitting import Comparison, Rows
+from gpufraud.analysis.leaderboard.fitting import ModelFitter, Rows, Scored
 from gpufraud.analysis.leaderboard.models import ISOLATION_FOREST
 from gpufraud.analysis.leaderboard.preprocessing import undersampled, within_ranges
 from gpufraud.analysis.report.page import FIGURE_NAMES
-from gpufraud.engine import to_host
+from gpufraud.engine import map_threads, to_host
+from gpufraud.evaluation.figures import compare_scores
+from gpufraud.evaluation.intervals import Interval, ranking_intervals
+from gpufraud.evaluation.metrics import Ranking
+from gpufraud.evaluation.outcomes import Outcomes
+from gpufraud.model.card import RankingFigures
 from gpufraud.progress import Progress
+from gpufraud.record import Record
 from gpufraud.training.boosting import Examples
 from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
 
-_HEADER = (
-    "Model",
-    "AUC",
-    "Avg precision",
-    "Recall at 1% FP",
-    "Fit s",
-    "µs/row",
-    "Trained",
-    "Scored",
-)
+_HEADER = ("Model", "AUC", "Avg precision", "Recall at 1% FP", "Fit s", "µs/row", "Trained", "")
 
 
-@dataclass(frozen=True)
-class Leaderboard:
-    models: list[dict[str, Any]]  # best average precision first
+class Entry(RankingFigures):
+    """One model's row on the leaderboard."""
+
+    model: str
+    library: str
+    intervals: dict[str, Interval]
+    tied_with_best: bool  # whether its paired interval against the first model includes zero
+    fit_seconds: float
+    scoring_microseconds_per_row: float
+    trained_rows: int
+    scored_rows: int
+
+
+class HoldoutSize(Record):
+    rows: int
+    frauds: int
+    period: list[str]
+
+
+class Leaderboard(Record):
+    models: list[Entry]  # best average precision first
+    finding: str  # whether the lead is real
     device: str
     features: int
     trained_rows: int
-    holdout: dict[str, Any]
+    holdout: HoldoutSize
     notes: list[str]
     seconds: float
 
     def summary(self) -> dict[str, Any]:
         """What `compare --json` prints."""
-        return asdict(self)
+        return dict(self)
 
     def __str__(self) -> str:
         rows = [_HEADER, *self._cells()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return "\n".join([self._about(), "", *lines])
+        return "\n".join([self._about(), "", *lines, "", self.finding])
 
-    def _repr_html_(self) -> str:
-        names, key = [entry["model"] for entry in self.models], "average_precision"
-        series = {FIGURE_NAMES[key]: [entry[key] for entry in self.models]}
+    @property
+    def html(self) -> str:
+        names, title = [entry.model for entry in self.models], FIGURE_NAMES["average_precision"]
+        series = {title: [entry.average_precision for entry in self.models]}
         blocks: list[Block] = [
+            Bullets([self.finding]),
             Grid("Best first", _HEADER, self._cells(), wide=True),
-            charts.bars(FIGURE_NAMES[key], names, series, axis()),
+            charts.bars(title, names, series, axis()),
             Bullets(self.notes),
         ]
-        return framed(render("Leaderboard", self._about(), [Section("Holdout", blocks)]))
+        return render("Leaderboard", self._about(), [Section("Holdout", blocks)])
+
+    def _repr_html_(self) -> str:
+        return framed(self.html)
 
     def _about(self) -> str:
         holdout = self.holdout
         return (
-            f"Holdout, {charts.span(holdout['period'])}: {holdout['rows']:,} rows, "
-            f"{holdout['frauds']:,} frauds, {self.features} features; 95% intervals in brackets"
+            f"Holdout, {charts.span(holdout.period)}: {holdout.rows:,} rows, {holdout.frauds:,} "
+            f"frauds, {self.features} features; 95% intervals in brackets"
         )
 
     def _cells(self) -> list[tuple[str, ...]]:
-        def figure(entry: dict[str, Any], key: str) -> str:
-            return f"{number(entry[key])} ({'-'.join(map(number, entry['intervals'][key]))})"
+        def figure(entry: Entry, key: str) -> str:
+            return f"{number(entry[key])} ({'-'.join(map(number, entry.intervals[key]))})"
 
         return [
             (
-                entry["model"],
+                entry.model,
                 *(figure(entry, key) for key in FIGURE_NAMES),
-                f"{entry['fit_seconds']:.1f}",
-                f"{entry['scoring_microseconds_per_row']:.1f}",
-                *(f"{entry[key]:,}" for key in ("trained_rows", "scored_rows")),
+                f"{entry.fit_seconds:.1f}",
+                f"{entry.scoring_microseconds_per_row:.1f}",
+                f"{entry.trained_rows:,}",
+                "best" if entry is self.models[0] else "tied" * entry.tied_with_best,
             )
             for entry in self.models
         ]
+
+
+def ranked(results: Mapping[str, Scored], outcomes: Outcomes) -> list[Entry]:
+    figures = {n: Ranking.of(outcomes.label, each.score).figures() for n, each in results.items()}
+    names = sorted(results, key=lambda name: -figures[name]["average_precision"])
+
+    def entry(name: str) -> Entry:
+        scored = results[name]
+        lead = compare_scores(outcomes, results[names[0]].score, scored.score)
+        return Entry(
+            **figures[name],
+            model=name,
+            library=scored.library,
+            intervals=ranking_intervals(outcomes, scored.score),
+            tied_with_best=(lead.verdict, lead.decided_by) != ("better", "average_precision"),
+            fit_seconds=round(scored.fit_seconds, 3),
+            scoring_microseconds_per_row=round(1e6 * scored.seconds / len(outcomes), 2),
+            trained_rows=scored.trained_rows,
+            scored_rows=len(outcomes),
+        )
+
+    return map_threads(entry, names)
+
+
+def _finding(best: Entry, *others: Entry) -> str:
+    if tied := ", ".join(entry.model for entry in others if entry.tied_with_best):
+        return f"{best.model} leads in average precision, but is not clearly better than {tied}."
+    return f"{best.model} is clearly better than every other model in average precision."
 
 
 def compare_models(
@@ -98,32 +148,26 @@ def compare_models(
         progress.note(f"{len(train) - len(kept):,} training rows are trimmed as outliers.")
         train = train.take(kept)
     holdout = _rows(feature_table.examples(periods.holdout))
-    models = Comparison(train, natural, holdout, table.engine, budget).run(progress)
-    supervised = [entry for entry in models if entry["model"] != ISOLATION_FOREST.name]
-    if few := [entry["model"] for entry in supervised if entry["trained_rows"] < len(train)]:
-        progress.note(
-            f"Trained on a sample of the {len(train):,} rows, for time: {', '.join(few)}."
-        )
-    if few := [entry["model"] for entry in models if entry["scored_rows"] < len(holdout)]:
-        progress.note(
-            "Measured on every fraud of the holdout and a weighted sample of its other rows, for "
-            f"time; that flatters average precision: {', '.join(few)}."
-        )
+    results = ModelFitter(train, natural, holdout, table.engine, budget).run(progress)
+    models = ranked(results, Outcomes.of(feature_table.log, periods.holdout, holdout.label))
+    supervised = [entry for entry in models if entry.model != ISOLATION_FOREST.name]
+    if few := ", ".join(entry.model for entry in supervised if entry.trained_rows < len(train)):
+        progress.note(f"Trained on a sample of the {len(train):,} rows, for time: {few}.")
     if budget.left() < -max(3, budget.seconds / 10):
         progress.note(
             f"The smallest possible run took {budget.spent():.0f}s, more than the budget."
         )
-    about = {
-        "rows": len(holdout),
-        "frauds": int(holdout.label.sum()),
-        "period": [table.schema.clock.describe(int(time)) for time in holdout.time[[0, -1]]],
-    }
-    device, features, seconds = (
-        table.engine.device,
-        len(feature_table.features),
-        round(budget.spent(), 2),
+    period = [table.schema.clock.describe(int(time)) for time in holdout.time[[0, -1]]]
+    return Leaderboard(
+        models=models,
+        finding=_finding(*models),
+        device=table.engine.device,
+        features=len(feature_table.features),
+        trained_rows=len(train),
+        holdout=HoldoutSize(rows=len(holdout), frauds=int(holdout.label.sum()), period=period),
+        notes=progress.notes,
+        seconds=round(budget.spent(), 2),
     )
-    return Leaderboard(models, device, features, len(train), about, progress.notes, seconds)
 
 
 def _rows(examples: Examples) -> Rows:

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import BLUE, FRAUD_SERIES, LEGITIMATE_SERIES, RED, axis
@@ -19,19 +20,18 @@ MOST_ANOMALIES = 12
 
 
 def missing_values(sample: Sample) -> Section:
-    gaps = sample.even.isna()
-    share = gaps.mean().sort_values(ascending=False, kind="stable")
-    share = share[share > 0]
+    share = pd.Series({name: c.missing for name, c in sample.columns.items()}, dtype=float)
+    share = share[share > 0].sort_values(ascending=False, kind="stable")
     if share.empty:
-        return Section("Missing values", [Grid("None in the sampled rows", (), (), wide=True)])
+        return Section("Missing values", [Grid("None", (), (), wide=True)])
     together: dict[bytes, list[str]] = {}
     for name in share.index:
-        together.setdefault(np.packbits(gaps[name]).tobytes(), []).append(name)
+        together.setdefault(sample.columns[name].gaps, []).append(name)
     groups = sorted(together.values(), key=len, reverse=True)
     shown = sorted(groups[:MOST_BARS], key=lambda names: -share[names[0]])
     labels = [names[0] + (f" and {len(names) - 1} more" if names[1:] else "") for names in shown]
     values = {"Missing": [share[names[0]] for names in shown]}
-    note = f"{len(share)} of {gaps.shape[1]} columns have gaps; the largest groups are shown."
+    note = f"{len(share)} of {len(sample.columns)} columns have gaps; the largest groups are shown."
     rows = [(f"{share[names[0]]:.2%}", ", ".join(names)) for names in groups if names[1:]]
     blocks = [
         charts.bars("Share missing", labels, values, axis("", True, max=1), note),

@@ -1,41 +1,46 @@
-"""What a profile says in words: leaks, drift, entities and young labels."""
+"""What a profile says in words: columns left out, drift, entities and young labels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from gpufraud.analysis.html.charts import listed
+from gpufraud.analysis.profile.oddities import oddities
 from gpufraud.analysis.profile.sample import Sample
 from gpufraud.evaluation.labels import fraud_falls_away
 from gpufraud.features.plan import Plan
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.pipeline import A_KEY
 
-MOST_LISTED = 8
 DRIFT = 0.25  # the share of rows that must move to turn one distribution into the other
 FEWEST_KEYS = 30
 
 
 def findings(sample: Sample, plan: Plan, feature_table: FeatureTable | None) -> list[str]:
     """`feature_table` is absent where the labels are too few to judge columns by."""
-    leaks = [] if feature_table is None else _leaks(feature_table)
-    entities = _entities(sample, plan, feature_table)
-    return [*leaks, _drift(sample), *entities, _young_labels(sample, feature_table)]
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-    return "; ".join(names[:MOST_LISTED]) + more
-
-
-def _leaks(feature_table: FeatureTable) -> list[str]:
-    found = [
-        f"Suspected leak: {name} is {reason}. Tuning leaves it out, unless it is listed under keep."
-        for name, reason in feature_table.dropped.items()
-        if reason != A_KEY
+    return [
+        *_left_out(sample, feature_table),
+        _drift(sample),
+        *_entities(sample, plan, feature_table),
+        _young_labels(sample, feature_table),
+        *oddities(sample),
     ]
-    return found or ["No suspected leak: no column gives the label away, or copies the time."]
+
+
+def leaks(feature_table: FeatureTable | None) -> dict[str, str]:
+    dropped = feature_table.dropped if feature_table else {}
+    return {name: reason for name, reason in dropped.items() if reason != A_KEY}
+
+
+def _left_out(sample: Sample, feature_table: FeatureTable | None) -> Iterator[str]:
+    found, unread = leaks(feature_table), sample.data.table.schema.left_out
+    for name, reason in found.items():
+        yield f"Suspected leak: {name} is {reason}. To use it, list it under keep."
+    for reason in dict.fromkeys(unread.values()):
+        yield f"Left out as {reason}: {listed(n for n in unread if unread[n] == reason)}."
+    if feature_table and not found:
+        yield f"No {'other ' * bool(unread)}column gives the label away, or copies the time."
 
 
 def _drift(sample: Sample) -> str:
@@ -59,7 +64,7 @@ def _drift(sample: Sample) -> str:
         return "No column drifts much between the first and the last third of the rows."
     return (
         "Drifting columns, with the share of their distribution that moves between the first and "
-        f"the last third of the rows: {_listed(f'{n} ({moved[n]:.0%})' for n in drifting)}."
+        f"the last third of the rows: {listed(f'{n} ({moved[n]:.0%})' for n in drifting)}."
     )
 
 
@@ -71,9 +76,9 @@ def _entities(sample: Sample, plan: Plan, feature_table: FeatureTable | None) ->
         else []
     )
     if given:
-        yield f"Entities given: {_listed(' + '.join(key) for key in given)}."
+        yield f"Entities given: {listed(' + '.join(key) for key in given)}."
     if found:
-        yield f"Likely entities, whose history predicts fraud: {_listed(map(' + '.join, found))}."
+        yield f"Likely entities, which tuning would track: {listed(map(' + '.join, found))}."
     if given or found:
         return
     keys = [
@@ -85,7 +90,7 @@ def _entities(sample: Sample, plan: Plan, feature_table: FeatureTable | None) ->
     ]
     keys.sort(key=lambda name: (name not in sample.data.table.levels, -sample.even[name].nunique()))
     if keys:
-        yield f"Possible entities, with many values that each recur: {_listed(keys)}."
+        yield f"Possible entities, with many values that each recur: {listed(keys)}."
     else:
         yield "No column looks like a card, device or merchant, so there is no history to use."
 

@@ -27,7 +27,7 @@ def classes(sample: Sample) -> Section:
             "Unlabelled": np.isnan(label),
         }
         sizes = {name: int(rows.sum()) for name, rows in counts.items() if rows.any()}
-        names = [f"{name} ({size / len(label):.2%})" for name, size in sizes.items()]
+        names = [f"{name} ({size:,})" for name, size in sizes.items()]
         series = {"Rows": list(sizes.values())}
         blocks.append(charts.columns("Class balance", names, series, axis(), axis("Rows")))
         colours = [{LEGITIMATE_SERIES: BLUE, FRAUD_SERIES: RED}.get(name, GREY) for name in sizes]
@@ -38,10 +38,10 @@ def classes(sample: Sample) -> Section:
 def _amounts(sample: Sample) -> Chart | None:
     if sample.amount is None:
         return None
-    rows = sample.studied[sample.amount[sample.studied] > 0]
+    rows = sample.studied[abs(sample.amount[sample.studied]) > 0]
     if not len(rows):
         return None
-    size = np.log10(sample.amount[rows])
+    size = np.log10(abs(sample.amount[rows]))
     low, high = np.quantile(size, [0.001, 0.9999])
     edges = np.linspace(low, max(high, low + 0.1), 31)
     groups = {"All rows": size}
@@ -55,14 +55,14 @@ def _amounts(sample: Sample) -> Chart | None:
         for name, values in groups.items()
     }
     labels = [f"{float(f'{10**edge:.2g}'):,g}" for edge in edges[:-1]]
-    x, y = axis("Amount, where positive (log scale)"), axis("Share of the class", True)
+    x, y = axis("Size of the amount (log scale)"), axis("Share of the class", True)
     return charts.columns(
         "Amount" if sample.label is None else "Amount by class", labels, shares, x, y
     )
 
 
 def over_time(sample: Sample) -> Section:
-    time, clock = sample.time, sample.data.table.schema.clock
+    time, clock = sample.time[sample.period], sample.data.table.schema.clock
     unit, length = (HOUR, "hour") if np.ptp(time) < 5 * DAY else (DAY, "day")
     units = int(np.ptp(time) // unit // MOST_STEPS + 1)
     step = (time // unit - time[0] // unit) // units
@@ -80,9 +80,10 @@ def over_time(sample: Sample) -> Section:
         ("Amount over time", "Amount", sample.amount, axis("Mean amount")),
     ):
         if values is not None:
-            blocks.append(charts.columns(title, labels, {name: _means(step, values, labels)}, x, y))
+            means = _means(step, values[sample.period], labels)
+            blocks.append(charts.columns(title, labels, {name: means}, x, y))
     when, note = (
-        time[sample.studied],
+        sample.time[sample.studied],
         "" if clock.calendar else "Counted from the data's own origin.",
     )
     weekdays = list(calendar.day_abbr) if clock.calendar else [f"day {n}" for n in range(7)]

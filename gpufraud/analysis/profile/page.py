@@ -3,10 +3,12 @@
 import time
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gpufraud.analysis.html.charts import left_out, span
-from gpufraud.analysis.html.page import Bullets, Section, Tiles, framed, render
+from gpufraud.analysis.html.page import Bullets, Grid, Section, Tiles, framed, render
 from gpufraud.analysis.profile import column_charts, fraud_charts
-from gpufraud.analysis.profile.findings import findings
+from gpufraud.analysis.profile.findings import findings, leaks
 from gpufraud.analysis.profile.sample import Sample
 from gpufraud.data.load import TrainingData
 from gpufraud.errors import InputError
@@ -46,6 +48,7 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
     found = [*skipped, *findings(sample, plan, feature_table)]
     sections = [
         Section("Findings", [Bullets(found), _sizes(sample)]),
+        _left_out({**table.schema.left_out, **leaks(feature_table)}),
         fraud_charts.classes(sample),
         fraud_charts.over_time(sample),
         fraud_charts.by_category(sample),
@@ -55,8 +58,16 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
         column_charts.unusual_rows(sample),
         Section("What was sampled", [Bullets(_sampling(sample))]),
     ]
-    period = span(table.schema.clock.describe(int(end)) for end in sample.time[[0, -1]])
+    period = span(
+        table.schema.clock.describe(int(end)) for end in sample.time[sample.period][[0, -1]]
+    )
     return Profile(found, render(f"Data profile: {data.config.name}", period, sections))
+
+
+def _left_out(reasons: dict[str, str]) -> Section:
+    grid = Grid("", ("Column", "Why"), list(reasons.items()), wide=True, prose=True)
+    note = "No model sees these, unless they are listed under keep."
+    return Section("Columns left out", [grid if reasons else None], note)
 
 
 def _sizes(sample: Sample) -> Tiles:
@@ -66,22 +77,22 @@ def _sizes(sample: Sample) -> Tiles:
         ("Input columns", f"{len(table.schema.columns):,}", f"categories: {len(table.levels)}"),
     ]
     if sample.label is not None:
-        frauds = int((sample.label == 1).sum())
-        tiles.append(("Frauds", f"{frauds:,}", f"{frauds / len(table):.2%} of the rows"))
+        frauds, rate = int((sample.label == 1).sum()), np.nanmean(sample.label)
+        tiles.append(("Frauds", f"{frauds:,}", f"{rate:.2%} of the labelled rows"))
     return Tiles(tiles)
 
 
 def _sampling(sample: Sample) -> list[str]:
     said = [
-        f"Counts and the charts over time use all {len(sample.time):,} rows.",
-        "Missing values, drift, correlations between columns and the Isolation Forest use "
+        f"Counts, missing values and the charts over time use all {len(sample.time):,} rows.",
+        "Drift, correlations between columns and the Isolation Forest use "
         f"{len(sample.even):,} random rows.",
     ]
     if sample.label is not None:
         said.append(
             f"Whatever sets the label against a column uses only the {len(sample.studied):,} "
-            "labelled rows before the holdout, so that the holdout guides no choice. Correlations "
-            f"with the label, box plots and anomaly scores by class use {len(sample.by_class):,} "
+            "labelled rows before the holdout, so that the holdout guides no choice. Box plots "
+            f"and anomaly scores by class use {len(sample.by_class):,} "
             "of them, with frauds favoured."
         )
     return said

@@ -1,17 +1,20 @@
 """The rows that a profile looks at, on the host. Categories stay codes."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpufraud.analysis.leaderboard.preprocessing import Scaler, favouring_frauds
+from gpufraud.analysis.leaderboard.preprocessing import favouring_frauds
 from gpufraud.data.infer.roles import words
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import TIME
-from gpufraud.engine import to_host
+from gpufraud.durations import DAY
+from gpufraud.engine import map_threads, to_host
 from gpufraud.model.batch import amounts
 from gpufraud.training.periods import HOLDOUT_SHARE
 
@@ -21,6 +24,16 @@ _PERSONAL = re.compile(
     r"\b(name|first|last|surname|street|addr(ess)?\d*|zip|post(al|code)|phone|e ?mail|ip|iban|pan"
     r"|account|holder|customer|user|dob|birth|num(ber)?)\b"
 )
+
+
+@dataclass(frozen=True)
+class ColumnFigures:
+    """Of the whole file, since a sample misses rare gaps and moves a median."""
+
+    missing: float  # the share of the rows
+    gaps: bytes  # the same for columns that are missing together
+    is_constant: bool
+    correlation: float  # with the label, on the studied rows; NaN for a category
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,18 @@ class Sample:
         return self._frame(self.studied[favouring_frauds(self.label[self.studied], MOST_ROWS)])
 
     @cached_property
+    def period(self) -> slice:
+        """The rows without those whose time is far from all others, such as one in 1970."""
+        first, last = self.time[[len(self.time) // 100, -1 - len(self.time) // 100]]
+        reach = max(last - first, 30 * DAY)
+        return slice(*np.searchsorted(self.time, [first - reach, last + reach + 1]).tolist())
+
+    @cached_property
+    def columns(self) -> dict[str, ColumnFigures]:
+        names = self.data.table.schema.columns
+        return dict(zip(names, map_threads(self._figures, names), strict=True))
+
+    @cached_property
     def numeric(self) -> list[str]:
         """The columns of numbers that vary."""
         varies = self.even.max() > self.even.min()
@@ -70,17 +95,9 @@ class Sample:
 
     @cached_property
     def label_correlations(self) -> "pd.Series[float]":
-        """Strongest first, with the sample weighted back to the studied rows' class balance."""
-        if self.label is None or not self.numeric:
-            return pd.Series(dtype=float)
-        label, rate = self.label[self.by_class.index], self.label[self.studied].mean()
-        weight = np.where(label == 1, rate / label.sum(), (1 - rate) / (1 - label).sum())
-        values = self.by_class[self.numeric].to_numpy()
-        values = Scaler.of(values).apply(values, "filled").astype(np.float64)
-        values -= weight @ values
-        spread = np.sqrt(weight @ values**2 * rate * (1 - rate))
-        found = (weight * (label - rate)) @ values / np.maximum(spread, 1e-9)
-        return pd.Series(found, self.numeric).sort_values(key=abs, ascending=False)
+        """Strongest first."""
+        found = pd.Series({name: c.correlation for name, c in self.columns.items()}, dtype=float)
+        return found.dropna().sort_values(key=abs, ascending=False)
 
     def telling(self, most: int) -> list[str]:
         """Numeric columns: those closest to the label or, without one, the most complete."""
@@ -98,10 +115,26 @@ class Sample:
             and not any(re.search(r"@|\d[\d -]{7,}|^\d+ \w+ \w", str(level)) for level in levels)
         )
 
+    def _values(self, name: str, rows: Any = slice(None)) -> np.ndarray:
+        table = self.data.table
+        values = to_host(table.array(name)[rows])
+        return np.where(values < 0, np.nan, values) if name in table.levels else values
+
+    def _figures(self, name: str) -> ColumnFigures:
+        values, correlation = self._values(name), np.nan
+        gaps, studied = np.isnan(values), values[self.studied].astype(np.float64)
+        is_constant = gaps.all() or (not gaps.any() and values.min() == values.max())
+        present = studied[~np.isnan(studied)]
+        is_number = name not in self.data.table.levels
+        if self.label is not None and is_number and len(present) and np.ptp(present):
+            if len(present) < len(studied):
+                studied[np.isnan(studied)] = np.median(present)
+            correlation = np.corrcoef(studied, self.label[self.studied])[0, 1]
+        digest = hashlib.blake2b(np.packbits(gaps).tobytes()).digest()
+        return ColumnFigures(gaps.mean(), digest, bool(is_constant), correlation)
+
     def _frame(self, rows: np.ndarray) -> pd.DataFrame:
         table = self.data.table
-        places, columns = table.engine.xp.asarray(rows), {}
-        for name in table.schema.columns:
-            values = to_host(table.array(name)[places]).astype(np.float32)
-            columns[name] = np.where(values < 0, np.nan, values) if name in table.levels else values
+        places = table.engine.xp.asarray(rows)
+        columns = {n: self._values(n, places).astype(np.float32) for n in table.schema.columns}
         return pd.DataFrame(columns, index=rows)

@@ -1,8 +1,22 @@
 Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, locale: "en-US" });
 Object.assign(Chart.defaults.plugins.legend.labels, { boxWidth: 12, filter: (item) => item.text });
 Chart.defaults.font.family = "system-ui, sans-serif";
+
+// Chart.js gives names half the width at most and cuts off their starts, so long ones are wrapped.
+function wrappedName(place) {
+  const name = String(this.getLabelForValue(place));
+  const most = Math.floor(this.chart.width / 14);
+  if (name.length <= most) return name;
+  const rest = name.slice(most);
+  return [name.slice(0, most), rest.length > most ? `…${rest.slice(1 - most)}` : rest];
+}
+
 for (const canvas of document.querySelectorAll("canvas")) {
-  new Chart(canvas, JSON.parse(canvas.dataset.chart));
+  const config = JSON.parse(canvas.dataset.chart);
+  const { scales, indexAxis } = config.options;
+  const names = scales.names ?? (indexAxis === "y" && scales.y);
+  if (names) names.ticks.callback = wrappedName;
+  new Chart(canvas, config);
 }
 
 function connectThreshold(control) {
