@@ -215,7 +215,10 @@ class Namespace:
                 id=0, attributes={}, synchronize=_recorded("cupy.cuda.Device.synchronize")
             ),
         ),
+        get_allocator=_recorded("cupy.cuda.get_allocator"),
+        set_allocator=_recorded("cupy.cuda.set_allocator"),
         runtime=SimpleNamespace(
+            driverGetVersion=_recorded("cupy.cuda.runtime.driverGetVersion", 13000),
             getDeviceCount=_recorded("cupy.cuda.runtime.getDeviceCount", 1),
             getDeviceProperties=_recorded(
                 "cupy.cuda.runtime.getDeviceProperties", {"name": b"a stand-in"}
@@ -225,7 +228,10 @@ class Namespace:
     get_default_memory_pool = staticmethod(
         _recorded(
             "cupy.get_default_memory_pool",
-            SimpleNamespace(free_all_blocks=_recorded("cupy.cuda.MemoryPool.free_all_blocks")),
+            SimpleNamespace(
+                free_all_blocks=_recorded("cupy.cuda.MemoryPool.free_all_blocks"),
+                malloc="the pool of CuPy",
+            ),
         )
     )
     ndarray = DeviceArray

@@ -10,7 +10,7 @@ import strict_frames
 import xgboost
 from strict_arrays import DeviceArray
 
-from gpufraud.engine import Engine
+from gpufraud.engine import Engine, selection
 
 
 class StandInEngine(Engine):
@@ -38,7 +38,7 @@ def importable(name, module):
     try:
         yield
     finally:
-        del sys.modules[name]
+        sys.modules.pop(name, None)
         sys.modules.update({name: real} if real else {})
 
 
@@ -54,3 +54,24 @@ def stand_in_engine(frame_library="cudf"):
             patched = _taking_device_arrays(getattr(owner, name))
             stack.enter_context(mock.patch.object(owner, name, patched))
         yield StandInEngine("cpu", strict_arrays.xp, frame_library, "a stand-in for a GPU")
+
+
+@contextmanager
+def stand_in_machine():
+    """A machine on which `choose_engine` finds the stand-ins, as it would CuPy and cuDF."""
+    with (
+        stand_in_engine(),
+        importable("cupy", strict_arrays.xp),
+        mock.patch.object(selection, "gpu_obstacle", return_value=None),
+        mock.patch.object(selection, "Engine", lambda _, *rest: StandInEngine("cpu", *rest)),
+    ):
+        try:
+            new_process()
+            yield
+        finally:
+            new_process()
+
+
+def new_process():
+    """Forget the engine that this process chose."""
+    selection._gpu_engine.cache_clear()

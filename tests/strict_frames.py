@@ -122,6 +122,19 @@ class _Groups(_Proxy):
     def _sorts(self):
         return self._inner.sort
 
+    def agg(self, method):
+        result = self._call("agg", method)
+        if method == "std":  # libcudf's formula, which it does not clamp at 0
+            result._inner[:] = self._inner.agg(_from_sums_of_squares)
+        return result
+
+
+def _from_sums_of_squares(values):
+    values = values.dropna().to_numpy("float64")
+    squares, total, size = sum(values * values), sum(values), np.float64(len(values))
+    with np.errstate(all="ignore"):
+        return np.sqrt((squares - total * total / size) / (size - 1))
+
 
 def _groupby(self, by, sort=False, **keywords):
     self._record("groupby", (by,), {"sort": sort, **keywords})

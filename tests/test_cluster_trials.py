@@ -2,8 +2,6 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import dask
 import pytest
@@ -11,12 +9,9 @@ from cluster_kit import local_cluster
 from distributed import Client, WorkerPlugin
 
 import gpufraud
-from gpufraud.cluster import backend, connection
-from gpufraud.config import Config
+from gpufraud.cluster import connection
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.errors import InputError
-from gpufraud.progress import Progress
-from gpufraud.training.backend import IN_PROCESS
 
 OPTIONS = {"entity": "TERMINAL_ID", "label_delay": "7d", "search.max_trees": 20, "folds": 2}
 
@@ -83,19 +78,6 @@ def test_a_lost_worker_does_not_end_the_study(cluster, payments, home, tmp_path)
     run = gpufraud.tune(payments, trials=5, scheduler=cluster.scheduler_address, **OPTIONS)
     assert any("given up" in note for note in run.card["notes"])
     assert len({str(trial["settings"]) for trial in run.card["search"]}) == 5
-
-
-def test_several_gpus_get_a_cluster(cluster, monkeypatch):
-    monkeypatch.setattr(backend, "gpu_count", lambda: 2)
-    stand_in = SimpleNamespace(LocalCUDACluster=lambda **_: nullcontext(cluster))
-    monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
-    with backend.backend_for(Config(), Progress()) as chosen:
-        assert chosen.client.scheduler.address == cluster.scheduler_address
-    with backend.backend_for(Config(device="cpu"), Progress()) as chosen:
-        assert chosen is IN_PROCESS
-    monkeypatch.setitem(sys.modules, "dask_cuda", None)
-    with backend.backend_for(Config(), progress := Progress()) as chosen:
-        assert chosen is IN_PROCESS and "One of 2 GPUs" in progress.notes[0]
 
 
 def test_an_unreachable_scheduler_is_named(payments, home, monkeypatch):

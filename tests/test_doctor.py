@@ -5,21 +5,20 @@ import json
 import numpy as np
 import pytest
 import strict_arrays
-from strict_engine import stand_in_engine
+import strict_frames
+from strict_engine import new_process, stand_in_machine
 from typer.testing import CliRunner
 
-from gpufraud.api import doctor
 from gpufraud.cli.app import app
 from gpufraud.diagnostics import gpu_comparison
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, home):
     monkeypatch.setattr(
         gpu_comparison, "COMPARISONS", {"features": gpu_comparison.feature_differences}
     )
-    with stand_in_engine() as engine:
-        monkeypatch.setattr(doctor, "choose_engine", lambda device: engine)
+    with stand_in_machine():
         yield
 
 
@@ -43,3 +42,13 @@ def test_a_device_that_crashes_fails_with_the_place(gpu, monkeypatch):
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1
     assert "AttributeError in gpufraud/features/expressions.py" in result.stdout
+
+
+def test_it_repeats_the_self_check_and_replaces_the_verdict(gpu, monkeypatch):
+    monkeypatch.setattr(gpu_comparison, "COMPARISONS", {})
+    assert "Frames: GPU and CPU agree" in CliRunner().invoke(app, ["doctor"]).stdout
+    new_process()
+    monkeypatch.setattr(strict_frames.DataFrame, "merge", lambda *_, **__: 1 / 0, raising=False)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "(pandas, CuPy)" in result.stdout and "  joining fails on" in result.stdout

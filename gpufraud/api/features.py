@@ -35,7 +35,7 @@ def build_features(
     if out:
         sides = [side.file for side in config.side_files]
         check_output(Path(out), [*config.files, *sides, *filter(None, [config.labels])])
-    with memory_advice(), backend_for(config, progress) as backend:
+    with memory_advice(), backend_for(config, progress, searches=False) as backend:
         loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
         featurizer = every_feature(loaded, hash_key, Budget(time.monotonic(), math.inf), progress)
         progress.stage("Building features")

@@ -1,7 +1,5 @@
 """`gpufraud doctor`."""
 
-from dataclasses import asdict
-
 import typer
 
 import gpufraud
@@ -16,7 +14,7 @@ def doctor(device: Device = None, as_json: AsJson = False) -> None:
     with shown_progress() as progress:
         diagnosis = gpufraud.doctor(device or "auto", progress)
     if as_json:
-        print_json({**asdict(diagnosis), "healthy": diagnosis.healthy})
+        print_json(diagnosis)
     else:
         for library, version in diagnosis.versions.items():
             print(f"{library:<10} {version or 'not installed'}")

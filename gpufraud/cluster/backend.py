@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from gpufraud.cluster import export
 from gpufraud.cluster.connection import Client, connected
+from gpufraud.cluster.local import CannotStart, cluster_of_gpus
 from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.io.files import list_parts
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import Table
-from gpufraud.engine import cluster_of_gpus, gpu_count
+from gpufraud.engine import gpu_count
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
@@ -26,15 +27,16 @@ from gpufraud.training.search.workers import Workers
 
 
 @contextmanager
-def backend_for(config: Config, progress: Progress) -> Iterator[Backend]:
+def backend_for(config: Config, progress: Progress, searches: bool = True) -> Iterator[Backend]:
     """Opened before any data is read, so that a wrong address fails at once."""
     with ExitStack() as stack:
         scheduler = config.search.scheduler
-        if not scheduler and config.device != "cpu" and (gpus := gpu_count()) > 1:
+        gpus = 0 if scheduler or config.device == "cpu" else gpu_count()
+        if gpus > 1 and (searches or len(list_parts(config.files)) > 1):
             progress.stage(f"Starting a worker on each of {gpus} GPUs")
             try:
                 scheduler = stack.enter_context(cluster_of_gpus(GPU_FITS_AT_ONCE))
-            except (ImportError, RuntimeError) as error:
+            except CannotStart as error:
                 progress.note(f"One of {gpus} GPUs is used, since dask-cuda cannot start: {error}.")
         yield DaskBackend(stack.enter_context(connected(scheduler))) if scheduler else IN_PROCESS
 
@@ -48,11 +50,11 @@ class DaskBackend(Backend):
     def read(
         self, config: Config, frame: Any, hasher: Hasher, progress: Progress, needs_label: bool
     ) -> TrainingData:
-        if config.search.scheduler and frame is None:
-            if len(parts := list_parts(config.files)) > 1:
-                from gpufraud.cluster.reading import load_partitioned
+        if frame is None and len(parts := list_parts(config.files)) > 1:
+            from gpufraud.cluster.reading import load_partitioned
 
-                return load_partitioned(self.client, parts, config, hasher, progress)
+            return load_partitioned(self.client, parts, config, hasher, progress)
+        if frame is None and config.search.scheduler:
             progress.note("The data is not in parts, so this process builds the features.")
         return super().read(config, frame, hasher, progress, needs_label)
 

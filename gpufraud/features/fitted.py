@@ -40,7 +40,7 @@ def fit_lookup(inputs: TableInputs, features: Sequence[Feature]) -> Lookup:
             hashes = inputs.hashes(feature.of[0])
             codes = engine.factorize(hashes)[0].astype("float64")
             columns[f"of {place}"] = xp.where(hashes == NOBODY, math.nan, codes)
-        elif feature.of:
+        elif feature.of and feature.stat != "std":
             columns[f"of {place}"] = inputs.numbers(feature.of[0])
     groups = engine.frame(columns).groupby("key", sort=True)
     sizes = groups["row"].count()
@@ -57,6 +57,9 @@ def fit_lookup(inputs: TableInputs, features: Sequence[Feature]) -> Lookup:
             first = to_host(engine.array(groups["row"].min()))
             fitted = np.argsort(np.lexsort((first, -counts * kept)))
             unseen = kept.sum()
+        elif feature.stat == "std":
+            fitted = to_host(engine.group_std(key, inputs.numbers(feature.of[0])))
+            fitted = fitted.clip(0, LARGEST)
         else:
             method = {"distinct": "nunique"}.get(feature.stat, feature.stat)
             fitted = to_host(engine.array(groups[f"of {place}"].agg(method).astype("float64")))

@@ -1,25 +1,15 @@
-"""The only module that imports cuDF, CuPy, cuML or dask-cuda, or asks which device is in use.
-
-Frames (cuDF or pandas) and arrays (CuPy or NumPy) are chosen independently. All other code is
-written against the API that each pair shares, and reaches the differences through an `Engine`.
-"""
+"""`Engine`: a device with its array and frame libraries, and the few things they do differently."""
 
 import importlib
 import importlib.util
-import json
 import math
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-
-from gpufraud.errors import InputError
 
 Array: TypeAlias = Any  # a NumPy or CuPy array; in the service, one number
 Frame: TypeAlias = Any  # a pandas or cuDF data frame
@@ -27,7 +17,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SEARCH_BLOCK = 1 << 16
-_INSTALL = 'install the GPU extra with pip install ".[cu13]" (".[cu12]" for a CUDA 12 driver)'
 
 
 def cores() -> int:
@@ -86,6 +75,22 @@ class Engine:
         distinct, codes = self.xp.unique(values, return_inverse=True)
         return codes, distinct
 
+    def group_std(self, key: Array, values: Array) -> Array:
+        """The standard deviation of each key's values, in the order of the keys.
+
+        cuDF takes it from sums of squares, which gives a group of equal prices noise or NaN.
+        Measured from the group's least value, they are all exactly 0.
+        """
+        if not len(key):
+            return self.xp.empty(0, dtype="float64")
+
+        def grouped(by: Array, column: Array) -> Any:
+            return self.frame({"key": by, "value": column}).groupby("key", sort=True)["value"]
+
+        values, codes = values.astype("float64", copy=False), self.factorize(key)[0]
+        least = self.array(grouped(codes, values).min())[codes]
+        return self.array(grouped(key, values - least).agg("std"))
+
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Array work side by side on the CPU, and in turn on a GPU, which each piece fills."""
         return [work(item) for item in items] if self.on_gpu else map_threads(work, items)
@@ -132,86 +137,3 @@ class Scalars:
 
 def as_integers(values: Array) -> Array:
     return int(values) if isinstance(values, float | int) else values.astype("int64", copy=False)
-
-
-def choose_engine(device: str = "auto") -> Engine:
-    if device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"--device is auto, cpu or cuda, not {device!r}")
-    if device == "cpu":
-        return CPU
-    obstacle = gpu_obstacle()
-    if obstacle and device == "cuda":
-        raise InputError(f"--device cuda cannot be used: {obstacle}")
-    if obstacle:
-        return Engine("cpu", np, "pandas", obstacle)
-    cupy = importlib.import_module("cupy")
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    frames = "cudf" if importlib.util.find_spec("cudf") else "pandas"
-    return Engine("cuda", cupy, frames, f"found {card}", _open_memory_pool(cupy))
-
-
-def _open_memory_pool(cupy: Any) -> bool:
-    """A plain `cudaFree` waits for the whole card, which holds up every other trial on it."""
-    device, runtime = cupy.cuda.Device(), cupy.cuda.runtime
-    has_own_pool = importlib.import_module("xgboost").build_info().get("USE_RMM")
-    if has_own_pool or not device.attributes.get("MemoryPoolsSupported"):
-        return False
-    pool, most_kept = runtime.deviceGetDefaultMemPool(device.id), device.mem_info[1] // 4
-    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, most_kept)
-    return True
-
-
-@cache
-def gpu_obstacle() -> str | None:
-    """Why no GPU can be used, or None if one can."""
-    if not importlib.util.find_spec("cupy"):
-        return f"CuPy is not installed; for a GPU, {_INSTALL}"
-    try:
-        if not importlib.import_module("cupy").cuda.is_available():
-            return "CuPy finds no CUDA device"
-    except (ImportError, RuntimeError) as error:
-        return f"CuPy cannot start ({str(error).strip().splitlines()[0]})"
-    import xgboost
-
-    # XGBoost falls back to the CPU with only a warning, so ask what it really used.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        probe = xgboost.train({"device": "cuda"}, xgboost.DMatrix(np.eye(2), label=[0, 1]), 1)
-    if json.loads(probe.save_config())["learner"]["generic_param"]["device"] == "cpu":
-        return f"XGBoost {xgboost.__version__} cannot use this GPU or driver; {_INSTALL}"
-    return None
-
-
-def estimator_class(engine: Engine, cpu: str, cuml: str | None) -> type:
-    """The class with one of these dotted names: cuML's on a GPU, where it is installed."""
-    in_cuml = cuml and engine.on_gpu and importlib.util.find_spec("cuml")
-    module, _, name = (f"cuml.{cuml}" if in_cuml else cpu).rpartition(".")
-    return getattr(importlib.import_module(module), name)
-
-
-def gpu_count() -> int:
-    return 0 if gpu_obstacle() else importlib.import_module("cupy").cuda.runtime.getDeviceCount()
-
-
-def cluster_of_gpus(threads: int) -> Any:
-    """A Dask cluster with a worker process on each GPU, which only this machine can reach."""
-    dask_cuda = importlib.import_module("dask_cuda")
-    return dask_cuda.LocalCUDACluster(
-        threads_per_worker=threads, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    )
-
-
-@contextmanager
-def memory_advice() -> Iterator[None]:
-    """Turn running out of memory, in any of the libraries, into advice."""
-    try:
-        yield
-    except (MemoryError, ValueError, RuntimeError) as error:
-        signs = ("out of memory", "bad_alloc", "cudaerrormemoryallocation")
-        if not isinstance(error, MemoryError) and not any(s in str(error).lower() for s in signs):
-            raise
-        raise InputError(
-            "out of memory. Leave columns out (--set ignore=[...]), train on fewer legitimate "
-            "rows (--set search.legit_share=0.05) or, on a GPU, run fewer trials at once "
-            "(--set search.parallel=1) or use --device cpu"
-        ) from error
