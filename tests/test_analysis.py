@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import strict_arrays
 from analysis_cases import MARKUP, ROLES, payments
 from serving_kit import LABEL, TIME, as_requests, later, scores, worker
 from sklearn.ensemble import IsolationForest
@@ -125,7 +126,7 @@ def test_a_gpu_gets_cumls_class_where_it_has_one(monkeypatch):
             __spec__=ModuleSpec(name, None), RandomForestClassifier=forest
         )
         monkeypatch.setitem(sys.modules, name, module)
-    gpu = replace(CPU, device="cuda")
+    gpu = replace(CPU, device="cuda", xp=strict_arrays.xp, frame_library="cudf")
     assert models.RANDOM_FOREST.build(gpu) == models.RANDOM_FOREST.settings
     assert models.RANDOM_FOREST.build(CPU).n_jobs == -1
     assert models.XGBOOST.build(gpu).device == "cuda"
