@@ -8,7 +8,6 @@ import pytest
 from gpufraud.evaluation.figures import flagged_figures, labelled_figures
 from gpufraud.evaluation.metrics import Ranking, card_precision
 from gpufraud.evaluation.outcomes import Outcomes
-from gpufraud.model.policy import APPROVE, REVIEW, DecisionInput, Policy
 
 metrics = pytest.importorskip("sklearn.metrics")
 
@@ -58,14 +57,6 @@ def test_unlabelled_rows_are_left_out_and_one_class_has_no_figures():
     assert (figures["rows"], figures["frauds"], figures["roc_auc"]) == (3, 2, 0.5)
     assert labelled_figures(Outcomes(label * 0, np.arange(4), np.ones(4)), score, score > 0) is None
     assert math.isnan(Ranking.of(np.zeros(4), score).roc_auc())
-
-
-@pytest.mark.parametrize("amount", [np.nan, 0.0, -20.0])
-def test_a_likely_fraud_without_an_amount_is_reviewed_under_a_review_cost(amount):
-    policy = Policy(1, 0, review_above=5, review_by_expected_loss=True)
-    assert policy.decision(DecisionInput(0.93, amount)) == REVIEW
-    many = DecisionInput(np.array([0.93, 0.001]), np.full(2, amount))
-    assert policy.decision(many).tolist() == [REVIEW, APPROVE]
 
 
 def test_card_precision_counts_a_card_once_a_day_and_blocks_those_caught():

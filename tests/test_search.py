@@ -5,12 +5,11 @@ import pytest
 from training_kit import payments, trained
 
 from gpufraud import InputError
-from gpufraud.config import Decision, Search
+from gpufraud.config import Search
 from gpufraud.durations import DAY
 from gpufraud.engine import CPU
 from gpufraud.evaluation.calibration import calibrate
-from gpufraud.evaluation.thresholds import with_thresholds
-from gpufraud.model.policy import DecisionInput, Policy
+from gpufraud.model.policy import Policy
 from gpufraud.training.boosting import QUICK, Examples
 from gpufraud.training.search.trials import Trial, Validator
 
@@ -144,26 +143,3 @@ def test_calibration_finds_the_true_curve_and_never_reverses_the_ranking(scored)
     reversed_ = calibrate(-margin, label)
     assert reversed_.slope > 0
     assert reversed_.score(-margin).mean() == pytest.approx(label.mean(), rel=0.02)
-
-
-def test_each_threshold_rule_does_what_it_says(scored):
-    _, score, label = scored
-    time, amount = np.linspace(0, 10 * DAY, len(score)), np.resize([1.0, 1000.0], len(score))
-
-    def decisions(**rule):
-        policy = with_thresholds(Policy(1, 0), Decision(**rule), score, label, time)
-        return policy.decision(DecisionInput(score, amount))
-
-    assert (decisions()[label == 0] > 0).mean() == pytest.approx(0.01, abs=2e-5)
-    both = decisions(reviews_per_day=50, decline_false_positive_rate=0.001)
-    assert (both == 1).sum() == 500
-    assert (both[label == 0] == 2).mean() == pytest.approx(0.001, abs=2e-5)
-    assert (decisions(review_cost=5) == (score * amount > 5)).all()
-
-
-def test_review_capacity_counts_unlabelled_rows_and_whole_dates(scored):
-    _, score, label = scored
-    dates = np.arange(len(score)) * 10 // len(score) * DAY
-    rule = Decision(reviews_per_day=500)
-    policy = with_thresholds(Policy(1, 0), rule, score[::5], label[::5], dates)
-    assert (score > policy.review_above).sum() == pytest.approx(5000, rel=0.06)

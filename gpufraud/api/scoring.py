@@ -14,8 +14,9 @@ from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
+from gpufraud.evaluation.figures import labelled_figures
 from gpufraud.evaluation.labels import LeftOut, labels_to_measure
-from gpufraud.evaluation.metrics import labelled_figures
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.model.batch import Scores, score_table
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card, Figures
@@ -120,13 +121,15 @@ class Model:
         if labels or table.has(LABEL):
             mature = labels_to_measure(self.bundle, table, labels_as_of)
             label, left_out = mature.label, mature.left_out
-            metrics = labelled_figures(label, scores.score, scores.decision > 0, scores.amount)
+            log = self.bundle.featurizer.log(table)
+            outcomes = Outcomes.of(log, slice(None), label, scores.amount)
+            metrics = labelled_figures(outcomes, scores.score, scores.decision > 0)
         return ScoredFile(
             model=self.ref,
             rows=len(results),
             out=str(out),
             decisions=dict(zip(DECISIONS, counts.tolist(), strict=True)),
-            metrics=Figures.parse(metrics) if metrics else None,
+            metrics=metrics,
             rows_too_early_to_measure=left_out.trained_on if left_out else 0,
             left_out=left_out,
         )

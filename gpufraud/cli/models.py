@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import gpufraud
 from gpufraud.cli.display import print_json
 from gpufraud.cli.options import AsJson, Labels, ModelRef, given
-from gpufraud.cli.summary import describe_card, describe_flagged, describe_threshold
+from gpufraud.cli.summary import describe_card, describe_flagged, describe_saved, describe_threshold
 from gpufraud.model.card import Card
+
+if TYPE_CHECKING:
+    from gpufraud.api.thresholds import Thresholds
 
 app = Typer(no_args_is_help=True, help="List, compare, promote, roll back and move versions.")
 
@@ -84,11 +87,23 @@ def threshold(
     ] = None,
     reviews_per_day: Annotated[float | None, Option(help="Review this many rows a day.")] = None,
     review_cost: Annotated[
-        float | None, Option(help="Review where score times amount is above this cost.")
+        float | None, Option(help="Review where the expected loss is above this cost.")
     ] = None,
     decline_false_positive_rate: Annotated[
         float | None, Option(help="Decline this share of legitimate rows; 0 for none.")
     ] = None,
+    chargeback_fee: Annotated[
+        float | None, Option(help="What a fraud costs on top of its amount.")
+    ] = None,
+    false_decline_margin: Annotated[
+        float | None, Option(help="The share of a good payment's amount that declining loses.")
+    ] = None,
+    false_decline_fee: Annotated[
+        float | None, Option(help="What declining a good payment costs on top of that.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would happen, and register nothing.")
+    ] = False,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
@@ -98,8 +113,12 @@ def threshold(
         reviews_per_day=reviews_per_day,
         review_cost=review_cost,
         decline_false_positive_rate=decline_false_positive_rate,
+        chargeback_fee=chargeback_fee,
+        false_decline_margin=false_decline_margin,
+        false_decline_fee=false_decline_fee,
     )
-    _print(gpufraud.set_thresholds(model, reason=reason, **rule), as_json, _describe_thresholds)
+    done = gpufraud.set_thresholds(model, reason=reason, dry_run=dry_run, **rule)
+    _print(done, as_json, _describe_thresholds)
 
 
 @app.command()
@@ -223,10 +242,16 @@ def _describe_promotion(done: dict[str, Any]) -> Iterable[str]:
     yield words.format(**done) + ", by force" * done["forced"] + "."
 
 
-def _describe_thresholds(done: dict[str, Any]) -> list[str]:
+def _describe_thresholds(done: "Thresholds") -> list[str]:
+    from gpufraud.evaluation.wording import describe_workload
+
+    made = f"Registered {done.model} as {done.alias}," if done.model else "A what-if"
     return [
-        "Registered {model} as {alias}, from {from}. On its holdout:".format(**done),
-        describe_threshold(done["policy"]),
-        *describe_flagged(done["holdout"]["at_threshold"]),
-        f"Promote it with: gpufraud models promote {done['model']}",
+        f"{made} from {done.from_}. On its holdout, {' to '.join(done.holdout.period)}:",
+        describe_threshold(done.policy, done.currency),
+        *describe_flagged(done.holdout.at_threshold),
+        *describe_saved(done.holdout.savings),
+        f"Reviews    {describe_workload(done.reviews)}",
+        f"Declines   {describe_workload(done.declines)}",
+        *([f"Promote it with: gpufraud models promote {done.model}"] if done.model else []),
     ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpufraud.model.card import Card
+from gpufraud.model.card import Card, Savings
 
 MOST_ENTITIES = 4
 
@@ -33,8 +33,9 @@ def describe_card(card: Card) -> list[str]:
             if part["roc_auc"] is not None
         ),
         "",
-        describe_threshold(card.policy),
+        describe_threshold(card.policy, holdout.savings.currency if holdout.savings else None),
         *describe_flagged(holdout["at_threshold"]),
+        *describe_saved(holdout.savings),
     ]
 
 
@@ -65,8 +66,15 @@ def describe_flagged(flagged: dict[str, Any]) -> list[str]:
     ]
 
 
-def describe_threshold(policy: dict[str, Any]) -> str:
-    stake = "score times amount" if policy["review_by_expected_loss"] else "score"
-    decline = policy["decline_above"]
-    declining = "" if decline is None else f", and declining at a score above {decline:.4g},"
-    return f"Reviewing when the {stake} is above {policy['review_above']:.4g}{declining}"
+def describe_threshold(policy: dict[str, Any], currency: str | None = None) -> str:
+    # Imported late, since `--help` must not wait for NumPy.
+    from gpufraud.evaluation.wording import describe_policy
+    from gpufraud.model.policy import Policy
+
+    return f"It {describe_policy(Policy(**policy), currency)}. That"
+
+
+def describe_saved(savings: Savings | None) -> list[str]:
+    from gpufraud.evaluation.wording import describe_savings
+
+    return [f"  saves {describe_savings(savings)}"] if savings else []

@@ -1,7 +1,7 @@
 """One validated description of a run. Presets are such files."""
 
 from gpufraud.config.data import SideFile, Simulation
-from gpufraud.config.decision import Decision
+from gpufraud.config.decision import Costs, Decision
 from gpufraud.config.features import Aggregate, Cleaning, Discovery, HistorySpec
 from gpufraud.config.fields import in_home
 from gpufraud.config.files import PRESETS, parse_yaml, preset_names, read_config
@@ -13,6 +13,7 @@ __all__ = [
     "Aggregate",
     "Cleaning",
     "Config",
+    "Costs",
     "Decision",
     "Discovery",
     "HistorySpec",

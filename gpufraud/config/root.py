@@ -8,7 +8,7 @@ import pydantic
 from pydantic import AfterValidator, Field
 
 from gpufraud.config.data import SideFile, Simulation
-from gpufraud.config.decision import Decision
+from gpufraud.config.decision import Costs, Decision
 from gpufraud.config.features import Aggregate, Cleaning, Discovery, HistorySpec
 from gpufraud.config.fields import Duration, Names, Section, Text, Texts, checked_encoding, in_home
 from gpufraud.config.search import Search
@@ -62,10 +62,17 @@ class Config(Section):
     cleaning: Cleaning = Field(default_factory=Cleaning)
     search: Search = Field(default_factory=Search)
     decision: Decision = Field(default_factory=Decision)
+    costs: Costs | None = None
 
     @property
     def delay(self) -> int:
         return parse_duration(self.label_delay)
+
+    @property
+    def prices(self) -> Costs | None:
+        """The `costs` block, for which `decision.review_cost` is short."""
+        review = self.decision.review_cost
+        return self.costs or (Costs(review=review) if review else None)
 
     def updated(self, settings: Mapping[str, Any]) -> "Config":
         """A copy with settings replaced. Keys may be dotted, as in `search.seed`."""

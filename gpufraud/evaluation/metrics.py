@@ -108,10 +108,3 @@ def without_nan(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(without_nan, value))
     return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def labelled_figures(label: Any, score: Any, flagged: Any, amount: Any) -> Any:
-    from gpufraud.evaluation import figures
-    from gpufraud.evaluation.outcomes import Outcomes
-
-    return figures.labelled_figures(Outcomes(label, np.arange(len(label)), amount), score, flagged)

@@ -20,15 +20,21 @@ class Outcomes:
     # Hashes of whatever a run of frauds may share, such as the card or the terminal; 0 for nobody.
     keys: Mapping[str, np.ndarray] = field(default_factory=dict)
     weight: np.ndarray | None = None  # how many rows each stands for, in a sample
+    currency: str | None = None
 
     @classmethod
     def of(
-        cls, log: EventLog, rows: Any, label: np.ndarray, amount: np.ndarray | None = None
+        cls,
+        log: EventLog,
+        rows: Any,
+        label: np.ndarray,
+        amount: np.ndarray | None = None,
+        currency: str | None = None,
     ) -> "Outcomes":
         """Of these rows of a log, which `label` and `amount` follow. Its hashes are the keys."""
         keys = {name: to_host(hashes)[rows] for name, hashes in log.hashes.items()}
         amount = np.full(len(label), np.nan) if amount is None else amount
-        return cls(label, to_host(log.time)[rows], amount, keys)
+        return cls(label, to_host(log.time)[rows], amount, keys, currency=currency)
 
     def __len__(self) -> int:
         return len(self.label)
@@ -41,7 +47,12 @@ class Outcomes:
     def has_both_classes(self) -> bool:
         return bool((self.label == 0).any() and (self.label == 1).any())
 
+    @property
+    def has_money(self) -> bool:
+        return not np.isnan(self.amount).all()
+
     def take(self, rows: Any) -> "Outcomes":
         keys = {name: hashes[rows] for name, hashes in self.keys.items()}
         weight = None if self.weight is None else self.weight[rows]
-        return Outcomes(self.label[rows], self.time[rows], self.amount[rows], keys, weight)
+        label, time, amount = self.label[rows], self.time[rows], self.amount[rows]
+        return Outcomes(label, time, amount, keys, weight, self.currency)

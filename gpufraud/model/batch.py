@@ -9,7 +9,9 @@ from gpufraud.data.table import Table
 from gpufraud.engine import Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
+from gpufraud.model import money
 from gpufraud.model.bundle import Bundle, FittedFeatures
+from gpufraud.model.policy import DecisionInput
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,6 @@ def amounts(table: Table) -> np.ndarray:
 
 
 def score_table(bundle: Bundle, table: Table) -> Scores:
-    features, amount = table_features(bundle, table), amounts(table)
+    features, amount = table_features(bundle, table), money.amounts(table, bundle.featurizer)
     score = bundle.policy.score(bundle.trees.margins(features, table.engine))
-    return Scores(score, bundle.policy.decision(score, amount), amount, features)
+    return Scores(score, bundle.policy.decision(DecisionInput(score, amount)), amount, features)

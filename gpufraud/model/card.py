@@ -41,12 +41,25 @@ class Figures(Segment):
     at_threshold: Flagged
 
 
+class Savings(Record):
+    """What decisions save against approving everything, in the model's currency."""
+
+    currency: str | None  # None if the data does not name it
+    fraud_losses: float  # if everything is approved, with chargeback fees
+    prevented: float
+    spent_on_reviews: float
+    lost_to_false_declines: float
+    saved: float
+    interval: list[float | None]  # 95%, of `saved`
+
+
 class Holdout(Figures):
     """The figures on the last rows, which no choice was made on."""
 
     period: list[str]
     declined: Flagged | None
     segments: dict[str, Segment]
+    savings: Savings | None = None  # if costs are given
 
 
 class CrossValidation(RankingFigures):

@@ -56,9 +56,8 @@ class Policy:
         by_score = self.review_above * (payment.score / self.review_without_amount_above)
         return np.where(payment.amount > 0, np.minimum(*self.expected_losses(payment)), by_score)
 
-    def decision(self, payment: DecisionInput, amount: Array = None) -> Array:
+    def decision(self, payment: DecisionInput) -> Array:
         """A place in `DECISIONS`."""
-        payment = payment if amount is None else DecisionInput(payment, amount)
         reviewed = self.stake(payment) > self.review_above
         declined = self.decline_above is not None and payment.score > self.decline_above
         if self.false_decline_margin is not None:

@@ -18,13 +18,12 @@ from gpufraud.config import Config
 from gpufraud.data.load import TrainingData
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
-from gpufraud.evaluation.calibration import calibrate
 from gpufraud.evaluation.metrics import without_nan
-from gpufraud.evaluation.thresholds import with_thresholds
-from gpufraud.model.batch import amounts
+from gpufraud.evaluation.thresholds import check_costs
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card, CrossValidation
 from gpufraud.model.drift import distributions
+from gpufraud.model.money import amounts
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
 from gpufraud.training.backend import IN_PROCESS, Backend
@@ -32,7 +31,7 @@ from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import MOST_SLOWING, FinalFits
 from gpufraud.training.fingerprint import fingerprint_of
-from gpufraud.training.holdout import holdout_figures
+from gpufraud.training.holdout import measure_holdout
 from gpufraud.training.search.folds import make_folds
 from gpufraud.training.search.study import Study
 from gpufraud.training.search.trials import Trial, Validator
@@ -63,6 +62,7 @@ def train(
     _check_settings(data)
     fingerprint = fingerprint_of(table)
     blank = without_features(data, hash_key, progress)
+    check_costs(config, amounts(table, blank.featurizer))
     problem = _problem(fingerprint, blank, config)
     feature_table = select_features_once(blank, data, Study(studies, problem), budget, progress)
     engine.release()
@@ -81,11 +81,8 @@ def train(
     holdout_trees, trees = finals.fit_both(recipe)
     progress.stage("Measuring on the holdout")
     periods = feature_table.periods
-    margins, label = finals.holdout_margins(holdout_trees), periods.label[periods.holdout]
-    policy = calibrate(margins, label)
-    score, amount = policy.score(margins), amounts(table)[periods.holdout]
-    time = periods.time[periods.holdout[0] : periods.holdout[-1] + 1]
-    policy = with_thresholds(policy, config.decision, score, label, time)
+    held_out = measure_holdout(feature_table, config, finals.holdout_margins(holdout_trees))
+    policy = held_out.policy
 
     labelled = ~np.isnan(periods.label)
     card = Card(
@@ -103,7 +100,7 @@ def train(
         skipped=feature_table.plan.skipped,
         trials=len(trials),
         cv=CrossValidation(scheme=scheme, objective=config.search.objective, **_mean_figures(best)),
-        holdout=holdout_figures(feature_table, policy, score, amount),
+        holdout=held_out.figures,
         policy=asdict(policy),
         xgboost={**recipe.settings, "trees": recipe.trees},
         legit_share=periods.legit_share,
@@ -116,19 +113,23 @@ def train(
     featurizer = feature_table.featurizer
     log = feature_table.log.keeping(*featurizer.logged).moved(to_host)
     schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
-    held_out = {"row": periods.holdout, "label": label, "score": score, "amount": amount}
     holdout = feature_table.examples(periods.thinned(periods.holdout))
     last = feature_table.examples(feature_table.rows[-len(data.last_rows) :]).features
     bundle = Bundle(
-        schema, featurizer, log, trees, policy, held_out, card, distributions(holdout.features)
+        schema,
+        featurizer,
+        log,
+        trees,
+        policy,
+        held_out.arrays,
+        card,
+        distributions(holdout.features),
     )
     return Trained(bundle, to_host(last), trees.margins(last, engine), holdout)
 
 
 def _check_settings(data: TrainingData) -> None:
     config = data.config
-    if config.decision.review_cost and not config.amount:
-        raise InputError("decision.review_cost weighs reviews against amounts; use --amount")
     if config.search.objective == "card_precision" and not config.entities:
         raise InputError("the objective card_precision needs the card; name it first with --entity")
     params = boosting.parameters(config.search.xgboost, data.table.engine, config.search.seed)

@@ -9,8 +9,9 @@ from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import GREY, RED, axis, line, number, span
 from gpufraud.analysis.html.page import Chart, Grid, Section, ThresholdControl
 from gpufraud.durations import DAY
-from gpufraud.evaluation.figures import flagged_figures, segment_figures
+from gpufraud.evaluation.figures import flagged_figures, money_of, segment_figures
 from gpufraud.evaluation.thresholds import DEFAULT_FALSE_POSITIVE_RATE
+from gpufraud.evaluation.wording import describe_savings, money
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Segment
 from gpufraud.model.policy import DecisionInput
@@ -46,22 +47,27 @@ class Holdout:
     def _rule(self) -> str:
         policy, rule = self._bundle.policy, self._bundle.card.config["decision"]
         if policy.review_by_expected_loss:
-            review = f"when the expected loss is above a review's cost of {policy.review_above:g}"
+            cost = money(policy.review_above, self._bundle.schema.currency)
+            review = f"where that prevents an expected loss of over {cost}"
         elif rule["reviews_per_day"]:
             review = f"about {rule['reviews_per_day']:,g} transactions a day"
         else:
             rate = rule["false_positive_rate"] or DEFAULT_FALSE_POSITIVE_RATE
             review = f"at a false-positive rate of {100 * rate:g}%"
-        decline = "declines none"
+        decline = f"declines {'where that costs least' if policy.declines else 'none'}"
         if policy.decline_above is not None:
             decline = (
                 f"declines at a score above {policy.decline_above:.4g}, which stops "
                 f"{100 * rule['decline_false_positive_rate']:g}% of legitimate transactions"
             )
-        return f"This version reviews {review}, and {decline}."
+        savings = self._bundle.card.holdout.savings
+        saved = f" On the holdout it saves {describe_savings(savings)}." if savings else ""
+        return f"This version reviews {review}, and {decline}.{saved}"
 
     def _control(self) -> ThresholdControl:
-        policy, has_money = self._bundle.policy, bool(self._bundle.schema.amount)
+        policy = self._bundle.policy
+        has_money = bool(self._bundle.schema.amount) and not np.isnan(self._amount).all()
+        worth = money_of(self._amount) if has_money else 1
         by_loss = policy.review_by_expected_loss
         stake = policy.stake(self._payments)
         candidates = np.sort(stake)[::-1][_spread(len(stake))]
@@ -69,23 +75,23 @@ class Holdout:
         # Each row's first step; a declined row is flagged wherever the review threshold is.
         declined = self._decision == 2
         first = np.searchsorted(-thresholds, -stake, side="right") * ~declined
-        flagged, caught, money = (
+        flagged, caught, lost = (
             np.bincount(first, weights, len(thresholds) + 1).cumsum()
-            for weights in (None, self._label, self._label * np.nan_to_num(self._amount).clip(0))
+            for weights in (None, self._label, self._label * worth)
         )
         days = max(np.ptp(self._time) / DAY, 1 / 24)
         steps: dict[str, Any] = {
             "threshold": charts.rounded(thresholds),
             "flagged": flagged[:-1],
             "caught": caught[:-1],
-            "money": money[:-1] / (money[-1] or 1),
+            "money": lost[:-1] / (lost[-1] or 1),
             "own": int(np.argmax(thresholds == policy.review_above)),
             "rows": len(stake),
             "frauds": caught[-1],
             "declined": int(declined.sum()),
             "declined_frauds": int(self._label[declined].sum()),
             "days": days,
-            "stake": "score times the amount" if by_loss else "score",
+            "stake": "expected loss" if by_loss else "score",
             "has_money": has_money,
         }
         what = "Money" if has_money else "Frauds"
