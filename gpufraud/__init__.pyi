@@ -13,6 +13,7 @@ from .api.models import export_model as export_model
 from .api.models import import_model as import_model
 from .api.models import list_models as list_models
 from .api.models import model_history as model_history
+from .api.models import model_key as model_key
 from .api.models import rollback as rollback
 from .api.models import show_model as show_model
 from .api.models import unalias as unalias

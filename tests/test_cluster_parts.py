@@ -15,7 +15,7 @@ import gpufraud
 from gpufraud.cluster.backend import DaskBackend
 from gpufraud.data.simulate import simulate_handbook
 from gpufraud.errors import InputError
-from gpufraud.evaluation.gate import RIVAL_SCORE
+from gpufraud.evaluation.gate.stored import RIVAL_SCORE
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry
 from gpufraud.training.sources import configure, read_training_data

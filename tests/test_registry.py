@@ -160,7 +160,7 @@ def test_a_deleted_version_is_gone_and_its_number_is_not_used_again():
 def test_every_file_in_the_folder_has_a_checksum():
     bundle = kit.register().load()
 
-    def write(folder):
+    def write(folder, _):
         bundle.save(folder)
         (folder / "notes.html").write_text("<p>")
 

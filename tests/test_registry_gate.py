@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from dataclasses import replace
 from unittest import mock
@@ -13,8 +14,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import gpufraud
 from gpufraud import InputError
-from gpufraud.evaluation.gate import RIVAL_SCORE, NoFairComparison, Paired, judge
+from gpufraud.evaluation.gate.comparison import compare_rankings
+from gpufraud.evaluation.gate.stored import RIVAL_SCORE, NoFairComparison, Paired
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.registry import Registry
+from gpufraud.registry.usage import SentFields
 
 BLIND = {"history": [], "amount": "", "max_trees": 1, "xgboost": {"gamma": 1e9}}
 
@@ -156,19 +160,25 @@ def test_a_chargeback_file_may_supply_the_labels(versions):
     assert "needs labels" in refusal("pay:2", on=bare)
 
 
+def judge(label, candidate, baseline):
+    time = np.random.default_rng(0).permutation(len(label)) * 10**10
+    outcomes = Outcomes(label, time, np.ones(len(label)))
+    return compare_rankings(Paired("", outcomes, candidate, baseline))
+
+
 def test_the_bootstrap_is_paired():
     """It finds a small, steady loss that either model's own interval would hide."""
     random = np.random.default_rng(0)
     label = (np.arange(2000) < 100).astype(float)
     score = random.normal(2 * label)
-    assert judge(Paired("", label, score - 0.1 * label, score))["verdict"] == "worse"
-    assert judge(Paired("", label, score + 0.1 * label, score))["verdict"] == "better"
-    assert judge(Paired("", label, score, 3 * score))["verdict"] == "not clearly different"
-    slight = judge(Paired("", label, score - 0.02 * label, score))
+    assert judge(label, score - 0.1 * label, score)["verdict"] == "worse"
+    assert judge(label, score + 0.1 * label, score)["verdict"] == "better"
+    assert judge(label, score, 3 * score)["verdict"] == "not clearly different"
+    slight = judge(label, score - 0.02 * label, score)
     assert slight["figures"]["average_precision"]["interval"][1] < 0
     assert slight["verdict"] == "not clearly different"
     with pytest.raises(NoFairComparison, match="9 frauds"):
-        judge(Paired("", label[91:], score[91:], score[91:]))
+        judge(label[91:], score[91:], score[91:])
 
 
 def test_promotion_asks_for_an_ingest_if_live_history_lacks_a_column(home):
@@ -182,9 +192,9 @@ def test_promotion_asks_for_an_ingest_if_live_history_lacks_a_column(home):
 
 
 def test_new_thresholds_change_decisions_and_no_score(versions):
-    done = gpufraud.set_thresholds("pay", false_positive_rate=0.05)
+    done = gpufraud.set_thresholds("pay", false_positive_rate=0.02)
     assert (done["model"], done["alias"]) == ("pay:5", "candidate")
-    assert 0.04 < done["holdout"]["at_threshold"]["false_positive_rate"] <= 0.05
+    assert 0.015 < done["holdout"]["at_threshold"]["false_positive_rate"] <= 0.02
     old, new = (gpufraud.load(model).score(days(70, 80)) for model in ("pay:1", "pay:5"))
     assert old["score"].equals(new["score"])
     assert (new["decision"] == "review").sum() > (old["decision"] == "review").sum()
@@ -192,6 +202,41 @@ def test_new_thresholds_change_decisions_and_no_score(versions):
     # The scores that tune took from pay:1 stand for pay:5 too.
     with pytest.raises(InputError, match="worse than pay:5"):
         gpufraud.promote("pay:3")
+
+
+@pytest.mark.parametrize(
+    ("decision", "rule"),
+    [("decline", "decline_false_positive_rate"), ("review", "false_positive_rate")],
+)
+def test_a_large_rise_in_a_decision_needs_force_even_with_the_same_trees(versions, decision, rule):
+    slip = gpufraud.set_thresholds("pay", **{rule: 0.1})["model"]
+    assert re.search(f"would {decision} (9.9|10.0)% of legitimate payments", refusal(slip))
+    later = days(70, 80)
+    assert f"would {decision}" in refusal(slip, on=later)
+    change = gpufraud.compare_versions(slip, on=later).decisions[decision]
+    for shares, model in (change.candidate, slip), (change.baseline, "pay:1"):
+        chosen = gpufraud.load(model).score(later)["decision"] == decision
+        assert shares.of_all == pytest.approx(chosen.mean())
+        assert shares.of_legitimate == pytest.approx(chosen[later[kit.LABEL] == 0].mean())
+    assert gpufraud.promote(slip, force=True).decisions[decision].large_rise
+    assert f"would {decision}" in gpufraud.model_history("pay")[-1].detail
+    assert not gpufraud.promote("pay:1").forced  # a fall
+
+
+def test_a_few_declines_pass(versions):
+    few = gpufraud.set_thresholds("pay", decline_false_positive_rate=0.001)["model"]
+    assert 0 < gpufraud.promote(few).decisions["decline"].candidate.of_legitimate <= 0.001
+
+
+def test_a_field_that_live_callers_do_not_always_send_needs_force(home):
+    kit.register("first")
+    kit.register("second")
+    every = frozenset(kit.as_requests(kit.later(1))[0])
+    SentFields(always=every - {"REGION"}, ever=every).save("pay")
+    assert "it needs REGION, which live callers do not send" in refusal("pay:2")
+    respelt = every - {"REGION"} | {"Region"}
+    SentFields(always=respelt, ever=respelt).save("pay")
+    assert "callers" not in gpufraud.promote("pay:2", force=True).finding
 
 
 def test_the_threshold_not_named_keeps_its_rule(versions):

@@ -16,6 +16,7 @@ from typing import Any
 import gpufraud
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry, Version, home
+from gpufraud.registry.results import BuiltBento
 
 _SERVICE = '''"""Serves {ref}."""
 
@@ -28,8 +29,12 @@ service = create_service(bentoml.models.BentoModel({tag!r}))
 _NOT_FOR_SERVING = {"optuna", "python-calamine", "scikit-learn", "xgboost"}
 
 
-def build_bento(model: str) -> dict[str, str]:
-    """Build a Bento that is pinned to one version. `bentoml serve TAG` runs it."""
+def build_bento(model: str) -> BuiltBento:
+    """Build a Bento that is pinned to one version. `bentoml serve TAG` runs it.
+
+    >>> gpufraud.build_bento("payments").bento
+    'payments:1-...'
+    """
     version = Registry().resolve(model)
     version.load()  # refuse here what the service would refuse
     # BentoML reads its home once a process and imports the service, so it gets its own process.
@@ -50,7 +55,9 @@ def build_bento(model: str) -> dict[str, str]:
     if done.returncode:
         cause = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
         raise InputError(f"BentoML could not build {version.ref}: {cause}")
-    return {"bento": f"{version.name}:{build}", "model": version.ref}
+    return BuiltBento(
+        bento=f"{version.name}:{build}", model=version.ref, key_apart=bool(version.key_fingerprint)
+    )
 
 
 def _bentofile(version: Version) -> dict[str, Any]:

@@ -11,12 +11,14 @@ from gpufraud.analysis.report.explanation import explain
 from gpufraud.analysis.report.page import REPORT, save_with_report
 from gpufraud.cluster.backend import backend_for
 from gpufraud.engine import memory_advice
+from gpufraud.evaluation.gate.scoring import score_with_production
 from gpufraud.model.card import Card, Holdout
 from gpufraud.model.parity import check_parity
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, home
+from gpufraud.registry.keys import has_card_numbers
 from gpufraud.training.budget import Budget
-from gpufraud.training.incumbent import score_with_production
+from gpufraud.training.periods import measured_holdout
 from gpufraud.training.pipeline import train
 from gpufraud.training.sources import configure, read_training_data
 
@@ -81,14 +83,21 @@ def tune(
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice(), backend_for(config, progress) as backend:
         loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
-        rival = score_with_production(loaded, progress)  # first, so that the budget covers it
+        # First, so that the budget covers it.
+        holdout_of = partial(measured_holdout, loaded.table, loaded.config)
+        rival = score_with_production(config.name, loaded.table, holdout_of, progress)
         trained = train(loaded, hash_key, budget, progress, home() / "studies.sqlite", backend)
         progress.stage("Checking that the service gives the same scores")
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")
     bundle = rival.kept_in(trained.bundle) if rival else trained.bundle
     write = partial(save_with_report, bundle, explain(bundle, trained.holdout))
-    version, alias = registry.register(config.name, bundle, write=write)
+    levels = (
+        values for name, values in loaded.table.levels.items() if name in bundle.schema.columns
+    )
+    version, alias = registry.register(
+        config.name, bundle, write=write, key_apart=has_card_numbers(levels)
+    )
     if budget.left() < -max(3, budget.seconds / 10):
         progress.note(
             f"The smallest possible run on this data needs about {budget.spent():.0f}s, more "

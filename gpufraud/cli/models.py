@@ -8,12 +8,15 @@ from typer import Argument, Option, Typer
 
 import gpufraud
 from gpufraud.cli.display import print_json
-from gpufraud.cli.options import AsJson, Labels, ModelRef, given
+from gpufraud.cli.options import AsJson, Labels, LabelsAsOf, ModelRef, given
 from gpufraud.cli.summary import describe_card, describe_flagged, describe_saved, describe_threshold
-from gpufraud.model.card import Card
+from gpufraud.registry.results import Event, Exported, ListedVersion, ShownVersion
 
 if TYPE_CHECKING:
     from gpufraud.api.thresholds import Thresholds
+    from gpufraud.evaluation.gate.comparison import VersionComparison
+    from gpufraud.evaluation.gate.decisions import DecisionChange
+    from gpufraud.evaluation.gate.verdict import Promotion
 
 app = Typer(no_args_is_help=True, help="List, compare, promote, roll back and move versions.")
 
@@ -51,10 +54,13 @@ def compare(
     baseline: Annotated[str | None, Argument(help="By default, production.")] = None,
     on: On = None,
     labels: Labels = None,
+    labels_as_of: LabelsAsOf = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two versions on labelled rows that neither was trained on."""
-    comparison = gpufraud.compare_versions(candidate, baseline, on=on or None, labels=labels)
+    comparison = gpufraud.compare_versions(
+        candidate, baseline, on=on or None, labels=labels, labels_as_of=labels_as_of
+    )
     _print(comparison, as_json, _describe_comparison)
 
 
@@ -64,12 +70,21 @@ def promote(
     to: Annotated[str, Option(help="The alias. Only production has a gate.")] = "production",
     on: On = None,
     labels: Labels = None,
+    labels_as_of: LabelsAsOf = None,
     force: Annotated[bool, Option("--force", help="Pass a shut gate. This is recorded.")] = False,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Make a version production, unless it is worse than the present one."""
-    done = gpufraud.promote(model, to, on=on or None, labels=labels, force=force, reason=reason)
+    """Make a version production, unless it is worse, or would flag far more."""
+    done = gpufraud.promote(
+        model,
+        to,
+        on=on or None,
+        labels=labels,
+        labels_as_of=labels_as_of,
+        force=force,
+        reason=reason,
+    )
     _print(done, as_json, _describe_promotion)
 
 
@@ -128,7 +143,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a version to one file, for another machine."""
-    _print(gpufraud.export_model(model, out), as_json, "Wrote {model} to {out}")
+    _print(gpufraud.export_model(model, out), as_json, _describe_export)
 
 
 @app.command("import")
@@ -140,8 +155,14 @@ def import_(
 ) -> None:
     """Check an exported version and register it."""
     done = gpufraud.import_model(file, name, reason)
-    words = "Imported {model} as {aliases[0]}." if done["new"] else "It is here already: {model}."
+    words = "Imported {model} as {aliases[0]}." if done.new else "It is here already: {model}."
     _print(done, as_json, words)
+
+
+@app.command()
+def key(name: Name, as_json: AsJson = False) -> None:
+    """Print the name's secret hash key, which exports of models with card numbers lack."""
+    _print(gpufraud.model_key(name), as_json, lambda secret: [secret])
 
 
 @app.command()
@@ -156,7 +177,7 @@ def unalias(
 def delete(
     model: Annotated[str, Argument(help="NAME:3")], reason: Reason = "", as_json: AsJson = False
 ) -> None:
-    """Delete a version that no alias and no Bento uses."""
+    """Delete a version that no alias, Bento or running service uses."""
     _print(gpufraud.delete_model(model, reason), as_json, "Deleted {model}.")
 
 
@@ -174,13 +195,13 @@ def _aligned(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def _describe_versions(versions: list[dict[str, Any]]) -> list[str]:
-    def cells(row: dict[str, Any]) -> list[str]:
-        start = [row["model"], ", ".join(row["aliases"]), row["created"]]
-        if "error" in row:
-            return [*start, "", "", "", row["error"]]
-        figures = f"{row['roc_auc']:.3f}", f"{row['average_precision']:.3f}"
-        return [*start, f"{row['rows']:,}", *figures, " to ".join(row["period"])]
+def _describe_versions(versions: list[ListedVersion]) -> list[str]:
+    def cells(row: ListedVersion) -> list[str]:
+        start = [row.model, ", ".join(row.aliases), row.created]
+        if row.error:
+            return [*start, "", "", "", row.error]
+        figures = _number(row.roc_auc), _number(row.average_precision)
+        return [*start, f"{row.rows:,}", *figures, " to ".join(row.period or ())]
 
     if not versions:
         return ["There are no models yet. Try: gpufraud tune demo"]
@@ -189,57 +210,83 @@ def _describe_versions(versions: list[dict[str, Any]]) -> list[str]:
     )
 
 
-def _describe_version(shown: dict[str, Any]) -> list[str]:
-    libraries = ", ".join(" ".join(pair) for pair in shown["libraries"].items())
+def _describe_version(shown: ShownVersion) -> list[str]:
+    libraries = ", ".join(" ".join(pair) for pair in shown.libraries.items())
     return [
-        f"Model      {' '.join([shown['model'], *(f'@{alias}' for alias in shown['aliases'])])}",
-        f"Files      {shown['path']}",
+        f"Model      {' '.join([shown.model, *(f'@{alias}' for alias in shown.aliases)])}",
+        f"Files      {shown.path}",
         f"Libraries  {libraries}",
-        f"Data       fingerprint {shown['fingerprint']}",
-        *describe_card(Card.parse(shown)),
+        f"Data       fingerprint {shown.fingerprint}",
+        *describe_card(shown),
     ]
 
 
-def _describe_events(events: list[dict[str, Any]]) -> list[str]:
-    def cells(event: dict[str, Any]) -> list[str]:
-        action = event["action"] + " (forced)" * event["forced"]
-        why = "; ".join(filter(None, [event["reason"], event["detail"]]))
-        return [
-            event["time"],
-            event["user"],
-            action,
-            str(event["number"]),
-            event["alias"] or "",
-            why,
-        ]
+def _describe_events(events: list[Event]) -> list[str]:
+    def cells(event: Event) -> list[str]:
+        action = event.action + " (forced)" * event.forced
+        why = "; ".join(filter(None, [event.reason, event.detail]))
+        return [event.time, event.user, action, str(event.number), event.alias or "", why]
 
     return _aligned(["When", "Who", "What", "Version", "Alias", "Why"], map(cells, events))
 
 
-def _describe_comparison(comparison: dict[str, Any]) -> list[str]:
-    rows = (
-        [
-            name,
-            *(f"{figure[side]:.3f}" for side in ("candidate", "baseline")),
-            "{:+.3f}  (95%: {:+.3f} to {:+.3f})".format(figure["difference"], *figure["interval"]),
-        ]
-        for name, figure in comparison["figures"].items()
-    )
+def _number(value: float | None, form: str = ".3f") -> str:
+    return "unknown" if value is None else format(value, form)
+
+
+def _describe_comparison(comparison: "VersionComparison") -> list[str]:
+    def cells(name: str) -> list[str]:
+        figure = comparison.figures[name]
+        change = (_number(value, "+.3f") for value in (figure.difference, *figure.interval))
+        sides = _number(figure.candidate), _number(figure.baseline)
+        return [name, *sides, "{}  (95%: {} to {})".format(*change)]
+
+    rows = *map(cells, comparison.figures), *_decision_rows(comparison.decisions)
     return [
-        "{rows:,} transactions, {frauds:,} frauds: {source}".format(**comparison),
-        *_aligned(["", comparison["candidate"], comparison["baseline"], "difference"], rows),
-        "{candidate} is {verdict}.".format(**comparison),
+        f"{comparison.rows:,} transactions, {comparison.frauds:,} frauds: {comparison.source}",
+        *_aligned(["", comparison.candidate, comparison.baseline, "difference"], rows),
+        f"{comparison.candidate} is {comparison.verdict}.",
     ]
 
 
-def _describe_promotion(done: dict[str, Any]) -> Iterable[str]:
-    if done["comparison"]:
-        yield from _describe_comparison(done["comparison"])
-    elif done["finding"]:
-        yield f"Not compared: {done['finding']}."
-    replaced = done["previous"] not in (None, done["model"])
-    words = "{model} is {alias}" + ", in place of {previous}" * replaced
-    yield words.format(**done) + ", by force" * done["forced"] + "."
+def _decision_rows(changes: "dict[str, DecisionChange]") -> Iterable[list[str]]:
+    groups = {"of_all": "all payments", "of_legitimate": "legitimate ones", "of_frauds": "frauds"}
+    for name, change in changes.items():
+        for key, group in groups.items():
+            ours, theirs = change.candidate[key], change.baseline[key]
+            note = "  (a large rise)" * (change.large_rise and key == "of_legitimate")
+            if change.candidate.of_all or change.baseline.of_all:
+                difference = "" if ours is None else f"{ours - theirs:+.2%}{note}"
+                yield [
+                    f"{name}s of {group}",
+                    *(_number(v, ".2%") for v in (ours, theirs)),
+                    difference,
+                ]
+
+
+def _describe_promotion(done: "Promotion") -> Iterable[str]:
+    if done.comparison:
+        yield from _describe_comparison(done.comparison)
+    elif done.decisions:
+        heading = ["on the holdout", done.model, done.previous or "", "difference"]
+        yield from _aligned(heading, _decision_rows(done.decisions))
+    if done.finding and (done.forced or not done.comparison):
+        yield f"{'Overruled' if done.forced else 'Not compared'}: {done.finding}."
+    replaced = f", in place of {done.previous}" * (done.previous not in (None, done.model))
+    yield f"{done.model} is {done.alias}{replaced}{', by force' * done.forced}."
+
+
+def _describe_export(done: Exported) -> Iterable[str]:
+    yield f"Wrote {done.model} to {done.out}"
+    if done.key_apart:
+        yield describe_key_apart(done.model)
+
+
+def describe_key_apart(ref: str) -> str:
+    return (
+        "It reads card numbers, so its hash key is left out. On another machine, set "
+        f"GPUFRAUD_HASH_KEY to what `gpufraud models key {ref.partition(':')[0]}` prints here."
+    )
 
 
 def _describe_thresholds(done: "Thresholds") -> list[str]:

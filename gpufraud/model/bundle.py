@@ -80,7 +80,8 @@ class Bundle(FittedFeatures):
             np.savez(folder / FOREST, allow_pickle=False, **vars(featurizer.forest))
 
     @classmethod
-    def load(cls, folder: Path) -> "Bundle":
+    def load(cls, folder: Path, hash_key: str | None = None) -> "Bundle":
+        """`hash_key` is for files that were stored without theirs."""
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
             raise InputError(
@@ -99,7 +100,7 @@ class Bundle(FittedFeatures):
         featurizer = Featurizer(
             TypeAdapter(tuple[Feature, ...]).validate_python(manifest["features"]),
             manifest["derived"],
-            manifest["hash_key"],
+            hash_key or manifest["hash_key"],
             manifest["label_delay"],
             lookups,
             manifest["scales"],

@@ -3,8 +3,8 @@
 Importing this package loads neither BentoML nor NumPy.
 """
 
+from gpufraud.home import home
 from gpufraud.registry.registry import CANDIDATE, PRODUCTION, Registry
-from gpufraud.registry.store import home
 from gpufraud.registry.version import Version
 
 __all__ = ["CANDIDATE", "PRODUCTION", "Registry", "Version", "home"]

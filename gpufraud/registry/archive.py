@@ -7,16 +7,19 @@ import zlib
 from pathlib import Path
 
 from gpufraud.errors import InputError
+from gpufraud.registry.location import private_file
 from gpufraud.registry.registry import Registry
 from gpufraud.registry.version import BENTOML_INFO, SEAL, Version
 
 # BentoML would import the module that the first names, and unpickle the second.
 _NEVER_IMPORTED = {BENTOML_INFO, "custom_objects.pkl"}
+# Exports are not compressed. One that was zipped again shrinks about five times.
+_MOST_GROWTH, _MOST_FILES = 30, 100
 
 
 def write_archive(version: Version, file: Path) -> None:
     version.verify()
-    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+    with zipfile.ZipFile(private_file(file), "w", strict_timestamps=False) as archive:
         for name in SEAL, *version.checksums:
             archive.write(version.path / name, name)
 
@@ -26,7 +29,7 @@ def import_archive(file: Path, name: str | None, reason: str) -> tuple[Version, 
     registry = Registry()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            foreign = _unpacked(file, folder)
+            foreign = _unpacked(file, Path(folder))
             bundle = foreign.load()
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
@@ -35,9 +38,8 @@ def import_archive(file: Path, name: str | None, reason: str) -> tuple[Version, 
             if _is_intact_copy(known, foreign):
                 return known, False
 
-        def copy(target: Path) -> None:
+        def copy(target: Path, _: str) -> None:
             for part in foreign.checksums:
-                (target / part).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(foreign.path / part, target / part)
 
         version, _ = registry.register(
@@ -48,14 +50,21 @@ def import_archive(file: Path, name: str | None, reason: str) -> tuple[Version, 
             action="import",
             reason=reason,
             detail=f"was {foreign.ref}, from {file.name}",
+            key_apart=bool(foreign.key_fingerprint),
         )
     return version, True
 
 
-def _unpacked(file: Path, folder: str) -> Version:
+def _unpacked(file: Path, folder: Path) -> Version:
     try:
+        most_bytes = _MOST_GROWTH * file.stat().st_size
+        _check_size([file], most_bytes)
         with zipfile.ZipFile(file) as archive:
             archive.extractall(folder)  # keeps every path inside the folder, and makes no links
+        # Arrays are zips too, and loading them unpacks them into memory.
+        _check_size(list(filter(zipfile.is_zipfile, folder.glob("*.npz"))), most_bytes)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"cannot be unpacked: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
@@ -64,9 +73,24 @@ def _unpacked(file: Path, folder: str) -> Version:
         ) from None
     version = Version.from_folder(folder)
     for part in version.checksums:
-        if Path(part).name.lower() in _NEVER_IMPORTED:
+        if part.lower() in _NEVER_IMPORTED:
             raise InputError(f"holds {part}, which could run code and is no part of an export")
     return version
+
+
+def _check_size(files: list[Path], most_bytes: int) -> None:
+    """By the sizes that the zips declare, which `zipfile` never reads beyond."""
+    size = 0
+    for file in files:
+        with zipfile.ZipFile(file) as archive:
+            size += sum(part.file_size for part in archive.infolist())
+            if file.suffix != ".npz" and len(archive.infolist()) > _MOST_FILES:
+                raise InputError(f"holds over {_MOST_FILES} files, which no export does")
+    if size > most_bytes:
+        raise InputError(
+            f"would unpack to {size / 1e6:,.0f} MB, over {_MOST_GROWTH} times its size, which no "
+            "export does; use the file as `gpufraud models export` wrote it"
+        )
 
 
 def _is_intact_copy(known: Version, foreign: Version) -> bool:

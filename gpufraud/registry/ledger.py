@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gpufraud.errors import InputError
+from gpufraud.registry.location import private_file, private_folder
 
 FORMAT = 1
 _TABLES = f"""
@@ -36,8 +37,8 @@ def reading(file: Path) -> Iterator[sqlite3.Connection]:
 def writing(file: Path) -> Iterator[sqlite3.Connection]:
     """One transaction, which shuts out other writers but not readers."""
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with _opened(file) as ledger, ledger:
+        private_folder(file.parent)
+        with _opened(private_file(file)) as ledger, ledger:
             ledger.execute("BEGIN IMMEDIATE")
             yield ledger
     except OSError as error:

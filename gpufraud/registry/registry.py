@@ -3,30 +3,32 @@
 import getpass
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
 from gpufraud.errors import InputError
+from gpufraud.home import home
 from gpufraud.registry.ledger import reading, writing
-from gpufraud.registry.store import ModelStore, home
-from gpufraud.registry.version import Version
+from gpufraud.registry.location import ledger_file
+from gpufraud.registry.results import Event
+from gpufraud.registry.store import ModelStore, Writer
+from gpufraud.registry.usage import is_pinned
+from gpufraud.registry.version import NAME, Version
 
 if TYPE_CHECKING:
     from gpufraud.model.bundle import Bundle
 
 PRODUCTION, CANDIDATE = "production", "candidate"
-_NAME = "[a-z0-9](?:[a-z0-9_.-]{0,48}[a-z0-9])?"
-_REF = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")
+_REF = re.compile(rf"({NAME})(?::([0-9]{{1,9}})|@({NAME}))?")
 _EVENT = ("number", "action", "alias", "time", "user", "reason", "detail", "forced")
 
 
 class Registry:
     def __init__(self) -> None:
-        self._file, self._store = home() / "registry.sqlite", ModelStore(home())
+        self._file, self._store = ledger_file(), ModelStore(home())
 
     def names(self) -> list[str]:
         """The names that have a version."""
@@ -43,12 +45,12 @@ class Registry:
         with reading(self._file) as ledger:
             return _aliases(ledger, name)
 
-    def history(self, name: str) -> list[dict[str, Any]]:
+    def history(self, name: str) -> list[Event]:
         """Who did what, when and why; oldest first."""
         query = f"SELECT {', '.join(_EVENT)} FROM events WHERE name = ? ORDER BY rowid"
         if not (rows := self._rows(query, name)):
             raise self._unknown(name)
-        return [dict(zip(_EVENT, row, strict=True), forced=bool(row[-1])) for row in rows]
+        return [Event(**dict(zip(_EVENT, row, strict=True), forced=bool(row[-1]))) for row in rows]
 
     def resolve(self, ref: str) -> Version:
         """`ref` is `NAME:3`, `NAME@alias`, or `NAME` for its production version."""
@@ -70,12 +72,13 @@ class Registry:
         name: str,
         bundle: "Bundle",
         *,
-        write: Callable[[Path], None] | None = None,
+        write: Writer | None = None,
         number: int = 0,
         action: str = "register",
         reason: str = "",
         detail: str = "",
         deployable: bool = True,
+        key_apart: bool = False,
     ) -> tuple[Version, str]:
         """The new version and its alias: production for a name's first, else candidate.
 
@@ -83,7 +86,8 @@ class Registry:
         one becomes production.
 
         `write` fills the folder in place of `bundle.save`. `number` is kept if it is later than
-        every number that the name has had.
+        every number that the name has had. `key_apart` keeps the hash key out of the files, of
+        this version and of the name's later ones.
         """
         key = bundle.featurizer.hash_key
         # Other thresholds do not make a version fit for production.
@@ -97,7 +101,10 @@ class Registry:
                 )
             is_first = deployable and PRODUCTION not in _aliases(ledger, name)
             number, alias = max(number, last + 1), PRODUCTION if is_first else CANDIDATE
-            folder = self._store.add(name, number, write or bundle.save)
+            withheld = key if key_apart or self._keeps_key_apart(ledger, name) else None
+            folder = self._store.add(
+                name, number, write or (lambda to, _: bundle.save(to)), withheld
+            )
             version = self._version(name, number, folder)
             ledger.execute("REPLACE INTO names VALUES (?, ?, ?)", (name, key, number))
             ledger.execute(
@@ -132,11 +139,11 @@ class Registry:
         """Where a rollback goes: one promotion further back each time, past deleted versions."""
         trail: list[int] = []
         for event in self.history(name):
-            if event["alias"] == PRODUCTION and event["action"] == "rollback":
-                while trail and trail.pop() != event["number"]:
+            if event.alias == PRODUCTION and event.action == "rollback":
+                while trail and trail.pop() != event.number:
                     pass
-            if event["alias"] == PRODUCTION:
-                trail.append(event["number"])
+            if event.alias == PRODUCTION:
+                trail.append(event.number)
         kept = {version.number: version for version in self.versions(name)}
         for number in reversed(trail):
             if number != trail[-1] and number in kept:
@@ -175,6 +182,8 @@ class Registry:
                     f"{version.ref} has the alias {held[0]}; remove that first with "
                     f"`gpufraud models unalias {name}@{held[0]}`"
                 )
+            if is_pinned(version):
+                raise InputError(f"a running service uses {version.ref}; stop that first")
             if bentos := self._store.bentos_with(version.tag):
                 raise InputError(
                     f"a Bento needs {version.ref}; remove that first with "
@@ -215,6 +224,13 @@ class Registry:
         aliases = ", ".join(_aliases(ledger, name))
         raise InputError(f"there is no {ref}; {name} has versions {numbers} and aliases {aliases}")
 
+    def _keeps_key_apart(self, ledger: Connection, name: str) -> bool:
+        for row in ledger.execute("SELECT number, folder FROM versions WHERE name = ?", [name]):
+            with suppress(InputError):  # it is damaged
+                if self._version(name, *row).key_fingerprint:
+                    return True
+        return False
+
     def _check_holder(self, ledger: Connection, expected: Version | None, alias: str) -> None:
         if expected and (holder := self._resolve(ledger, f"{expected.name}@{alias}")) != expected:
             raise InputError(f"{holder.ref} has just become {alias}; run the command again")
@@ -233,7 +249,7 @@ class Registry:
 
 
 def _check_name(text: str, what: str) -> None:
-    if not re.fullmatch(_NAME, text):
+    if not re.fullmatch(NAME, text):
         raise InputError(
             f"{text!r} cannot be {what}; use up to 50 lower-case letters and digits, with - _ . "
             "between them"

@@ -1,8 +1,8 @@
-"""BentoML's model store, written in its own layout, since importing BentoML takes over a second.
+"""BentoML's model store, written in its own layout by our own code, for crash safety.
 
-A folder enters and leaves the store by one rename, so BentoML never sees half of one. While a
-change is under way it has a folder in `pending`, by which `sweep` finishes or undoes it after a
-crash. Callers hold the ledger's write lock.
+BentoML copies a model into place file by file, so a crash can leave half of one. Here a folder
+enters and leaves the store by one rename. While a change is under way it has a folder in `pending`,
+by which `sweep` finishes or undoes it after a crash. Callers hold the ledger's write lock.
 """
 
 import json
@@ -14,13 +14,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gpufraud import __version__
+from gpufraud.registry.keys import fingerprint, remove_key
+from gpufraud.registry.location import private_file, private_folder
 from gpufraud.registry.version import BENTOML_INFO, seal
 
-
-def home() -> Path:
-    """gpufraud's folder under BENTOML_HOME."""
-    given = os.environ.get("BENTOML_HOME") or "~/bentoml"
-    return Path(os.path.expandvars(given)).expanduser().absolute() / "gpufraud"
+Writer = Callable[[Path, str], None]  # fills a folder for a version such as "payments:3"
 
 
 class ModelStore:
@@ -36,19 +34,21 @@ class ModelStore:
         files = sorted(self._bentos.glob("*/*/bento.yaml"))
         return [":".join(file.parts[-3:-1]) for file in files if tag.encode() in file.read_bytes()]
 
-    def add(self, name: str, number: int, write: Callable[[Path], None]) -> str:
+    def add(self, name: str, number: int, write: Writer, withheld_key: str | None) -> str:
         """Returns the new folder's name, which is the version in BentoML's tag."""
         # A Bento finds its model by tag, and another machine may have its own `name:3`.
         folder = f"{number}-{secrets.token_hex(6)}"
         staged = self.mark(name, folder) / "new"
-        staged.mkdir()
-        write(staged)
-        seal(staged, name, number)
+        write(private_folder(staged), f"{name}:{number}")
+        if withheld_key:
+            remove_key(staged)
+        seal(staged, name, number, withheld_key and fingerprint(withheld_key))
         (staged / BENTOML_INFO).write_text(_bentoml_info(name, folder))
-        for path in (*staged.rglob("*"), staged):
-            _flush(path)
+        for file in staged.iterdir():
+            _flush(private_file(file))
+        _flush(staged)
         target = self.path(name, folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        private_folder(target.parent)
         staged.rename(target)
         _flush(target.parent)
         return folder

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from gpufraud.errors import InputError
 from gpufraud.model.card import Card
+from gpufraud.registry.keys import find_key
 
 if TYPE_CHECKING:
     from gpufraud.model.bundle import Bundle
 
-FORMAT = 1
+FORMAT = 2  # since 2, a version may lack its hash key
 SEAL = "version.json"
 BENTOML_INFO = "model.yaml"
+NAME = "[a-z0-9](?:[a-z0-9_.-]{0,48}[a-z0-9])?"  # of a model or an alias
+_LARGEST_NUMBER = 1_000_000
+_FILE_NAME = r"\w[\w.-]{0,99}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,11 @@ class Version:
         return _read_seal(self.path, self.ref)["sha256"]
 
     @cached_property
+    def key_fingerprint(self) -> str | None:
+        """Set if the hash key is not in the version's files."""
+        return _read_seal(self.path, self.ref).get("key_fingerprint")
+
+    @cached_property
     def card(self) -> Card:
         self._verify("card.json")
         return Card.parse(json.loads((self.path / "card.json").read_bytes()))
@@ -57,10 +67,11 @@ class Version:
 
         self.verify()
         try:
-            return Bundle.load(self.path)
+            key = find_key(self.key_fingerprint, self.name) if self.key_fingerprint else None
+            return Bundle.load(self.path, key)
         except InputError as error:
             raise InputError(f"{self.ref}: {error}") from None
-        except (LookupError, OSError, TypeError, ValueError) as error:
+        except Exception as error:  # an imported file may be wrong in any way
             raise _damaged(self.ref, f"its files are no bundle ({error!r:.200})") from None
 
     def _verify(self, file: str) -> None:
@@ -70,11 +81,11 @@ class Version:
             raise _damaged(self.ref, f"{file} does not match its checksum")
 
 
-def seal(folder: Path, name: str, number: int) -> None:
+def seal(folder: Path, name: str, number: int, key_fingerprint: str | None) -> None:
     """Record whose files these are, and their checksums."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    checksums = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
     document = {"format": FORMAT, "name": name, "number": number, "sha256": checksums}
+    document["key_fingerprint"] = key_fingerprint
     (folder / SEAL).write_text(json.dumps(document, indent=1))
 
 
@@ -83,7 +94,7 @@ def _read_seal(folder: Path, subject: str) -> dict[str, Any]:
         document = json.loads((folder / SEAL).read_bytes())
     except FileNotFoundError:
         raise _damaged(subject, f"{SEAL} is missing") from None
-    except ValueError:
+    except (OSError, ValueError, RecursionError):
         document = None
     match document:
         case {"format": int(found)} if found > FORMAT:
@@ -91,8 +102,11 @@ def _read_seal(folder: Path, subject: str) -> dict[str, Any]:
                 f"{subject} has format {found} and this gpufraud reads up to {FORMAT}; "
                 "upgrade gpufraud"
             )
-        case {"format": int(), "name": str(), "number": int(), "sha256": dict(files)} if not any(
-            Path(file).is_absolute() or ".." in Path(file).parts for file in files
+        case {"format": int(), "name": str(name), "number": int(number), "sha256": dict(files)} if (
+            re.fullmatch(NAME, name)
+            and type(number) is int
+            and 0 < number <= _LARGEST_NUMBER
+            and all(re.fullmatch(_FILE_NAME, file) for file in files)
         ):
             return document
     raise _damaged(subject, f"{SEAL} cannot be read")

@@ -79,6 +79,12 @@ class Periods:
         return np.where(self.label[rows] == 1, 1, 1 / self.legit_share).astype(np.float32)
 
 
+def measured_holdout(table: Table, config: Config, log: EventLog) -> np.ndarray:
+    """The holdout's rows that other models score too, known before any training."""
+    periods = split_periods(table, log, config, Progress())
+    return periods.thinned(periods.holdout)
+
+
 def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
     time, delay = to_host(log.time), config.delay
     clock, labelled = table.schema.clock, has_label(table) if table.has(LABEL) else None

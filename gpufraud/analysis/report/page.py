@@ -25,21 +25,21 @@ FEWEST_TRIALS_TO_RANK = 8
 FEW_FRAUDS = 200
 
 
-def save_with_report(bundle: Bundle, explanation: dict[str, Any], folder: Path) -> None:
+def save_with_report(bundle: Bundle, explanation: dict[str, Any], folder: Path, ref: str) -> None:
     bundle.save(folder)
     (folder / EXPLANATION).write_text(json.dumps(explanation))
-    (folder / REPORT).write_text(report_page(bundle, explanation), "utf-8")
+    (folder / REPORT).write_text(report_page(bundle, explanation, ref), "utf-8")
 
 
-def save_like(bundle: Bundle, original: Path, folder: Path) -> None:
+def save_like(bundle: Bundle, original: Path, folder: Path, ref: str) -> None:
     """For a version with the trees of the one in `original`, and other thresholds."""
     if (original / EXPLANATION).exists():
-        save_with_report(bundle, json.loads((original / EXPLANATION).read_bytes()), folder)
+        save_with_report(bundle, json.loads((original / EXPLANATION).read_bytes()), folder, ref)
     else:
         bundle.save(folder)
 
 
-def report_page(bundle: Bundle, explanation: dict[str, Any]) -> str:
+def report_page(bundle: Bundle, explanation: dict[str, Any], ref: str) -> str:
     card = bundle.card
     sections = [
         _headline(bundle),
@@ -54,7 +54,7 @@ def report_page(bundle: Bundle, explanation: dict[str, Any]) -> str:
         f"XGBoost with {card.features} features, from {card.rows:,} labelled transactions, "
         f"{span(card.period)}"
     )
-    return render(f"Model report: {card.config['name']}", subtitle, sections)
+    return render(f"Model report: {ref}", subtitle, sections)
 
 
 def _headline(bundle: Bundle) -> Section:

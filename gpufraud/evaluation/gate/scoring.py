@@ -1,22 +1,41 @@
-"""Scores of rows that a version was not trained on, for the promotion gate."""
+"""Scoring rows that a version was not trained on: a new run's holdout, or a later file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpufraud.data.load import TrainingData, load_for_scoring
+from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import INPUT_ROW, LABEL, TIME, Table
-from gpufraud.engine import Engine, to_host
+from gpufraud.engine import choose_engine, to_host
 from gpufraud.errors import InputError
-from gpufraud.evaluation.gate import RIVAL_SCORE, NoFairComparison, Paired, scorer_id
+from gpufraud.evaluation.gate.stored import RIVAL_SCORE, NoFairComparison, Paired, scorer_id
 from gpufraud.evaluation.labels import bare_log, labels_to_measure
+from gpufraud.evaluation.outcomes import Outcomes
+from gpufraud.features.history.log import EventLog
 from gpufraud.model.batch import table_features
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.money import amounts
 from gpufraud.progress import Progress
 from gpufraud.registry import Registry, Version
-from gpufraud.training.periods import split_periods
+
+
+@dataclass(frozen=True)
+class LaterRows:
+    """The labelled transactions that a user gives to compare on."""
+
+    sources: Sequence[Any]  # a file or frame, then its side files
+    labels: Any
+    labels_as_of: str | None
+
+    @classmethod
+    def given(cls, on: Any, labels: Any, labels_as_of: str | None) -> "LaterRows | None":
+        if on is not None:
+            return cls(on if isinstance(on, list | tuple) else [on], labels, labels_as_of)
+        if labels is not None or labels_as_of:
+            raise InputError("labels need the transactions that they judge; give them with --on")
+        return None
 
 
 @dataclass(frozen=True)
@@ -32,12 +51,12 @@ class Rival:
         return replace(bundle, holdout=holdout, card=card)
 
 
-def score_with_production(data: TrainingData, progress: Progress) -> Rival | None:
-    """Of the holdout's rows, those later than production's training rows."""
-    registry, table = Registry(), data.table
-    if data.config.name not in registry.names():
+def score_with_production(
+    name: str, table: Table, holdout_of: Callable[[EventLog], np.ndarray], progress: Progress
+) -> Rival | None:
+    """Of the rows that training will hold out, those later than production's training rows."""
+    if not (version := Registry().holder(name)):
         return None
-    version = registry.resolve(data.config.name)
     try:
         time, trained_until = to_host(table.array(TIME)), version.card.trained_until
         if time[-1] <= trained_until:
@@ -48,8 +67,7 @@ def score_with_production(data: TrainingData, progress: Progress) -> Rival | Non
     except InputError as error:
         progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
         return None
-    periods = split_periods(table, bare_log(bundle, table), data.config, Progress())
-    holdout = periods.thinned(periods.holdout)
+    holdout = holdout_of(bare_log(bundle, table))
     rows, score = holdout[time[holdout] > trained_until], np.full(len(table), np.nan)
     if not len(rows):
         return None
@@ -57,13 +75,12 @@ def score_with_production(data: TrainingData, progress: Progress) -> Rival | Non
     return Rival(version, score)
 
 
-def scores_of_files(
-    candidate: Bundle, baseline: Bundle, sources: Sequence[Any], labels: Any, engine: Engine
-) -> Paired:
+def scores_of_files(candidate: Bundle, baseline: Bundle, later: LaterRows) -> Paired:
     """Both versions' scores of the labelled rows that are later than both were trained on."""
+    engine, labels = choose_engine("auto"), later.labels
 
     def read(bundle: Bundle) -> Table:
-        own = sources[: 1 + len(bundle.schema.side_keys)]
+        own = later.sources[: 1 + len(bundle.schema.side_keys)]
         return load_for_scoring(own, bundle.schema, engine, bundle.featurizer.hasher, labels)
 
     _check_same_clock(candidate, baseline.schema.clock.calendar)
@@ -72,7 +89,7 @@ def scores_of_files(
         column = f"the column {table.schema.label!r}, or " if table.schema.label else ""
         raise InputError(f"a comparison needs labels: {column}a chargeback file in --labels")
     trained_until = max(bundle.card.trained_until for bundle in (candidate, baseline))
-    mature = labels_to_measure(candidate, table, after=trained_until)
+    mature = labels_to_measure(candidate, table, later.labels_as_of, trained_until)
     label, left_out = mature.label, mature.left_out
     if left_out.immature and not len(mature.rows):
         raise InputError(f"no row has a mature label: {left_out.describe()[-1]}")
@@ -89,7 +106,9 @@ def scores_of_files(
         source += f" (both lack history from {describe(end)} until the file begins)"
     candidate, baseline = _history_before(end, candidate), _history_before(end, baseline)
     scores = _score_rows(candidate, table, rows), _score_rows(baseline, other, same_rows)
-    return Paired(source, label[rows], *scores)
+    amount = amounts(table, candidate.featurizer)[rows]
+    outcomes = Outcomes.of(candidate.featurizer.log(table), rows, label[rows], amount)
+    return Paired(source, outcomes, *scores)
 
 
 def _history_before(time: int, bundle: Bundle) -> Bundle:
