@@ -6,6 +6,7 @@ recorded in `CALLS`, which scripts/check_rapids.py checks against the real wheel
 
 import operator
 import sys
+from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -35,6 +36,9 @@ class Call(NamedTuple):
 
 
 CALLS: dict[Call, str] = {}  # and where each was first made
+# How many "calls" were made on the device, and how many "waits" for a result to reach the host.
+TALLY = Counter()
+_WAITING = {"bincount", "flatnonzero", "nonzero", "unique"}  # the result's size is on the device
 
 
 def plain(value):
@@ -76,6 +80,7 @@ def _wrapped(result):
 
 
 def _run(name, function, arguments, keywords):
+    TALLY.update(calls=1, waits=name in _WAITING)
     if lacking := LACKING_KEYWORDS.intersection(keywords):
         raise TypeError(f"CuPy's {name} has no argument {min(lacking)!r}")
     if keywords.get("kind") not in (None, "stable"):
@@ -104,7 +109,11 @@ class DeviceArray:
 
     def get(self):
         record("cupy.ndarray", "get", ())
-        return self._values.copy()
+        return self._on_host().copy()
+
+    def _on_host(self):
+        TALLY["waits"] += 1
+        return self._values
 
     def __getattr__(self, name):
         if name in ("dtype", "shape", "ndim", "size", "nbytes", "flags", "T", "item", "tolist"):
@@ -121,6 +130,8 @@ class DeviceArray:
         return method
 
     def __getitem__(self, index):
+        if isinstance(index, DeviceArray):
+            TALLY.update(calls=1, waits=index.dtype == bool)
         return _wrapped(self._values[_unwrapped(index)])
 
     def __setitem__(self, index, value):
@@ -135,13 +146,13 @@ class DeviceArray:
         return map(DeviceArray, self._values)
 
     def __bool__(self):
-        return bool(self._values)
+        return bool(self._on_host())
 
     def __int__(self):
-        return int(self._values)
+        return int(self._on_host())
 
     def __float__(self):
-        return float(self._values)
+        return float(self._on_host())
 
     def __format__(self, form):
         return format(self._values, form)

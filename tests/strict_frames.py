@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
-from strict_arrays import DeviceArray, record
+from strict_arrays import TALLY, DeviceArray, record
 
 
 def _unwrapped(value):
@@ -39,6 +39,7 @@ class _Proxy:
         self._record(name, arguments, keywords)
         named = {key: _unwrapped(value) for key, value in keywords.items()}
         result = getattr(self._inner, name)(*map(_unwrapped, arguments), **named)
+        TALLY.update(calls=1, waits=isinstance(result, np.number | np.bool | int))
         if name == "merge":
             result = _shuffled(result).reset_index(drop=True)
         elif isinstance(result, pd.Series | pd.DataFrame) and not getattr(self, "_sorts", True):

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from device_cases import check_frames_in_and_out, check_whole_tune
-from strict_arrays import xp
+from strict_arrays import CALLS, xp
 from strict_engine import stand_in_engine
 
 from gpufraud.diagnostics.gpu_comparison import COMPARISONS
+from gpufraud.engine.self_check import compare_frames
 
 
 @pytest.mark.parametrize("frames", ["cudf", "pandas"])
@@ -18,7 +19,17 @@ def test_the_stand_in_agrees_with_the_cpu(name, frames):
 
 def test_a_whole_tune_with_discovery_and_every_cleaning_rule():
     with stand_in_engine() as engine:
+        CALLS.clear()
+        compare_frames(engine)
+        checked = frame_calls()
+        CALLS.clear()
         check_whole_tune(engine)
+    unchecked = {call: place for call, place in frame_calls().items() if call not in checked}
+    assert not unchecked, "add these to gpufraud/engine/frame_operations.py"
+
+
+def frame_calls():
+    return {call: place for call, place in CALLS.items() if call.owner.startswith("cudf")}
 
 
 def test_a_cudf_frame_is_read_without_its_index_and_answered_with_it():

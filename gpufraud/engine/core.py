@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SEARCH_BLOCK = 1 << 16
+_CPU_BLOCK, _GPU_BLOCK = 1 << 18, 1 << 24  # values: to stay in the cache, and to fill a card
 
 
 def cores() -> int:
@@ -94,6 +95,12 @@ class Engine:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Array work side by side on the CPU, and in turn on a GPU, which each piece fills."""
         return [work(item) for item in items] if self.on_gpu else map_threads(work, items)
+
+    def map_blocks(self, work: Callable[[Array], Array], matrix: Array) -> Array:
+        """`work(matrix)`, for work that treats each row alone, in blocks that suit the device."""
+        step = max(1, (_GPU_BLOCK if self.on_gpu else _CPU_BLOCK) // max(1, matrix.shape[1]))
+        blocks = [matrix[first : first + step] for first in range(0, max(1, len(matrix)), step)]
+        return self.xp.concatenate(self.map(work, blocks))
 
     def search(self, ordered: Array, wanted: Array, side: str = "left") -> Array:
         """`searchsorted`, which is most of the cost of a window, for mostly ascending values."""

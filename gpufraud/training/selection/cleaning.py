@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from gpufraud.config import Cleaning
-from gpufraud.engine import Array, Frame, to_host
 from gpufraud.evaluation.metrics import Ranking
 from gpufraud.features.feature import Feature
 from gpufraud.training.boosting import Examples, probe
 from gpufraud.training.search.folds import forward_fold, has_both_classes
+from gpufraud.training.selection import leaks
+from gpufraud.training.selection.column_statistics import ColumnStatistics
 
-MOST_ROWS = 20_000
-QUANTILES = 16  # of each class
-BINS = 4 * QUANTILES + 2  # between the edges, on them, and missing
 AUC_NOISE = 0.001
 
 Drops: TypeAlias = Iterator[tuple[int, str]]  # a feature's place, and why it goes
@@ -34,18 +32,15 @@ class Screen:
         seed: int,
     ) -> None:
         self._features, self._all, self._rules, self._seed = features, examples, rules, seed
-        self._protected, self._engine, self._xp = protected, examples.engine, examples.engine.xp
-        # Every fraud that fits, since they are few, and evenly spaced other rows.
-        classes = (np.flatnonzero(examples.label == value) for value in (0, 1))
-        thinned = [rows[:: len(rows) // MOST_ROWS + 1] for rows in classes]
-        self._some = examples.rows(np.sort(np.concatenate(thinned)))
+        self._protected, self._columns = protected, ColumnStatistics(examples)
         self._dropped: dict[str, str] = {}
         self._kept = list(range(len(features)))
 
     def false_signals(self) -> dict[str, str]:
         """Columns that would score well in training and mean nothing in the service."""
-        self._apply(self._leaks, self._rules.leak_auc)
-        self._apply(self._copies_of_time, self._rules.time_correlation)
+        rules, columns = self._rules, self._columns
+        self._apply(partial(leaks.labels_in_disguise, self._features, columns), rules.leak_auc)
+        self._apply(partial(leaks.copies_of_time, columns), rules.time_correlation)
         return self._dropped
 
     def useless(self) -> dict[str, str]:
@@ -59,8 +54,9 @@ class Screen:
         return self._dropped
 
     def _apply(self, rule: Callable[[float], Drops], setting: float | None) -> None:
-        drops = dict(rule(setting)) if setting else {}
-        drops = {p: why for p, why in drops.items() if self._name(p) not in self._protected}
+        found = dict(rule(setting)) if setting and self._kept else {}
+        open_to_it = {place for place in self._kept if self._name(place) not in self._protected}
+        drops = {place: why for place, why in found.items() if place in open_to_it}
         self._dropped |= {self._name(place): why for place, why in drops.items()}
         self._kept = [place for place in self._kept if place not in drops]
 
@@ -74,113 +70,29 @@ class Screen:
                 families.setdefault(family, []).append(place)
         return [family for family in families.values() if len(family) > 1]
 
-    @cached_property
-    def _bins(self) -> list[Array]:
-        """Each feature as small, ordered integers; 0 is missing."""
-        xp, fraud = self._xp, self._xp.asarray(self._some.label == 1)
-        # A fraud that set an edge has a bin to itself, so the leak rule's tried half sets none.
-        classes = xp.flatnonzero(fraud)[::2], xp.flatnonzero(~fraud)
-        steps = [xp.arange(QUANTILES) * (len(rows) - 1) // (QUANTILES - 1) for rows in classes]
-
-        def binned(values: Array) -> Array:
-            values = xp.where(xp.isnan(values), -np.inf, values)
-            marks = [xp.sort(values[rows])[at] for rows, at in zip(classes, steps, strict=True)]
-            edges = xp.sort(xp.concatenate(marks))
-            below = edges.searchsorted(values)
-            on_edge = edges[xp.minimum(below, len(edges) - 1)] == values
-            return ((2 * below + on_edge + 1) * (values > -np.inf)).astype("uint8")
-
-        return self._engine.map(binned, list(self._some.features))
-
-    def _counts(self, place: int, group: Array, groups: int) -> np.ndarray:
-        """Rows by group and bin."""
-        cells = self._xp.bincount(group * BINS + self._bins[place], minlength=groups * BINS)
-        return to_host(cells).reshape(groups, BINS)
-
-    def _lone_aucs(self, target: np.ndarray, part: np.ndarray) -> Iterator[tuple[int, float]]:
-        """Each feature's AUC alone: a table of its bins, fitted on part 0 and tried on part 1."""
-        group = self._xp.asarray((2 * part + target).astype(np.int64))
-        for place in self._kept:
-            others, hits, tried_others, tried_hits = self._counts(place, group, 6)[:4]
-            # A bin with few rows says little, and stays near the overall rate.
-            rate = (hits + 20 * hits.sum() / max(1, hits.sum() + others.sum())) / (
-                hits + others + 20
-            )
-            weights = np.concatenate([tried_others, tried_hits])
-            yield place, Ranking.of(np.repeat([0, 1], BINS), np.tile(rate, 2), weights).roc_auc()
-
-    def _leaks(self, limit: float) -> Drops:
-        label, xp = self._some.label, self._xp
-        # Rows alternate within their class, so that each half has frauds.
-        half = (np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) - 1) % 2
-        frauds, fraud = label.sum(), xp.asarray(label == 1)
-        for place, auc in self._lone_aucs(label, half):
-            if self._features[place].uses_history or frauds < 10:
-                continue
-            values = xp.nan_to_num(self._some.features[place], nan=-3e38)
-            usual = values == values[~fraud][:: max(1, len(label) // 5)][1:2].sum()
-            marked, others = (int((rows & ~usual).sum()) for rows in (fraud, ~fraud))
-            on_many = marked > 0.3 * frauds and others <= len(label) // 5000
-            if auc - np.sqrt(auc * (1 - auc) / frauds) >= limit:
-                yield place, f"the label in disguise: AUC {auc:.3f} on its own"
-            elif on_many or (marked >= max(10, 0.05 * frauds) and not others):
-                share = f"{marked / frauds:.0%}"
-                yield place, f"the label in disguise: set on {share} of frauds and on no others"
-
-    def _copies_of_time(self, limit: float) -> Drops:
-        order = self._xp.arange(len(self._some)) / len(self._some) - 0.5
-        for place in self._kept:
-            bins = self._bins[place]
-            sums = self._xp.bincount(bins, weights=order, minlength=BINS)
-            sizes = self._xp.maximum(self._xp.bincount(bins, minlength=BINS), 1)
-            if float((sums**2 / sizes).sum() / (order**2).sum()) >= limit**2:
-                yield place, "a row number or a copy of the time"
-
-    @cached_property
-    def _frame(self) -> Frame:
-        return self._engine.frame({str(place): self._some.features[place] for place in self._kept})
-
     def _empty_or_dominated(self, _: float) -> Drops:
-        rows, rules = len(self._some), self._rules
+        rows, rules, counts = len(self._columns.sample), self._rules, self._columns.value_counts
         for place in self._kept:
-            counts = self._frame[str(place)].value_counts()
-            present = int(counts.sum())
-            commonest = max(rows - present, int(counts.max()) if present else 0)
-            if commonest == rows:
+            present, commonest = counts.present[place], counts.commonest[place]
+            if commonest == rows or not present:
                 yield place, "constant" if present else "always missing"
             elif rules.max_missing and 1 - present / rows > rules.max_missing:
                 yield place, f"{1 - present / rows:.2%} missing"
-            elif rules.max_one_value and present and counts.max() / rows > rules.max_one_value:
-                yield place, f"{counts.max() / rows:.2%} one value"
+            elif rules.max_one_value and commonest / rows > rules.max_one_value:
+                yield place, f"{commonest / rows:.2%} one value"
 
     def _duplicates(self, _: float) -> Drops:
-        xp = self._xp
+        digests = self._columns.value_digests()
         seen: dict[int, int] = {}
-        salt = xp.asarray(np.random.default_rng(0).integers(2**62, size=len(self._all)))
         for place in self._kept:
-            bits = xp.nan_to_num(self._all.features[place], nan=-3e38).view("int32")
-            if (first := seen.setdefault(int((bits * salt).sum()), place)) != place:
+            if (first := seen.setdefault(digests[place], place)) != place:
                 yield place, f"the same as {self._name(first)}"
 
-    def _correlations(self, places: list[int]) -> np.ndarray:
-        xp = self._xp
-        values = self._some.features[xp.asarray(places)].astype("float64")
-        present = ~xp.isnan(values)
-        values = xp.where(present, values, 0)
-        means = values.sum(axis=1) / xp.maximum(present.sum(axis=1), 1)
-        centred = (values - means[:, None]) * present
-        products = to_host(centred @ centred.T)
-        spread = np.sqrt(np.maximum(products.diagonal(), 1e-30))
-        return products / np.outer(spread, spread)
-
     def _represented_in_block(self, limit: float) -> Drops:
-        def gaps(place: int) -> bytes | None:
-            missing = to_host(self._bins[place] == 0)
-            return np.packbits(missing).tobytes() if missing.any() else None
-
-        for block in self._families(gaps):
-            block.sort(key=lambda place: -self._frame[str(place)].nunique())
-            alike = abs(self._correlations(block)) >= limit
+        gaps, distinct = self._columns.gap_digests(), self._columns.value_counts.distinct
+        for block in self._families(gaps.__getitem__):
+            block.sort(key=lambda place: -distinct[place])
+            alike = abs(self._columns.correlations(block)) >= limit
             chosen: list[int] = []
             for at, place in enumerate(block):
                 if standing := [block[other] for other in chosen if alike[at, other]]:
@@ -210,21 +122,22 @@ class Screen:
                 yield from drops.items()
 
     def _inflated(self, family: list[int], limit: float) -> Drops:
-        inverse = np.linalg.inv(self._correlations(family) + 1e-6 * np.eye(len(family)))
+        inverse = np.linalg.inv(self._columns.correlations(family) + 1e-6 * np.eye(len(family)))
         while (factor := inverse.diagonal().max()) > max(limit, 1 + 1e-9):
             worst = int(inverse.diagonal().argmax())
             yield family[worst], f"collinear within its family: VIF {factor:.0f}"
             inverse = inverse - np.outer(inverse[worst], inverse[worst]) / factor
 
     def _inconsistent(self, limit: float) -> Drops:
-        fifth = np.arange(len(self._some)) * 5 // len(self._some)
-        for place, auc in self._lone_aucs(self._some.label, np.array([0, 2, 2, 2, 1])[fifth]):
+        label = self._columns.sample.label
+        part = np.array([0, 2, 2, 2, 1])[np.arange(len(label)) * 5 // len(label)]
+        for place, auc in enumerate(self._columns.lone_aucs(label, part)):
             if auc < limit and not self._features[place].uses_history:
                 yield place, f"unstable in time: fitted early, its AUC on late rows is {auc:.3f}"
 
     def _adversarial(self, limit: float) -> Drops:
-        rows = np.arange(len(self._some))
-        for place, auc in self._lone_aucs(rows >= len(rows) // 2, rows % 2):
+        rows = np.arange(len(self._columns.sample))
+        for place, auc in enumerate(self._columns.lone_aucs(rows >= len(rows) // 2, rows % 2)):
             # Labels pile up with time by their nature; that is no drift.
             if auc > limit and self._features[place].kind != "label":
                 yield place, f"drifts: it tells early rows from late ones at AUC {auc:.2f}"
