@@ -29,7 +29,12 @@ def test_a_whole_tune_with_discovery_and_every_cleaning_rule():
 
 
 def frame_calls():
-    return {call: place for call, place in CALLS.items() if call.owner.startswith("cudf")}
+    """Each with its options, but not its columns' names; and where it was made."""
+    return {
+        (call.owner, call.name, call.name == "agg" and call.arguments, call.keywords): place
+        for call, place in CALLS.items()
+        if call.owner.startswith("cudf")
+    }
 
 
 def test_a_cudf_frame_is_read_without_its_index_and_answered_with_it():
