@@ -1,4 +1,4 @@
-"""Check gpufraud's calls on cuDF, CuPy, cuML and dask-cuda against the real wheels, without a GPU.
+"""Check gpufraud's calls on cuDF, CuPy, cuML, RMM and dask-cuda against the real wheels.
 
     .venv/bin/python scripts/check_rapids.py [--wheels FOLDER]
 
@@ -10,6 +10,7 @@ that its arguments decide.
 import argparse
 import ast
 import inspect
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,8 +28,9 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from strict_arrays import CALLS, OPAQUE, Call, plain  # noqa: E402
 
-PACKAGES = ("cudf-cu13", "cuml-cu13", "cupy-cuda13x", "dask-cuda")
+PACKAGES = ("cudf-cu13", "cuml-cu13", "cupy-cuda13x", "dask-cuda", "rmm-cu13")
 _HOMES = {"cudf.DataFrameGroupBy", "cudf.SeriesGroupBy"}  # which `cudf` itself does not export
+_ALIASES = {"resources": "rmm.mr", "runtime": "cupy.cuda.runtime"}  # in the engine package
 _PLAIN_TESTS = (
     *(ast.Name, ast.Constant, ast.Set, ast.Tuple, ast.List, ast.Compare, ast.BoolOp, ast.UnaryOp),
     *(ast.Load, ast.cmpop, ast.boolop, ast.Not),
@@ -54,7 +56,7 @@ def _read(name: str) -> str:
 def recorded_calls() -> dict[Call, str]:
     import strict_arrays
     from device_cases import check_frames_in_and_out, check_whole_tune
-    from strict_engine import importable, stand_in_engine
+    from strict_engine import importable, stand_in_engine, stand_in_machine
 
     from gpufraud import engine
     from gpufraud.diagnostics.gpu_comparison import COMPARISONS
@@ -64,19 +66,17 @@ def recorded_calls() -> dict[Call, str]:
             compare(stand_in)
         check_whole_tune(stand_in)
         check_frames_in_and_out(stand_in)
-    with (
-        importable("cupy", strict_arrays.xp),
-        mock.patch("importlib.util.find_spec", return_value=True),
-    ):
+    with importable("cupy", strict_arrays.xp), mock.patch("importlib.util.find_spec"):
         engine.gpu_obstacle.__wrapped__()
-        with mock.patch.object(engine, "gpu_obstacle", return_value=None):
-            engine.choose_engine("cuda")
-            engine.gpu_count()
+    with stand_in_machine(), tempfile.TemporaryDirectory() as home:
+        os.environ["BENTOML_HOME"] = home
+        engine.choose_engine("cuda")  # with the self-check
+        engine.gpu_count()
     return dict(CALLS)
 
 
 def written_calls() -> Iterator[tuple[Call, str]]:
-    """Those that a run may not reach: anything on `xp`, and dask-cuda's."""
+    """Those that a run may not reach: anything on `xp`, and RMM's and dask-cuda's."""
 
     def value(node: ast.expr) -> Any:
         return plain(node.value) if isinstance(node, ast.Constant) else OPAQUE
@@ -88,6 +88,8 @@ def written_calls() -> Iterator[tuple[Call, str]]:
             owner, _, name = ast.unparse(node.func).rpartition(".")
             if name == "LocalCUDACluster" or "dask_cuda" in owner:
                 library = "dask_cuda"
+            elif path.parent.name == "engine" and owner in _ALIASES:
+                library = _ALIASES[owner]
             elif owner.rpartition(".")[2] in ("xp", "_xp", "cupy"):
                 library = "cupy"
             else:

@@ -1,8 +1,9 @@
 """Set up a checkout and run it, with nothing but Python 3.11 or later and pip.
 
-python scripts/dev.py demo   simulate transactions, then tune and register a model
-python scripts/dev.py test   run the tests; further arguments go to pytest
-python scripts/dev.py lint   run ruff, mypy and import-linter
+python scripts/dev.py demo           simulate transactions, then tune and register a model
+python scripts/dev.py test           run the tests; further arguments go to pytest
+python scripts/dev.py lint           run ruff, mypy and import-linter
+python scripts/dev.py dependencies   check the GPU extras and the lower bounds
 """
 
 import os
@@ -19,6 +20,7 @@ TASKS = {
     "demo": [["gpufraud", "tune", "demo"]],
     "test": [["pytest", "--numprocesses=auto", "--dist=loadfile"]],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    "dependencies": [["python", "scripts/check_dependencies.py"]],
 }
 
 

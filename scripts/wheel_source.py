@@ -44,7 +44,10 @@ class Wheels:
             return None
         archive, file = self._files[module]
         cython = f"{file.partition('.')[0]}.pyx"
-        if module.startswith("cuml.") and cython in archive.namelist():
+        stub = f"{file.partition('.')[0]}.pyi"
+        if module.startswith("rmm.") and stub in archive.namelist():
+            self._trees[module] = ast.parse(archive.read(stub))
+        elif module.startswith("cuml.") and cython in archive.namelist():
             self._trees[module] = _class_outlines(archive.read(cython).decode())
         elif file.endswith(".so"):
             return _compiled(archive.read(file), names)
