@@ -1,4 +1,4 @@
-"""From sources to a `Table`: type the columns, join side files, sort, drop duplicates."""
+"""From sources to a `Table`: type the columns, join side files, then arrange the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +11,13 @@ from gpufraud.data import columns, labels
 from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.inputs import Inputs, open_for_scoring, open_for_training
 from gpufraud.data.io.raw import Raw
+from gpufraud.data.rows.arrange import arranged
+from gpufraud.data.spelling import learn_spelling
 from gpufraud.data.schema import Schema
 from gpufraud.data.sides import Joined, join_sides
-from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table, locate
+from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
-from gpufraud.engine import Engine, map_threads, to_host
+from gpufraud.engine import Engine, map_threads
 
 SAMPLE_ROWS = 200
 
@@ -41,8 +43,13 @@ def load_for_training(
     A cluster's workers each read one part, with the `schema` that was settled for all of them.
     """
     inputs, config = open_for_training(config, frame, needs_label, schema)
-    table, joined = _assemble(inputs, engine, hasher, config.drop_identical_rows)
-    last_rows = joined.as_requests(to_host(table.array(INPUT_ROW)[-SAMPLE_ROWS:]))
+    table, joined = read_rows(inputs, engine, hasher, learns_spelling=schema is None)
+    table = arranged(table, config)
+    last = np.arange(len(table))[-SAMPLE_ROWS:]
+    last_rows = joined.as_requests(table.on_host(INPUT_ROW, last))
+    if table.schema.items == "sum" and (amount := table.schema.amount):
+        totals = table.on_host(amount, last).tolist()
+        last_rows = [row | {amount: total} for row, total in zip(last_rows, totals, strict=True)]
     return TrainingData(_with_required(table), config, last_rows, inputs.remarks)
 
 
@@ -51,7 +58,7 @@ def load_for_scoring(
 ) -> Table:
     """Read the transactions, then any side files, as training read its own."""
     inputs = open_for_scoring(sources, schema, reports)
-    return _assemble(inputs, engine, hasher, drop_identical=False)[0]
+    return arranged(read_rows(inputs, engine, hasher)[0])
 
 
 def _with_required(table: Table) -> Table:
@@ -63,19 +70,23 @@ def _with_required(table: Table) -> Table:
     return replace(table, schema=replace(table.schema, columns=specs))
 
 
-def _assemble(
-    inputs: Inputs, engine: Engine, hasher: Hasher, drop_identical: bool
+def read_rows(
+    inputs: Inputs, engine: Engine, hasher: Hasher, learns_spelling: bool = False
 ) -> tuple[Table, Joined]:
+    """The typed rows as the source has them; `arranged` makes transactions of them."""
     main, schema = inputs.main, inputs.schema
     arrays = _role_columns(main, schema, hasher)
     joined = join_sides(inputs, arrays[TIME], engine, hasher)
     levels: dict[str, np.ndarray] = {}
+    spellings = dict(schema.spellings)
 
     def typed(name: str) -> np.ndarray:
         raw, rows = joined.owner(name)
         spec, blank = schema.columns[name], np.nan
         if spec.kind == "category":
             coded = columns.read_categories(raw, name)
+            if spelling := learn_spelling(coded) if learns_spelling else spellings.get(name):
+                coded, spellings[name] = spelling.of_column(coded), spelling
             values, levels[name], blank = coded.codes, coded.levels, -1
         else:
             values = columns.read_numbers(raw, name, spec.kind, spec.decimal)
@@ -83,17 +94,8 @@ def _assemble(
 
     arrays.update(zip(schema.columns, map_threads(typed, schema.columns), strict=True))
     levels = {name: levels[name] for name in schema.columns if name in levels}
-    frame = engine.frame(arrays)
-    if not frame[TIME].is_monotonic_increasing:
-        frame = frame.sort_values([TIME, INPUT_ROW], ignore_index=True)
-    identity = [ID] if schema.id else [name for name in arrays if name != INPUT_ROW]
-    if schema.id or drop_identical:
-        repeated = frame.duplicated(subset=identity)
-        frame = frame[~repeated].reset_index(drop=True) if repeated.any() else frame
-    row_of_input = np.full(len(main.table), -1)
-    row_of_input[to_host(engine.array(frame[INPUT_ROW]))] = np.arange(len(frame))
-    if schema.id and len(frame) < len(main.table):
-        row_of_input = to_host(locate(engine, arrays[ID], engine.array(frame[ID])))
+    schema = replace(schema, spellings=dict(sorted(spellings.items())))
+    frame, row_of_input = engine.frame(arrays), np.arange(len(main.table))
     ids = columns.whole_if_possible(main.column(schema.id)) if schema.id else None
     reports = labels.read_reports(inputs.reports, schema, hasher) if inputs.reports else None
     return Table(frame, levels, schema, engine, ids, row_of_input, reports), joined

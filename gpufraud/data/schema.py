@@ -14,6 +14,7 @@ from gpufraud.config import Config
 from gpufraud.data import columns
 from gpufraud.data.infer.roles import is_identifier
 from gpufraud.data.io.raw import Raw
+from gpufraud.data.spelling import Spelling
 from gpufraud.data.times import Clock, clock_of_numbers, clock_of_texts
 from gpufraud.data.values import is_missing, parse_number
 from gpufraud.errors import InputError
@@ -51,9 +52,14 @@ class Schema:
     # Columns that are no features, with the reasons. One that a key or expression names is read.
     left_out: Mapping[str, str] = field(default_factory=dict)
     currency: str | None = None  # that amounts are given in, where the data or the config says
+    # Set where a row is an item of an order: whether amounts are summed, or each is the total.
+    items: Literal["sum", "total"] | None = None
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)  # of categories with letters
 
     def restricted(self, names: Collection[str]) -> "Schema":
-        return replace(self, columns={n: spec for n, spec in self.columns.items() if n in names})
+        specs = {name: spec for name, spec in self.columns.items() if name in names}
+        spellings = {name: own for name, own in self.spellings.items() if name in names}
+        return replace(self, columns=specs, spellings=spellings)
 
 
 def infer_clock(raw: Raw, name: str, config: Config) -> Clock:

@@ -47,6 +47,7 @@ class Table:
     input_ids: pa.ChunkedArray | None  # as the source had them, in its order
     row_of_input: np.ndarray  # where each source row is in the frame; duplicates share a row
     reports: Reports | None = None
+    remarks: tuple[str, ...] = ()  # on repeats and ties, for the user
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -65,6 +66,18 @@ class Table:
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]
         return Coded(values, self.levels[name]) if name in self.levels else values
+
+    def on_host(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """A column's numbers or codes, for rows that are given on the host."""
+        values = self.column(name, None if rows is None else self.engine.xp.asarray(rows))
+        return to_host(values.codes if isinstance(values, Coded) else values)
+
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> Self:
+        """With other values in these columns of `frame`."""
+        frame, new = self.frame.copy(deep=False), self.engine.frame(columns)
+        for name in columns:
+            frame[name] = new[name]
+        return replace(self, frame=frame)
 
     @property
     def row_limit(self) -> int | None:

@@ -6,11 +6,10 @@ says nothing, and the frauds already reported are not a fair sample either, so b
 
 import time as wall_clock
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 
 import numpy as np
 
-from gpufraud.data.rows.identity import labelled_rows
+from gpufraud.data.rows.identity import IdsAndTimes, labelled_rows
 from gpufraud.data.table import ID, LABEL, TIME, Reports, Table
 from gpufraud.data.times import NO_TIME, Clock
 from gpufraud.durations import DAY
@@ -141,7 +140,7 @@ def bare_log(bundle: Bundle, table: Table) -> EventLog:
     if table.reports is None:
         return log
     # A report on an id that the table uses again may be about one of the bundle's rows.
-    both = SimpleNamespace(
+    both = IdsAndTimes(
         id=np.concatenate([bundle.log.id, to_host(table.array(ID))]),
         time=np.concatenate([bundle.log.time, to_host(table.array(TIME))]),
     )

@@ -10,7 +10,7 @@ Only what history logs is compared, so the rule holds between versions that log 
 
 import struct
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,6 +38,13 @@ class Logged(Protocol):
 class LoggedRows(Logged, Protocol):
     @property
     def id(self) -> Array: ...
+
+
+class IdsAndTimes(NamedTuple):
+    """All that `labelled_rows` needs of a log."""
+
+    id: Array
+    time: Array
 
 
 def is_repeat(row: Logged, earlier: Logged, ignoring: Collection[str] = ()) -> bool:

@@ -1,0 +1,82 @@
+"""From rows as the file has them to transactions: each one once, in time order."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from gpufraud.config import Config
+from gpufraud.data.columns import shown
+from gpufraud.data.rows import items, repeats
+from gpufraud.data.rows.ties import time_order
+from gpufraud.data.table import ID, INPUT_ROW, Table
+from gpufraud.data.times import NO_TIME
+from gpufraud.errors import InputError
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
+    """`config` is training's, which settles what a repeated id means; scoring follows the schema.
+
+    The table's `remarks` say what was done.
+    """
+    every, remarks = np.arange(len(table)), []
+    first = every.copy()  # for each row, the first row of its transaction
+    if table.schema.id:
+        shared = repeats.sharing_an_id(table)
+        if config and config.item_rows:
+            table = items.as_orders(table, shared)
+        if len(shared):
+            find = items.first_items if table.schema.items else repeats.first_copies
+            first[shared] = find(table, shared)
+            table = items.with_order_totals(repeats.with_one_outcome(table, first), first)
+            remarks += _of_shared_ids(table, shared, first, config)
+    elif config:
+        if config.item_rows:
+            raise InputError("item_rows merges the rows of an order by its id; name it with --id")
+        if config.item_rows is None:
+            items.check_no_order_column(table)
+        if config.drop_identical_rows:
+            first = repeats.first_identical(table)
+    rows, remark = time_order(table, every[first == every])
+    table = replace(table, remarks=tuple(filter(None, [*remarks, remark])))
+    if np.array_equal(rows, every):
+        return table
+    ordered = table.take(rows)
+    # A copy shares its transaction's row; an identical row without an id is gone.
+    return replace(ordered, row_of_input=ordered.row_of_input[first]) if table.schema.id else ordered
+
+
+def _of_shared_ids(
+    table: Table, shared: np.ndarray, first: np.ndarray, config: Config | None
+) -> list[str]:
+    distinct, remarks = shared[first[shared] == shared], []
+    if merged := len(shared) - len(distinct):
+        what = "are further items of an order" if table.schema.items else "repeat an earlier one"
+        remarks.append(f"{merged:,} rows {what} and count once.")
+    ids, counts = np.unique(table.on_host(ID, distinct), return_counts=True)
+    if reused := int((counts - 1).sum()):
+        if config and config.item_rows is None:
+            items.check_not_items(table, distinct, config)
+        _check_reports(table, distinct, ids[counts > 1])
+        remarks.append(
+            f"{reused:,} rows use an id again for another transaction, and count on their own. A "
+            "report on such an id belongs to the last transaction before it."
+        )
+    return remarks
+
+
+def _check_reports(table: Table, rows: np.ndarray, reused: np.ndarray) -> None:
+    """Without its time, a report on a reused id could be about any of those transactions."""
+    if table.reports is None:
+        return
+    undated = table.reports.id[table.reports.time == NO_TIME]
+    unclear = rows[np.isin(table.on_host(ID, rows), np.intersect1d(undated, reused))]
+    if len(unclear):
+        line, ids = int(table.on_host(INPUT_ROW, unclear[:1])[0]), table.input_ids
+        named = f"the id of row {line + 1:,}" if ids is None else f"the id {shown(ids[line].as_py())}"
+        raise InputError(
+            f"the labels name {named}, which several transactions have; give each report's time, "
+            "or an --id that tells the transactions apart"
+        )

@@ -1,0 +1,79 @@
+"""Rows of one table that repeat a transaction: retries, and exports that overlap."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpufraud.data.rows.identity import RETRY_WINDOW, content
+from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
+from gpufraud.engine import to_host
+
+
+def sharing_an_id(table: Table) -> np.ndarray:
+    """The rows whose id is on another row too."""
+    engine = table.engine
+    shared = engine.frame({ID: table.array(ID)}).duplicated(keep=False)
+    return np.flatnonzero(to_host(engine.array(shared)))
+
+
+def first_copies(table: Table, rows: np.ndarray) -> np.ndarray:
+    """For each of these rows, the earliest row of its transaction.
+
+    This is the rule of `identity`, for rows that have every column in common.
+    """
+    time = table.on_host(TIME, rows)
+    contents = _contents(table, rows, table.on_host(ID, rows), compared_columns(table, rows))
+    return _first_within(RETRY_WINDOW, rows, contents, time)
+
+
+def first_identical(table: Table) -> np.ndarray:
+    """For each row of a table without ids, the first that has all its values, its label too."""
+    rows = np.arange(len(table))
+    names = [name for name in (*table.schema.columns, LABEL, DECLINED) if table.has(name)]
+    contents = _contents(table, rows, np.ones(len(rows), np.int64), names)
+    return _first_within(0, rows, contents, table.on_host(TIME))
+
+
+def compared_columns(table: Table, rows: np.ndarray) -> list[str]:
+    """The model's inputs. A line number differs between copies, and says nothing of them."""
+    schema = table.schema
+
+    def numbers_the_lines(name: str) -> bool:
+        if name in table.levels or name == schema.amount:
+            return False
+        offsets = table.on_host(name, rows) - table.on_host(INPUT_ROW, rows)
+        if (offsets % 1 != 0).any():
+            return False
+        return bool((np.diff(table.on_host(name)) == 1).mean() > 0.9) and len(table) > 20
+
+    return [n for n in schema.columns if n not in schema.left_out and not numbers_the_lines(n)]
+
+
+def with_one_outcome(table: Table, first: np.ndarray) -> Table:
+    """`first` has each row's transaction, as a row. That row gets the outcome of them all: a
+    fraud if any is, since a later export knows more, and declined only if all are."""
+    later, merged = np.flatnonzero(first != np.arange(len(first))), {}
+    for name, merge in (LABEL, np.fmax), (LABEL_TIME, np.maximum), (DECLINED, np.minimum):
+        if len(later) and table.has(name):
+            merged[name] = values = table.on_host(name).copy()
+            merge.at(values, first[later], values[later])
+    return table.with_columns(merged)
+
+
+def _contents(table: Table, rows: np.ndarray, ids: np.ndarray, names: Iterable[str]) -> np.ndarray:
+    for name in names:
+        values = table.on_host(name, rows).astype(np.float64)
+        # Two float32 parts hold a long whole number, such as an account's, exactly.
+        ids = content([ids], [values, values - values.astype(np.float32)], np)
+    return ids
+
+
+def _first_within(
+    window: int, rows: np.ndarray, contents: np.ndarray, time: np.ndarray
+) -> np.ndarray:
+    order = np.lexsort((time, contents))
+    repeats = (np.diff(contents[order]) == 0) & (np.diff(time[order]) <= window)
+    begins = np.append(True, ~repeats)[: len(rows)]
+    first = np.empty_like(rows)
+    first[order] = rows[order[begins]][begins.cumsum() - 1]
+    return first

@@ -1,0 +1,135 @@
+"""The order of rows that have the same time.
+
+A row's history includes the tied rows before it, so their order reaches the model. In a file that
+was sorted by label, or had its frauds appended, that order would give the label away.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpufraud.data.hashing import Hasher, combine
+from gpufraud.data.rows.identity import IdsAndTimes, content, labelled_rows
+from gpufraud.data.table import ID, INPUT_ROW, LABEL, TIME, Table
+
+TELLING_Z = 4.0  # standard deviations; chance passes it once in 15,000 tests
+MOST_TESTED_ROWS = 200_000
+MOST_TESTED_KEYS = 20
+_SAMPLED_IDS = 2000
+_PLAIN = Hasher("")
+
+
+def time_order(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str | None]:
+    """These rows, which are in the file's order, in time order; and what the user should know.
+
+    Ties keep the order of arrival where the file shows it and it says nothing of the label.
+    Otherwise they are shuffled, the same way in every run.
+    """
+    time = table.on_host(TIME)[rows]
+    forward, backward = (time[1:] >= time[:-1]).all(), (time[1:] <= time[:-1]).all()
+    if not forward:
+        order = np.arange(len(rows))[::-1] if backward else np.argsort(time, kind="stable")
+        rows, time = rows[order], time[order]
+    same = time[1:] == time[:-1]
+    if not same.any():
+        return rows, None
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    own, time = rows[tied], time[tied]
+    serials = None if forward else _serial_numbers(table, rows, own)
+    if serials is not None:
+        own = own[np.lexsort((serials, time))]
+    shows_arrival = forward or backward or serials is not None
+    tells = shows_arrival and _tells_the_label(table, own, time)
+    if tells or not shows_arrival:
+        own = own[np.lexsort((*_blind_keys(table, own, time), time))]
+    rows = rows.copy()
+    rows[tied] = own
+    remark = "Among rows of the same time, the file's order tells the label, so they are shuffled."
+    return rows, remark if tells else None
+
+
+def _serial_numbers(table: Table, rows: np.ndarray, tied: np.ndarray) -> np.ndarray | None:
+    """The ranks of the tied rows' ids, if ids rise with time and so record the order of arrival."""
+    ids = table.input_ids
+    if ids is None:
+        return None
+
+    def ranks(chosen: np.ndarray) -> np.ndarray:
+        texts = ids.take(table.on_host(INPUT_ROW, chosen)).cast(pa.string())
+        keys = pa.table({"length": pc.utf8_length(texts), "text": texts})
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+        return np.argsort(order.to_numpy())
+
+    some = rows[:: len(rows) // _SAMPLED_IDS + 1]
+    time = table.on_host(TIME, some[np.argsort(ranks(some))])
+    # Ids in no order would pass by chance on a handful of times.
+    is_serial = (time[1:] >= time[:-1]).all() and (time[1:] > time[:-1]).sum() >= 5
+    return ranks(tied) if is_serial else None
+
+
+def _blind_keys(table: Table, rows: np.ndarray, time: np.ndarray) -> list[np.ndarray]:
+    """The last decides first: the amount's hash, which no order of the file changes, then a lot."""
+    keys, amount = [_PLAIN.integers(table.on_host(INPUT_ROW, rows))], table.schema.amount
+    if amount and table.has(amount):
+        hashed = content([_PLAIN.integers(time)], [table.on_host(amount, rows)], np)
+        keys.append(_PLAIN.integers(hashed))
+    return keys
+
+
+def _tells_the_label(table: Table, rows: np.ndarray, time: np.ndarray) -> bool:
+    """Whether frauds have a place of their own among tied rows, or among one key's tied rows."""
+    fraud = _reported_frauds(table)[rows]
+    with_fraud = np.flatnonzero(np.isin(time, time[fraud]))
+    if not len(with_fraud):
+        return False
+    rows, time, fraud = rows[with_fraud], time[with_fraud], fraud[with_fraud]
+    if _rank_tells(time, fraud):
+        return True
+    rows, time, fraud = (values[:MOST_TESTED_ROWS] for values in (rows, time, fraud))
+    moments = _PLAIN.integers(time)
+    return any(
+        _rank_tells(combine([moments, _PLAIN.integers(key)]), fraud) for key in _keys(table, rows)
+    )
+
+
+def _reported_frauds(table: Table) -> np.ndarray:
+    fraud = table.on_host(LABEL) == 1 if table.has(LABEL) else np.zeros(len(table), bool)
+    if reports := table.reports:
+        ids, times = reports.id[reports.fraud], reports.time[reports.fraud]
+        rows = labelled_rows(ids, times, IdsAndTimes(table.on_host(ID), table.on_host(TIME)))
+        fraud[rows[rows >= 0]] = True
+    return fraud
+
+
+def _keys(table: Table, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The columns that history may be kept by: categories, then whole numbers."""
+    names = sorted(table.schema.columns, key=lambda name: -len(table.levels.get(name, ())))
+    for name in names[:MOST_TESTED_KEYS]:
+        values = np.nan_to_num(table.on_host(name, rows), nan=-1).clip(-(2**62), 2**62)
+        if not (values % 1).any():
+            yield values.astype(np.int64)
+
+
+def _rank_tells(group: np.ndarray, fraud: np.ndarray) -> bool:
+    """A permutation test of whether frauds lie early or late in their groups, at both ends, or in
+    some other steady pattern: the first three Legendre polynomials of the rank."""
+    kept = np.flatnonzero(np.isin(group, group[fraud]))
+    order = kept[np.argsort(group[kept], kind="stable")]
+    _, starts, sizes = np.unique(group[order], return_index=True, return_counts=True)
+    if not len(order):
+        return False
+    rank = (2 * (np.arange(len(order)) - starts.repeat(sizes)) + 1) / sizes.repeat(sizes) - 1
+
+    def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = values - (np.add.reduceat(values, starts) / sizes).repeat(sizes)
+        return values, np.add.reduceat(values**2, starts)
+
+    label, label_spread = centred(fraud[order].astype(np.float64))
+    for shape in rank, rank**2, rank * (rank**2 - 0.6):
+        place, spread = centred(shape)
+        variance = (label_spread * spread / np.maximum(sizes - 1, 1)).sum()
+        if abs((label * place).sum()) > TELLING_Z * np.sqrt(variance) + 1e-9:
+            return True
+    return False
