@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpufraud.data.hashing import Hasher
-from gpufraud.data.load import load_for_scoring
+from gpufraud.data.inputs import open_for_scoring
+from gpufraud.data.load import read_rows
 from gpufraud.data.schema import ColumnSpec, Schema
+from gpufraud.data.table import TIME
 from gpufraud.data.times import Clock
 from gpufraud.durations import HOUR
 from gpufraud.engine import CPU, to_host
@@ -98,13 +100,14 @@ def in_time_order(rows):
 
 
 def table_of(rows, engine=CPU):
-    """As a file and its chargeback file are read."""
+    """As a file and its chargeback file are read; tied rows came in the order given."""
     names = ["id", "time", "declined", *_SCHEMA.columns]
     payments = pa.table({name: [row[name] for row in rows] for name in names})
     lines = [(row["id"], *verdict) for row in rows for verdict in row["verdicts"]]
     columns = list(zip(*lines, strict=True))
     reports = pa.table(columns, names=["id", "reported", "fraud"]) if lines else None
-    return load_for_scoring([payments], _SCHEMA, engine, Hasher("tests"), reports)
+    table = read_rows(open_for_scoring([payments], _SCHEMA, reports), engine, Hasher("tests"))[0]
+    return table.take(np.argsort(table.on_host(TIME), kind="stable"))
 
 
 def batch_features(rows, engine=CPU, only=None, features=FEATURES):

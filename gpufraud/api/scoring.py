@@ -1,5 +1,6 @@
 """`load` a registered version and score files or frames with it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from gpufraud.model.card import Card, Figures
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import Explainer
 from gpufraud.model.shap import BIAS, shap_values
+from gpufraud.model.unseen import unseen_columns
 from gpufraud.record import Record
 from gpufraud.registry import Registry
 
@@ -35,6 +37,7 @@ class ScoredFile(Record):
     metrics: Figures | None
     rows_too_early_to_measure: int
     left_out: LeftOut | None = None  # of the metrics
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Model:
         ['TRANSACTION_ID', 'score', 'decision']
         """
         table, scores = self._score([transactions, *side_files], labels)
+        for sentence in unseen_columns(self.bundle, table):
+            warnings.warn(sentence, stacklevel=2)
         return like_source(self._results(table, scores, explain), transactions)
 
     def features(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
@@ -132,6 +137,7 @@ class Model:
             metrics=metrics,
             rows_too_early_to_measure=left_out.trained_on if left_out else 0,
             left_out=left_out,
+            notes=(*table.remarks, *unseen_columns(self.bundle, table)),
         )
 
     def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:

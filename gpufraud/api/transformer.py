@@ -20,6 +20,7 @@ from gpufraud.errors import InputError
 from gpufraud.features.featurizer import with_reports
 from gpufraud.model.batch import table_features
 from gpufraud.model.bundle import FittedFeatures
+from gpufraud.model.money import money_columns
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.selection.pipeline import every_feature
@@ -81,7 +82,7 @@ class Features(TransformerMixin, BaseEstimator):
                 unlabelled = [f for f in featurizer.features if f.kind != "label"]
                 featurizer = featurizer.with_features(unlabelled)
             log = with_reports(featurizer.log(table), table).moved(to_host)
-        schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
+        schema = table.schema.restricted(featurizer.raw_columns | money_columns(table, featurizer))
         self.features_ = FittedFeatures(schema, featurizer, log)
         self.config_, self.notes_ = data.config, progress.notes
         return self

@@ -1,5 +1,6 @@
 """`gpufraud score`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,8 @@ def score(
     """Score a file of transactions. No stored state changes."""
     loaded = gpufraud.load(model, device or "auto")
     summary = loaded.score_to_file(files, out, labels, kaggle, explain, labels_as_of)
+    for note in summary.notes:
+        print(note, file=sys.stderr)
     if as_json:
         print_json(summary)
         return

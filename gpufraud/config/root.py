@@ -26,6 +26,7 @@ class Config(Section):
     encoding: Annotated[str, AfterValidator(checked_encoding)] = "utf-8"
     decimal: Literal[".", ","] | None = None
     drop_identical_rows: bool = False
+    item_rows: bool | None = None  # whether rows with one id and time are an order's items
 
     label: str | None = None
     time: Names = []
@@ -33,6 +34,9 @@ class Config(Section):
     time_format: str | None = None
     id: str | None = None
     amount: str | None = None
+    currency: str | None = None  # the column; by default found by its values
+    # The worth of one unit of each currency, or the column that has it.
+    rates: dict[Text, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | str | None = None
     categories: Names = []
     ignore: Names = []
     keep: Names = []

@@ -12,9 +12,9 @@ from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.inputs import Inputs, open_for_scoring, open_for_training
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.rows.arrange import arranged
-from gpufraud.data.spelling import learn_spelling
 from gpufraud.data.schema import Schema
 from gpufraud.data.sides import Joined, join_sides
+from gpufraud.data.spelling import learn_spelling
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Engine, map_threads
@@ -47,10 +47,10 @@ def load_for_training(
     table = arranged(table, config)
     last = np.arange(len(table))[-SAMPLE_ROWS:]
     last_rows = joined.as_requests(table.on_host(INPUT_ROW, last))
-    if table.schema.items == "sum" and (amount := table.schema.amount):
+    if table.schema.items == "sum" and (amount := table.schema.given_amount):
         totals = table.on_host(amount, last).tolist()
         last_rows = [row | {amount: total} for row, total in zip(last_rows, totals, strict=True)]
-    return TrainingData(_with_required(table), config, last_rows, inputs.remarks)
+    return TrainingData(_with_required(table), config, last_rows, (*inputs.remarks, *table.remarks))
 
 
 def load_for_scoring(

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from gpufraud.config import Config
 from gpufraud.data import columns
+from gpufraud.data.infer.amounts import amount_columns
 from gpufraud.data.infer.roles import is_identifier
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.spelling import Spelling
@@ -34,12 +35,21 @@ class ColumnSpec:
 
 
 @dataclass(frozen=True)
+class Currencies:
+    """Where the data's amounts are in several currencies."""
+
+    amount: str  # as the data gives it
+    column: str | None  # of each row's currency
+    conversion: str | None = None  # the expression of `Schema.amount`; None without rates
+
+
+@dataclass(frozen=True)
 class Schema:
     time: tuple[str, ...]
     clock: Clock
     columns: Mapping[str, ColumnSpec]
     id: str | None = None
-    amount: str | None = None
+    amount: str | None = None  # a column, raw or derived, that is in one currency
     label: str | None = None
     label_time: str | None = None
     label_clock: Clock | None = None  # set if the model was trained with label times
@@ -52,9 +62,15 @@ class Schema:
     # Columns that are no features, with the reasons. One that a key or expression names is read.
     left_out: Mapping[str, str] = field(default_factory=dict)
     currency: str | None = None  # that amounts are given in, where the data or the config says
+    currencies: Currencies | None = None
     # Set where a row is an item of an order: whether amounts are summed, or each is the total.
     items: Literal["sum", "total"] | None = None
     spellings: Mapping[str, Spelling] = field(default_factory=dict)  # of categories with letters
+
+    @property
+    def given_amount(self) -> str | None:
+        """The amount in each row's own currency."""
+        return self.currencies.amount if self.currencies else self.amount
 
     def restricted(self, names: Collection[str]) -> "Schema":
         specs = {name: spec for name, spec in self.columns.items() if name in names}
@@ -100,9 +116,10 @@ def infer_columns(
     owners: Mapping[str, Raw], config: Config, keys: Collection[str]
 ) -> dict[str, ColumnSpec]:
     """`owners` has the source of each column."""
-    specs, marks = {}, {}
+    specs, marks, amounts = {}, {}, amount_columns(config)
     for name, raw in owners.items():
-        column, is_amount = raw.table[name], name == config.amount
+        column = raw.table[name]
+        is_amount = name == config.amount or (name in amounts and columns.is_numeric(column))
         if not is_amount and (name in keys or (is_identifier(name) and name not in config.keep)):
             specs[name] = ColumnSpec("category")
         elif columns.is_numeric(column):
@@ -116,7 +133,7 @@ def infer_columns(
         if found:
             raw = owners[name]
             mark = found if len(found) == 1 else _unsettled_mark(raw, name, settled)
-            specs[name] = _number_spec(raw, name, mark, name == config.amount)
+            specs[name] = _number_spec(raw, name, mark, name in amounts)
     return specs
 
 

@@ -14,3 +14,8 @@ def amounts(table: Table, featurizer: Featurizer) -> np.ndarray:
     """
     name = table.schema.amount
     return to_host(featurizer.inputs(table).numbers(name)) if name else np.full(len(table), np.nan)
+
+
+def money_columns(table: Table, featurizer: Featurizer) -> set[str]:
+    """The raw columns that amounts are read from, even where no feature uses them."""
+    return featurizer.sources(filter(None, (table.schema.amount, table.schema.given_amount)))

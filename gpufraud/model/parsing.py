@@ -11,6 +11,7 @@ from gpufraud.data.columns import Coded, join_time_fields
 from gpufraud.data.io.raw import loose
 from gpufraud.data.labels import is_declined
 from gpufraud.data.schema import ColumnSpec, Schema
+from gpufraud.data.spelling import Spelling
 from gpufraud.data.times import NO_TIME
 from gpufraud.data.values import LARGEST, Level, canonical, parse_number
 from gpufraud.durations import SECOND
@@ -46,11 +47,16 @@ class FieldReader:
     """
 
     def __init__(
-        self, specs: Mapping[str, ColumnSpec], roles: Iterable[str] = (), strict: bool = True
+        self,
+        specs: Mapping[str, ColumnSpec],
+        roles: Iterable[str] = (),
+        strict: bool = True,
+        cases: Mapping[str, Spelling] | None = None,
     ) -> None:
         self._specs, self._known = specs, {*specs, *roles}
         self.field = read_field if strict else _read_any_field
         self._categories = [name for name, spec in specs.items() if spec.kind == "category"]
+        self._cases = cases or {}
         self._numbers = [name for name, spec in specs.items() if spec.kind == "float32"]
         self._narrow = len(self._numbers)
         self._numbers += [name for name, spec in specs.items() if spec.kind == "float64"]
@@ -75,13 +81,17 @@ class FieldReader:
         """One row's columns, for `RowInputs`."""
         fields = dict(zip(self._numbers, self._read_numbers([given])[0], strict=True))
         for name in self._categories:
-            fields[name] = Category(self.field(name, given.get(name), canonical))
+            fields[name] = Category(self._level(name, given.get(name)))
         return fields
 
     def read_columns(self, rows: Sequence[Fields]) -> dict[str, Any]:
         """Many rows' columns, as a `Table` has them."""
         columns = dict(zip(self._numbers, self._read_numbers(rows).T.copy(), strict=True))
         return columns | {name: self._read_category(name, rows) for name in self._categories}
+
+    def _level(self, name: str, value: Any) -> Level:
+        level, respelt = self.field(name, value, canonical), self._cases.get(name)
+        return respelt(level) if respelt else level
 
     def _read_numbers(self, rows: Sequence[Fields]) -> np.ndarray:
         names, values = self._numbers, list[Any]()
@@ -100,10 +110,10 @@ class FieldReader:
         values = [given.get(name) for given in rows]
         kinds = set(map(type, values))
         if not kinds <= _HASHABLE or {int, float} <= kinds:  # 1e20 must not hide behind 10**20
-            values = [self.field(name, value, canonical) for value in values]
+            values = [self._level(name, value) for value in values]
             distinct = {level: level for level in values}
         else:
-            distinct = {value: self.field(name, value, canonical) for value in set(values)}
+            distinct = {value: self._level(name, value) for value in set(values)}
         levels: dict[Level, int] = {None: -1}
         codes = {v: levels.setdefault(level, len(levels) - 1) for v, level in distinct.items()}
         coded = np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
@@ -119,7 +129,7 @@ class TransactionParser:
         used = (name for feature in featurizer.features for name in feature.columns)
         self._derived = list(definitions(featurizer, used))
         roles = filter(None, [*self._mandatory, schema.declined])
-        self._reader = FieldReader(schema.columns, roles, strict)
+        self._reader = FieldReader(schema.columns, roles, strict, schema.spellings)
 
     def parse(self, given: Fields) -> Transaction:
         featurizer, given = self._featurizer, self._complete(given)

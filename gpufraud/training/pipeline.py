@@ -23,7 +23,7 @@ from gpufraud.evaluation.thresholds import check_costs
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card, CrossValidation
 from gpufraud.model.drift import distributions
-from gpufraud.model.money import amounts
+from gpufraud.model.money import amounts, money_columns
 from gpufraud.progress import Progress
 from gpufraud.training import boosting
 from gpufraud.training.backend import IN_PROCESS, Backend
@@ -112,7 +112,7 @@ def train(
     )
     featurizer = feature_table.featurizer
     log = feature_table.log.keeping(*featurizer.logged).moved(to_host)
-    schema = table.schema.restricted({*featurizer.raw_columns, table.schema.amount or ""})
+    schema = table.schema.restricted(featurizer.raw_columns | money_columns(table, featurizer))
     holdout = feature_table.examples(periods.thinned(periods.holdout))
     last = feature_table.examples(feature_table.rows[-len(data.last_rows) :]).features
     bundle = Bundle(

@@ -45,16 +45,17 @@ def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
         return table
     ordered = table.take(rows)
     # A copy shares its transaction's row; an identical row without an id is gone.
-    return replace(ordered, row_of_input=ordered.row_of_input[first]) if table.schema.id else ordered
+    return (
+        replace(ordered, row_of_input=ordered.row_of_input[first]) if table.schema.id else ordered
+    )
 
 
 def _of_shared_ids(
     table: Table, shared: np.ndarray, first: np.ndarray, config: Config | None
 ) -> list[str]:
     distinct, remarks = shared[first[shared] == shared], []
-    if merged := len(shared) - len(distinct):
-        what = "are further items of an order" if table.schema.items else "repeat an earlier one"
-        remarks.append(f"{merged:,} rows {what} and count once.")
+    if table.schema.items and (merged := len(shared) - len(distinct)):
+        remarks.append(f"{merged:,} rows are further items of an order, and are merged into it.")
     ids, counts = np.unique(table.on_host(ID, distinct), return_counts=True)
     if reused := int((counts - 1).sum()):
         if config and config.item_rows is None:
@@ -75,7 +76,9 @@ def _check_reports(table: Table, rows: np.ndarray, reused: np.ndarray) -> None:
     unclear = rows[np.isin(table.on_host(ID, rows), np.intersect1d(undated, reused))]
     if len(unclear):
         line, ids = int(table.on_host(INPUT_ROW, unclear[:1])[0]), table.input_ids
-        named = f"the id of row {line + 1:,}" if ids is None else f"the id {shown(ids[line].as_py())}"
+        named = (
+            f"the id of row {line + 1:,}" if ids is None else f"the id {shown(ids[line].as_py())}"
+        )
         raise InputError(
             f"the labels name {named}, which several transactions have; give each report's time, "
             "or an --id that tells the transactions apart"

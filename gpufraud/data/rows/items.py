@@ -47,7 +47,7 @@ def as_orders(table: Table, rows: np.ndarray) -> Table:
 
 def with_order_totals(table: Table, first: np.ndarray) -> Table:
     """`first` has each row's order, as a row. That row gets the sum of the items' amounts."""
-    name = table.schema.amount
+    name = table.schema.given_amount
     if table.schema.items != "sum" or not name:
         return table
     amount = table.on_host(name)

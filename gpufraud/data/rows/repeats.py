@@ -39,7 +39,7 @@ def compared_columns(table: Table, rows: np.ndarray) -> list[str]:
     schema = table.schema
 
     def numbers_the_lines(name: str) -> bool:
-        if name in table.levels or name == schema.amount:
+        if name in table.levels or name == schema.given_amount:
             return False
         offsets = table.on_host(name, rows) - table.on_host(INPUT_ROW, rows)
         if (offsets % 1 != 0).any():

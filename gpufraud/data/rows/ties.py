@@ -71,7 +71,7 @@ def _serial_numbers(table: Table, rows: np.ndarray, tied: np.ndarray) -> np.ndar
 
 def _blind_keys(table: Table, rows: np.ndarray, time: np.ndarray) -> list[np.ndarray]:
     """The last decides first: the amount's hash, which no order of the file changes, then a lot."""
-    keys, amount = [_PLAIN.integers(table.on_host(INPUT_ROW, rows))], table.schema.amount
+    keys, amount = [_PLAIN.integers(table.on_host(INPUT_ROW, rows))], table.schema.given_amount
     if amount and table.has(amount):
         hashed = content([_PLAIN.integers(time)], [table.on_host(amount, rows)], np)
         keys.append(_PLAIN.integers(hashed))

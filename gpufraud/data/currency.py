@@ -1,0 +1,158 @@
+"""Amounts have a currency. With several, they are converted by the user's rates, or never added.
+
+Conversion is a derived column, so batch scoring and the service do it with the same code.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from gpufraud.config import Config
+from gpufraud.data import columns
+from gpufraud.data.infer.roles import no_such_column, words
+from gpufraud.data.io.raw import Raw, loose
+from gpufraud.data.schema import Currencies
+from gpufraud.data.table import Table
+from gpufraud.errors import InputError
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+_CODES = (
+    "AED ARS AUD BDT BGN BHD BOB BRL BTC CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB ETH EUR "
+    "GBP GEL GHS GTQ HKD HRK HUF IDR ILS INR IQD IRR ISK JOD JPY KES KRW KWD KZT LBP LKR MAD MXN "
+    "MYR NGN NOK NPR NZD OMR PEN PHP PKR PLN PYG QAR RMB RON RSD RUB RWF SAR SEK SGD THB TND TRY "
+    "TWD TZS UAH UGX USD UYU UZS VND XAF XOF ZAR ZMW"
+).replace(" ", "|")
+_SIGNS = "[A-Z]{0,2}[$€£¥₹₩₽₺₦]"
+_CURRENCY = re.compile(rf"{_CODES}|{_SIGNS}|(\w+ )?(DOLLAR|EURO|POUND|YEN|YUAN|RUPEE|PESO|FRANC)S?")
+_NAMED = re.compile(r"\b(currency|curr|ccy|wahrung|waehrung|devise|moneda|moeda|valuta|waluta)\b")
+_PLAIN = re.compile(r"((transaction|trans|txn|tx|payment|order|charge) )?\w+( (code|iso))?")
+MOST_CURRENCIES = 200
+
+
+def with_currency(table: AnyTable, config: Config) -> AnyTable:
+    """The table with a schema whose `amount` is in one currency, or is None if it cannot be."""
+    schema, rates = table.schema, config.rates
+    if not schema.amount:
+        if rates:
+            raise InputError("rates convert the amount, and there is none; name it with --amount")
+        return table
+    column = _currency_column(table, config)
+    found = _currencies(table, column) if column else []
+    if not rates and len(found) < 2:
+        name = found[0] if found else _currency_in(schema.amount)
+        return replace(table, schema=replace(schema, currency=name))
+    if not rates:
+        schema = replace(schema, amount=None, currencies=Currencies(schema.amount, column))
+        return replace(table, schema=schema, remarks=(*table.remarks, _advice(column, found)))
+    if isinstance(rates, str):
+        rate, name = f"col({_column_of_rates(table, config, rates)!r})", None
+    else:
+        rate, name = _by_table(rates, column, found)
+    converted = f"{schema.amount}_in_{name.lower()}" if name else f"{schema.amount}_converted"
+    currencies = Currencies(schema.amount, column, f"col({schema.amount!r}) * {rate}")
+    schema = replace(schema, amount=converted, currency=name, currencies=currencies)
+    remark = f"Amounts are converted{f' to {name}' if name else ''} by the given rates."
+    return replace(table, schema=schema, remarks=(*table.remarks, remark))
+
+
+def check_one_sign(raw: Raw, amount: str) -> None:
+    """Reading drops the sign of `¥1200`, so amounts that carry several must not pass as one."""
+    if not raw.find(amount) or columns.is_numeric(raw.column(amount)):
+        return
+    texts = " ".join(columns.first_texts(raw.column(amount), 5000))
+    if len(signs := sorted(set(re.findall(rf"{_CODES}|{_SIGNS}", texts)))) > 1:
+        raise InputError(
+            f"{raw.origin}: the amounts in {amount!r} are in {', '.join(signs[:6])}, which cannot "
+            "be added; move the currency to a column of its own"
+        )
+
+
+def _currency_column(table: Table, config: Config) -> str | None:
+    """The column whose values are currencies. Its name only decides between several."""
+    names, amount = list(table.schema.columns), table.schema.amount or ""
+    if config.currency is not None:
+        own = [name for name in names if loose(name) == loose(config.currency)]
+        if config.currency and not own:
+            raise no_such_column(config.currency, names, "currency")
+        return own[0] if own else None
+    if _currency_in(amount) and not config.rates:
+        return None  # `amount_usd` is converted already
+    found = [name for name in names if _holds_currencies(table, name)]
+    amount_words = {word[:5] for word in words(amount).split()}
+    akin = [n for n in found if amount_words.intersection(w[:5] for w in words(n).split())]
+    plain = [name for name in found if _PLAIN.fullmatch(words(name))]
+    found = akin or plain or found
+    if len(found) > 1 and any(len(_currencies(table, name)) > 1 for name in found):
+        raise InputError(
+            f"the currency of {amount!r} could be in {' or '.join(map(repr, found))}; say which "
+            "with --set currency=COLUMN, or currency=\"''\" if it is always the same"
+        )
+    return found[0] if found else None
+
+
+def _holds_currencies(table: Table, name: str) -> bool:
+    is_named = bool(_NAMED.search(words(name)))
+    if len(table.levels.get(name, ())) > MOST_CURRENCIES or not (is_named or name in table.levels):
+        return False
+    values = _currencies(table, name)
+    if 2 * sum(bool(_CURRENCY.fullmatch(value)) for value in values) > len(values):
+        return True
+    # Numeric codes and unknown names are currencies only if the column's name says so.
+    is_code = bool(re.search(rf"{_NAMED.pattern}( (code|iso|id|name))?$", words(name)))
+    is_flag = set(values) <= {"0", "1", "Y", "N", "YES", "NO", "T", "F"}
+    is_whole = not any("." in value for value in values)
+    is_amount = name == table.schema.amount
+    return is_code and is_whole and not (is_flag or is_amount) and len(values) <= MOST_CURRENCIES
+
+
+def _currencies(table: Table, name: str) -> list[str]:
+    """The column's values in capitals, the commonest first."""
+    values, counts = np.unique(table.on_host(name), return_counts=True)
+    values = values[np.argsort(-counts, kind="stable")]
+    if name in table.levels:
+        return [str(level).upper() for level in table.levels[name][values[values >= 0]]]
+    return [f"{value:g}" for value in values[~np.isnan(values)][: MOST_CURRENCIES + 1]]
+
+
+def _currency_in(name: str) -> str | None:
+    return next((w for w in words(name).upper().split()[1:] if re.fullmatch(_CODES, w)), None)
+
+
+def _advice(column: str | None, found: list[str]) -> str:
+    example = ", ".join([f"{found[0]}: 1", *(f"{name}: RATE" for name in found[1:8])])
+    return (
+        f"Amounts are in {len(found)} currencies (column {column}) and there are no rates, so "
+        "spending is tracked in each currency apart and no figure counts money. Give the worth of "
+        f"one unit of each with --set 'rates={{{example}}}', or a column with --set rates=COLUMN."
+    )
+
+
+def _column_of_rates(table: Table, config: Config, name: str) -> str:
+    numeric = [n for n in table.schema.columns if n not in table.levels]
+    known = [*numeric, *config.derived, *config.helpers]
+    if own := [n for n in known if loose(n) == loose(name)]:
+        return own[0]
+    raise no_such_column(name, known, "rates")
+
+
+def _by_table(
+    given: Mapping[str, float], column: str | None, found: list[str]
+) -> tuple[str, str | None]:
+    """An expression for a row's rate, missing for an unknown currency, and the unit's name."""
+    if not column:
+        raise InputError("rates need each row's currency; name it with --set currency=COLUMN")
+    rates = {name.strip().upper(): rate for name, rate in given.items()}
+    if absent := [name for name in found if name not in rates]:
+        raise InputError(
+            f"rates: {column!r} also holds {', '.join(absent[:10])}; give the worth of one unit of "
+            "each, and 1 for the currency that figures should be in"
+        )
+    own = f"lower(col({column!r}))"
+    terms = " + ".join(f"({own} == {name.lower()!r}) * {rate!r}" for name, rate in rates.items())
+    known = [name.lower() for name in rates]
+    unit = next((name for name, rate in rates.items() if rate == 1), None)
+    return f"({terms}) / ({own} in {known!r})", unit
