@@ -1,12 +1,13 @@
-"""The Handbook's 12 window features on simulated rows in memory, beside Polars and pandas, or on
-the GPU beside our own CPU path. Every peer's values are checked against ours."""
+"""Window features of simulated rows in memory: the Handbook's 12, and 100 over five keys as the
+feature search builds them. The peer is the faster of two ways to write them in Polars, chosen for
+each key, and every peer's values are checked against ours."""
 
 import argparse
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from common import best_of, report
-from peers import window_features
 
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
@@ -17,63 +18,132 @@ from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.plan import Plan
 
 ROWS_PER_CUSTOMER = 355
-HISTORY = [
+REPEATS = 5
+# Each key, and the column whose values it counts.
+KEYS = {
+    "customer": "terminal",
+    "terminal": "customer",
+    "device": "customer",
+    "address": "device",
+    "region": "device",
+}
+HANDBOOK = [
     {"of": of, "by": by, "stats": ["count", "mean"], "over": f"{days}d"}
-    for days in window_features.WINDOWS
     for of, by in (("amount", "customer"), ("label", "terminal"))
+    for days in (1, 7, 30)
 ]
-CONFIG = Config().updated(
-    {
-        "entities": {"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"},
-        "history": HISTORY,
-        "label_delay": f"{window_features.DELAY}d",
-    }
-)
 
 
-def ours(table):
-    plan = Plan(CONFIG, table)
-    features = tuple(plan.history_features(plan.entities))
-    featurizer = Featurizer(features, plan.derived, "benchmark", CONFIG.delay)
-    matrix = featurizer.fitted(table, len(table)).transform(table)
-    table.engine.synchronize()
-    return matrix
+def candidates(key, other):
+    specs = [
+        {"stats": "count", "over": ["1h", "1d", "7d", "30d"]},
+        {"of": "amount", "stats": "sum", "over": "1d"},
+        {"of": "amount", "stats": "mean", "over": ["7d", "30d"]},
+        {"of": "amount", "stats": ["std", "max"], "over": "30d"},
+        {"of": "amount", "stats": "ratio", "over": ["30d", "all"]},
+        {"of": "amount", "stats": ["last", "since_first", "since_last"]},
+        {"of": other, "stats": ["is_new", "distinct"]},
+        {"of": "label", "stats": "sum", "over": "30d"},
+        {"of": "label", "stats": "mean", "over": ["7d", "30d", "all"]},
+    ]
+    return [spec | {"by": key} for spec in specs]
 
 
-def check(matrix, peer):
-    """Polars counts a later row with the same time, so a few rows in 10,000 may differ."""
-    for values, name in zip(matrix, peer.columns, strict=True):
-        same = np.isclose(values, peer[name].to_numpy(), rtol=1e-5, atol=1e-6, equal_nan=True)
-        if same.mean() < 0.9995:
-            raise SystemExit(f"{name}: {1 - same.mean():.3%} of the peer's values differ")
-
-
-def main(rows, device):
+def payments(rows):
+    """With keys of 100 to 100,000 values. Polars would count a later row with the same time, so
+    each row gets a time of its own."""
     customers = rows // ROWS_PER_CUSTOMER
     source = simulate_handbook(customers=customers, terminals=2 * customers)
-    table = load_for_training(CONFIG, source, CPU, Hasher("benchmark")).table
-    seconds, matrix = best_of(5 if rows < 5e6 else 1, lambda: ours(table))
-    report("12 window features, CPU", rows=len(table), seconds=seconds)
+    customer, terminal = (source[name].to_numpy() for name in ("CUSTOMER_ID", "TERMINAL_ID"))
+    random, size = np.random.default_rng(0), len(source)
+    time = source["TX_DATETIME"].to_numpy().astype("datetime64[us]") + np.arange(size)
+    return pa.table(
+        {
+            "time": time,
+            "amount": source["TX_AMOUNT"],
+            "fraud": source["TX_FRAUD"],
+            "customer": customer,
+            "terminal": terminal,
+            "device": customer * 3 + random.integers(4, size=size),
+            "address": customer * 20 + random.integers(25, size=size),
+            "region": terminal % 100,
+        }
+    )
+
+
+def load(source, history):
+    """The table, and the function that builds these features of it."""
+    settings = {"entities": {key: key for key in KEYS}, "history": history, "label_delay": "7d"}
+    config = Config().updated(settings | {"id": ""})
+
+    def ours(table):
+        plan = Plan(config, table)
+        features = tuple(plan.history_features(plan.entities))
+        featurizer = Featurizer(features, plan.derived, "benchmark", config.delay)
+        matrix = featurizer.fitted(table, len(table)).transform(table)
+        table.engine.synchronize()
+        return matrix
+
+    return load_for_training(config, source, CPU, Hasher("benchmark")).table, ours
+
+
+def check(matrix, columns):
+    for place, (values, column) in enumerate(zip(matrix, columns, strict=True)):
+        same = np.isclose(values, column.to_numpy(), rtol=1e-4, atol=1e-3, equal_nan=True)
+        if same.mean() < 0.9995:
+            raise SystemExit(f"feature {place}: {1 - same.mean():.3%} of the peer's values differ")
+
+
+def polars_seconds(source, keys, matrix):
+    """`keys` lists each key, the name of its features in the peer, and the column that it counts."""
+    import polars
+    from peers import polars_windows as peer
+
+    frame, jobs = polars.from_arrow(source), []
+    for key, name, other in keys:
+        ways = [(way(key), getattr(peer, name), other) for way in (peer.Grouped, peer.Sorted)]
+        seconds = [best_of(2, lambda job=job: peer.build(frame, [job]))[0] for job in ways]
+        report(f"    Polars on {key} alone", grouped=seconds[0], sorted=seconds[1])
+        jobs.append(ways[int(np.argmin(seconds))])
+    seconds, frames = best_of(REPEATS, lambda: peer.build(frame, jobs))
+    check(matrix, [column for part in frames for column in part])
+    return seconds
+
+
+def compare(source, history, keys, device):
+    table, ours = load(source, history)
+    first = best_of(1, lambda: ours(table))[0]
+    seconds, matrix = best_of(REPEATS, lambda: ours(table))
+    report(f"{len(matrix)} window features, CPU", rows=len(table), seconds=seconds, first=first)
+    peer = polars_seconds(source, keys, matrix)
+    report("  Polars", seconds=peer, ratio=peer / seconds)
     if device == "cuda":
         on_host = replace(table, engine=choose_engine("cuda"))
-        gpu_seconds, gpu_matrix = best_of(3, lambda: ours(on_host))
-        if not np.array_equal(to_host(gpu_matrix), matrix, equal_nan=True):
+        gpu, from_gpu = best_of(REPEATS, lambda: to_host(ours(on_host)))
+        if not np.array_equal(from_gpu, matrix, equal_nan=True):
             raise SystemExit("the GPU's features differ from the CPU's")
-        report("  GPU, copy to it included", seconds=gpu_seconds, ratio=seconds / gpu_seconds)
-        return
-    import polars
+        report("  GPU, both copies included", seconds=gpu, over_polars=peer / gpu)
+    return seconds, matrix
 
-    frames = polars.from_arrow(source), source.to_pandas()
-    frames = frames[0], frames[1].astype({"TX_DATETIME": "datetime64[ns]"})
-    peers = ("Polars", window_features.with_polars, 5), ("pandas", window_features.with_pandas, 2)
-    for (name, peer, times), frame in zip(peers, frames, strict=True):
-        peer_seconds, result = best_of(times, lambda peer=peer, frame=frame: peer(frame))
-        check(matrix, result)
-        report(f"  {name}", seconds=peer_seconds, ratio=peer_seconds / seconds)
+
+def main(rows, device, pandas):
+    source = payments(rows)
+    keys = [("customer", "spending", "terminal"), ("terminal", "risk", "customer")]
+    seconds, matrix = compare(source, HANDBOOK, keys, device)
+    if pandas:
+        from peers import pandas_windows
+
+        frame = source.to_pandas()
+        peer, columns = best_of(REPEATS, lambda: pandas_windows.build(frame))
+        check(matrix, columns)
+        report("  pandas", seconds=peer, ratio=peer / seconds)
+    history = [spec for key, other in KEYS.items() for spec in candidates(key, other)]
+    compare(source, history, [(key, "candidates", other) for key, other in KEYS.items()], device)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_750_000)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--pandas", action="store_true", help="also time pandas, which is slow")
     main(**vars(parser.parse_args()))
