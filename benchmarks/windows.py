@@ -95,7 +95,7 @@ def check(matrix, columns):
 
 
 def polars_seconds(source, keys, matrix):
-    """`keys` lists each key, the name of its features in the peer, and the column that it counts."""
+    """`keys` has each key, the peer's name for its features, and the column that it counts."""
     import polars
     from peers import polars_windows as peer
 

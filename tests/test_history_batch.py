@@ -1,7 +1,10 @@
 """History features of many rows at once, against the row-by-row reference and the rules of time."""
 
 import random
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,9 @@ from history_cases import (
     random_rows,
 )
 from history_reference import reference
+
+from gpufraud.engine import CPU, compiling, kernels_for
+from gpufraud.features.history import batch
 
 
 @cache
@@ -30,6 +36,42 @@ def expected(seed, size):
 def test_every_statistic_equals_the_reference(engine, seed, size):
     found = batch_features(random_rows(seed, size), engine)
     assert_same(found, expected(seed, size), exactly=False)
+
+
+@pytest.fixture
+def use_kernels(monkeypatch):
+    """Call it, and every job is compiled, in blocks that end in the middle of keys."""
+
+    def use(block_rows):
+        monkeypatch.setattr(compiling, "SMALL_JOB_SECONDS", 0)
+        monkeypatch.setattr(compiling, "LOADING_SECONDS", 0)
+        monkeypatch.setattr(batch, "BLOCK_ROWS", block_rows)
+        return kernels_for(CPU, 0)
+
+    return use
+
+
+@pytest.mark.parametrize(("seed", "size"), [(0, 1), (1, 40), (2, 600)])
+def test_compiled_kernels_give_the_values_of_array_code(use_kernels, seed, size):
+    rows = random_rows(seed, size)
+    places = np.array(random.Random(seed).choices(range(size), k=size // 2), np.int64)
+    plain = batch_features(rows)
+    use_kernels(size // 3 + 1)
+    assert_same(batch_features(rows), plain)
+    assert_same(batch_features(rows, only=places), plain[places])
+
+
+def test_compiled_codes_stay_right_as_their_table_grows(use_kernels):
+    hashes = np.random.default_rng(0).integers(2**63, size=30_000)
+    hashes = np.tile(np.append(hashes, np.arange(50)), 2)  # small ones share a slot
+    codes, distinct = use_kernels(1).factorize(hashes)
+    assert len(distinct) == 30_050 and (distinct[codes] == hashes).all()
+
+
+def test_small_jobs_do_not_import_the_compiler():
+    job = "from history_cases import *; import sys; batch_features(random_rows(0, 500))"
+    code = f"{job}; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
 
 
 def test_the_cases_give_every_feature_several_values():

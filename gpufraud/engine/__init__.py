@@ -4,6 +4,7 @@ Frames (cuDF or pandas) and arrays (CuPy or NumPy) are chosen independently. All
 written against the API that each pair shares, and reaches the differences through an `Engine`.
 """
 
+from gpufraud.engine.compiling import kernels_for
 from gpufraud.engine.core import (
     CPU,
     Array,
@@ -32,6 +33,7 @@ __all__ = [
     "estimator_class",
     "gpu_count",
     "gpu_obstacle",
+    "kernels_for",
     "map_threads",
     "memory_advice",
     "to_host",

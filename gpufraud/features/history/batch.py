@@ -1,26 +1,32 @@
-"""Timelines for many rows at once: one sort, `cumsum` and `searchsorted`, on NumPy or CuPy.
+"""History features of many rows at once, on NumPy or CuPy.
 
-An event is one int64: its key's code above its rank in time. Sorting these lays out every key's
-timeline, and a binary search finds the edge of a window in it.
+`History` wraps a log. An `Entity` is one key of it, such as the card. A `Stream` holds one kind of
+that entity's events (rows, frauds, ...) for every key, end to end. An event is one int64, its key's
+code above its rank in time, so one sort lays out all the timelines. The edge of a window is then a
+search in the stream, and a window's sum is the difference of two running totals.
+
+`batch_past` runs the statistics on these streams, for the rows whose features are wanted. On a
+large CPU job, compiled kernels do the sort and the searches.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
+from operator import call
 from threading import RLock
 from typing import Any
 
 from gpufraud.data.hashing import NOBODY, combine
-from gpufraud.engine import Array, Engine
+from gpufraud.engine import Array, Engine, cores, kernels_for
 from gpufraud.features.feature import Feature, Keying
+from gpufraud.features.history.batch_past import RANK_BITS, RANK_MASK, Askers, BatchPast, Job
 from gpufraud.features.history.log import OUTCOMES, EventLog, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import Term, term_of
 
-RANK_BITS = 32
-RANK_MASK = 2**RANK_BITS - 1
+BLOCK_ROWS = 1 << 15
+SECONDS_SAVED_PER_VALUE = 30e-9  # by the kernels, roughly
 
 
 class History:
@@ -31,14 +37,16 @@ class History:
     ) -> None:
         self.log, self.delay, self.scales = log, delay, scales
         self.engine, self.xp = engine, engine.xp
+        self.kernels: Any | None = None  # `compute` decides
         self._shared: dict[Any, Any] = {}
         self._locks: dict[Any, RLock] = {}
 
     def _once(self, name: Any, compute: Callable[[], Any]) -> Any:
-        with self._locks.setdefault(name, RLock()):
-            if name not in self._shared:
-                self._shared[name] = compute()
-            return self._shared[name]
+        if name not in self._shared:
+            with self._locks.setdefault(name, RLock()):
+                if name not in self._shared:
+                    self._shared[name] = compute()
+        return self._shared[name]
 
     def outcomes(self, kind: str) -> tuple[Array, Array]:
         """The rows and times of one kind of outcome, in time order."""
@@ -73,10 +81,48 @@ class History:
 
     def terms(self, term: Term) -> Array:
         number, scale = self.log.numbers[term.column], self.scales[term.column]
-        return self._once(term, lambda: term_of(number, term.part, scale, self.xp))
+
+        def compute() -> Array:
+            terms = self.xp.empty(len(number), dtype="int64")
+            for block in self.blocks(len(number)):
+                terms[block] = term_of(number[block], term.part, scale, self.xp)
+            return terms
+
+        return self._once(term, compute)
+
+    def has(self, column: str) -> Array:
+        return self._once(("has", column), lambda: self.log.hashes[column] != NOBODY)
 
     def is_complete(self, column: str) -> bool:
         return self._once(column, lambda: not self.xp.isnan(self.log.numbers[column]).any())
+
+    def numbered(self, hashes: Array) -> "Keys":
+        codes, distinct = (self.kernels or self.engine).factorize(hashes)
+        return Keys(codes.astype("int64", copy=False), len(distinct), hashes != NOBODY, distinct)
+
+    def values(self, column: str) -> "Keys":
+        return self._once(("values", column), lambda: self.numbered(self.log.hashes[column]))
+
+    def blocks(self, size: int) -> list[slice]:
+        """Pieces whose temporary arrays stay in the cache. A GPU is better off with the whole."""
+        step = BLOCK_ROWS if self.kernels else max(size, 1)
+        return [slice(first, min(first + step, size)) for first in range(0, size, step)]
+
+    def sorted_events(
+        self, keys: "Keys", included: Array, rows: Array | None
+    ) -> tuple[Array, Array]:
+        """The included ones of these rows as events, ranked by their place in `rows`, and where
+        each key's events start."""
+        xp, count = self.xp, keys.count
+        if self.kernels:
+            events = xp.empty(len(keys.codes if rows is None else rows), dtype="int64")
+            offsets = xp.zeros(count + 3, dtype="int64")
+            self.kernels.group(keys.codes, included, rows, RANK_BITS, events, offsets)
+            return events[: offsets[-1]], offsets[: count + 1]
+        ranks = xp.flatnonzero(included if rows is None else included[rows])
+        events = (keys.codes[ranks if rows is None else rows[ranks]] << RANK_BITS) | ranks
+        events.sort()
+        return events, xp.searchsorted(events, xp.arange(count + 1) << RANK_BITS)
 
     def compute(
         self, features: Sequence[Feature], rows: Array | None, out: Sequence[Array]
@@ -85,20 +131,30 @@ class History:
         by_key: dict[Keying, list[tuple[Feature, Array]]] = {}
         for feature, target in zip(features, out, strict=True):
             by_key.setdefault(feature.keying, []).append((feature, target))
+        values = len(self.log if rows is None else rows) * len(features) + len(self.log) * len(
+            by_key
+        )
+        self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 
-        def compute_entity(keying: Keying) -> None:
-            past = BatchPast(Entity(self, keying.filed, keying.asked), rows)
-            for feature, target in by_key[keying]:
-                past.write(statistic(feature).compute(past, feature), target)
+        def begin(keying: Keying) -> Job:
+            return Job(Askers(Entity(self, keying.filed, keying.asked), rows), by_key[keying])
 
-        self.engine.map(compute_entity, by_key)
+        def finish(jobs: list[Job]) -> None:
+            self.engine.map(call, [partial(job.write, b) for job in jobs for b in job.blocks])
+            self.engine.map(call, [partial(job.reorder, t) for job in jobs for t in job.targets])
+
+        # A few entities at a time, since their streams take much memory.
+        keyings, step = list(by_key), 1 if self.engine.on_gpu else cores()
+        for first in range(0, len(keyings), step):
+            finish(self.engine.map(begin, keyings[first : first + step]))
 
 
 @dataclass
 class Keys:
     codes: Array  # for each row of the log
-    hashes: Array  # for each code
+    count: int  # of codes
     present: Array  # for each row
+    hashes: Array = None  # for each code, where codes were found by hashing
 
 
 @dataclass
@@ -109,28 +165,51 @@ class Stream:
     source: Source
     keys: Keys
     events: Array
+    offsets: Array  # by code, where a key's events start; then their number
     terms: set[Term] = field(default_factory=set)  # those that a statistic has asked for
     _totals: dict[Term, Array] = field(default_factory=dict)
+    _times: Array | None = None
 
-    @cached_property
-    def offsets(self) -> Array:
-        xp = self.history.xp
-        return xp.searchsorted(self.events, xp.arange(len(self.keys.hashes) + 1) << RANK_BITS)
-
-    @cached_property
+    @property
     def times(self) -> Array:
         """With one spare at the end, for positions that no event follows."""
-        xp = self.history.xp
-        times = self.history.clock(self.source.kind)[self.events & RANK_MASK]
-        return xp.concatenate([times, xp.zeros(1, dtype="int64")])
+        if self._times is None:
+            times = self.history.xp.empty(len(self.events) + 1, dtype="int64")
+            self._gather(self.history.clock(self.source.kind), times[:-1])
+            times[-1:] = 0
+            self._times = times
+        return self._times
 
     def running_total(self, term: Term) -> Array:
         """It may wrap around, which leaves the difference of two totals right."""
         if term not in self._totals:
             xp = self.history.xp
-            self._totals[term] = xp.zeros(len(self.events) + 1, dtype="int64")
-            xp.cumsum(self.history.terms(term)[self.events & RANK_MASK], out=self._totals[term][1:])
+            totals = xp.empty(len(self.events) + 1, dtype="int64")
+            totals[:1] = 0
+            self._gather(self.history.terms(term), totals[1:])
+            self._totals[term] = xp.cumsum(totals, out=totals)
         return self._totals[term]
+
+    def _gather(self, by_rank: Array, out: Array) -> None:
+        for block in self.history.blocks(len(self.events)):
+            out[block] = by_rank.take(self.events[block] & RANK_MASK)
+
+    def before(self, codes: Array, ranks: Array) -> Array:
+        """In each key's timeline, the position before the first event of at least this rank."""
+        wanted = (codes << RANK_BITS) | ranks
+        if kernels := self.history.kernels:
+            return kernels.search_groups(self.events, self.offsets, codes, wanted, 1)
+        return self.history.engine.search(self.events, wanted)
+
+    def after(self, codes: Array, times: Array, less: int) -> Array:
+        """In each key's timeline, the position before the first event later than `times - less`."""
+        history = self.history
+        if not len(self.events):
+            return history.xp.zeros(len(codes), dtype="int64")
+        if history.kernels:
+            return history.kernels.search_groups(self.times, self.offsets, codes, times, less)
+        clock = history.clock(self.source.kind)
+        return self.before(codes, history.xp.searchsorted(clock, times - less, side="right"))
 
 
 class Entity:
@@ -142,55 +221,60 @@ class Entity:
         self.history, self.by, self.asked_by = history, by, asked_by or by
         self.streams: dict[Source, Stream] = {}
         self._keys: dict[str | None, Keys] = {}
+        self._asking: dict[str | None, Keys] = {}
 
     def keys(self, same: str | None = None) -> Keys:
+        """The entity's keys, or its pairs with the values of the column `same`."""
+        history = self.history
         if same not in self._keys:
-            hashes = entity_key(self.history.log.hashes, self.by, same)
-            codes, distinct = self.history.engine.factorize(hashes)
-            self._keys[same] = Keys(codes.astype("int64", copy=False), distinct, hashes != NOBODY)
+            if same and history.kernels and self.asked_by == self.by:
+                self._keys[same] = self._pairs(history.kernels, history.values(same))
+            else:
+                self._keys[same] = history.numbered(entity_key(history.log.hashes, self.by, same))
         return self._keys[same]
+
+    def _pairs(self, kernels: Any, values: Keys) -> Keys:
+        keys, events = self.keys(), self.stream(Source()).events
+        codes, count = kernels.number_pairs(events, RANK_BITS, values.codes, values.count)
+        return Keys(codes, count, keys.present & values.present)
 
     def asking(self, same: str | None = None) -> Keys:
         """The key that each row looks up. One under which nothing is filed gets a spare code."""
         keys, xp = self.keys(same), self.history.xp
-        if self.asked_by == self.by or not len(keys.hashes):
+        if self.asked_by == self.by or not keys.count:
             return keys
-        hashes = entity_key(self.history.log.hashes, self.asked_by, same)
-        order = xp.argsort(keys.hashes)
-        codes = order[xp.minimum(xp.searchsorted(keys.hashes[order], hashes), len(order) - 1)]
-        codes = xp.where(keys.hashes[codes] == hashes, codes, len(order))
-        return Keys(codes, keys.hashes, hashes != NOBODY)
+        if same not in self._asking:
+            hashes = entity_key(self.history.log.hashes, self.asked_by, same)
+            order = xp.argsort(keys.hashes)
+            codes = order[xp.minimum(xp.searchsorted(keys.hashes[order], hashes), len(order) - 1)]
+            codes = xp.where(keys.hashes[codes] == hashes, codes, len(order))
+            self._asking[same] = Keys(codes, keys.count, hashes != NOBODY)
+        return self._asking[same]
 
     def stream(self, source: Source) -> Stream:
         if source not in self.streams:
-            keys = self.keys(source.same)
-            rows, ranks = self._events(source, keys)
-            events = (keys.codes[rows] << RANK_BITS) | ranks
-            events.sort()
-            self.streams[source] = Stream(self.history, source, keys, events)
+            history, keys = self.history, self.keys(source.same)
+            if source.runs_of:
+                included = self._run_edges(source)
+            else:
+                passes = belongs(source, history.log.numbers)
+                included = keys.present if passes is True else keys.present & passes
+            rows = history.outcomes(source.kind)[0] if source.kind in OUTCOMES else None
+            events, offsets = history.sorted_events(keys, included, rows)
+            self.streams[source] = Stream(history, source, keys, events, offsets)
         return self.streams[source]
 
-    def _events(self, source: Source, keys: Keys) -> tuple[Array, Array]:
-        xp = self.history.xp
-        if source.runs_of:
-            rows = self._run_edges(source)
-            return rows, rows
-        included = keys.present & belongs(source, self.history.log.numbers)
-        if source.kind == ROWS:
-            rows = xp.flatnonzero(included)
-            return rows, rows
-        rows = self.history.outcomes(source.kind)[0]
-        ranks = xp.flatnonzero(included[rows])
-        return rows[ranks], ranks
-
     def _run_edges(self, source: Source) -> Array:
-        """The rows that start, or end, a run of one value for one key."""
-        pairs = self.stream(Source(ROWS, source.where, same=source.runs_of))
-        codes, times = pairs.events >> RANK_BITS, pairs.times[:-1]
-        is_edge = self.history.xp.ones(len(codes), dtype="bool")
-        broken = (codes[1:] != codes[:-1]) | breaks_run(times[:-1], times[1:], source.gap)
+        """Whether each row starts, or ends, a run of one value for one key."""
+        xp, pairs = self.history.xp, self.stream(Source(ROWS, source.where, same=source.runs_of))
+        codes, is_edge = pairs.events >> RANK_BITS, xp.ones(len(pairs.events), dtype="bool")
+        broken = codes[1:] != codes[:-1]
+        if source.gap:
+            broken |= breaks_run(pairs.times[:-2], pairs.times[1:-1], source.gap)
         is_edge[slice(1, None) if source.kind == RUN_STARTS else slice(None, -1)] = broken
-        return pairs.events[is_edge] & RANK_MASK
+        by_row = xp.zeros(len(self.history.log), dtype="bool")
+        by_row[pairs.events & RANK_MASK] = is_edge
+        return by_row
 
 
 def breaks_run(earlier: Array, later: Array, gap: int | None) -> Array:
@@ -207,123 +291,11 @@ def pair_key(key: Array, value: Array) -> Array:
     return combine([key, value]) * (value != NOBODY)
 
 
-class BatchPast:
-    """The `Past` of many rows. They are handled in key order, which keeps memory access local."""
-
-    def __init__(self, entity: Entity, rows: Array | None) -> None:
-        self.entity, self.history, self.asked = entity, entity.history, rows
-        self.xp = xp = entity.history.xp
-        keys = entity.asking()
-        if rows is None and entity.asked_by != entity.by:
-            self.asked = rows = xp.arange(len(self.history.log))
-        if rows is None:
-            self.places = self.rows = entity.stream(Source()).events & RANK_MASK
-        else:
-            places = xp.flatnonzero(keys.present[rows])
-            self.places = xp.sort((keys.codes[rows[places]] << RANK_BITS) | places) & RANK_MASK
-            self.rows = rows[self.places]
-        self._timelines: dict[Source, BatchTimeline] = {}
-        self._terms: dict[Term, Array] = {}
-        self._codes: dict[str | None, Array] = {}
-
-    @cached_property
-    def now(self) -> Array:
-        return self.history.log.time[self.rows]
-
-    def write(self, values: Array, target: Array) -> None:
-        if len(self.places) < len(target):
-            target[:] = math.nan  # a missing key is nobody, and has no history
-        target[self.places] = values.astype("float32")
-
-    def codes(self, same: str | None) -> Array:
-        if same not in self._codes:
-            self._codes[same] = self.entity.asking(same).codes[self.rows]
-        return self._codes[same]
-
-    def timeline(self, source: Source) -> "BatchTimeline":
-        if source not in self._timelines:
-            self._timelines[source] = BatchTimeline(self, self.entity.stream(source))
-        return self._timelines[source]
-
-    def belongs(self, source: Source) -> Array:
-        passes = belongs(source, self.history.log.numbers)
-        return passes if passes is True else passes[self.rows]
-
-    def has(self, column: str) -> Array:
-        return self.history.log.hashes[column][self.rows] != NOBODY
-
-    def term(self, term: Term) -> Array:
-        if term not in self._terms:
-            self._terms[term] = self.history.terms(term)[self.rows]
-        return self._terms[term]
-
-    def scale(self, column: str) -> float:
-        return self.history.scales[column]
-
-
-class BatchTimeline:
-    def __init__(self, past: BatchPast, stream: Stream) -> None:
-        # Only what it needs of `past`: a cycle would keep an entity's arrays alive.
-        self._history, self._stream, self._xp = past.history, stream, past.xp
-        self._asked, self._places = past.asked, past.places
-        self._codes = past.codes(stream.source.same)
-        self._shifted_codes = self._codes << RANK_BITS if len(stream.events) else self._codes
-        self._since: dict[int | None, Array] = {}
-        if stream.source.kind in OUTCOMES:
-            self.end = self._older(0)
-        elif past.asked is None and stream.source == Source():
-            self.end = self._xp.arange(len(past.rows))
-        else:
-            self.end = self._position(past.rows)
-        self.start = stream.offsets[self._codes] if len(stream.events) else self.end
-
-    def _position(self, ranks: Array) -> Array:
-        return self._history.engine.search(self._stream.events, self._shifted_codes | ranks)
-
-    def _older(self, age: int) -> Array:
-        if not len(self._stream.events):
-            return self._xp.zeros(len(self._codes), dtype="int64")
-        ranks = self._history.ranks(self._stream.source.kind, age, self._asked)
-        return self._position(ranks[self._places])
-
-    def since(self, window: int | None) -> Array:
-        if window not in self._since:
-            self._since[window] = self.start if window is None else self._older(window)
-        return self._since[window]
-
-    def after(self, time: Array) -> Array:
-        clock = self._history.clock(self._stream.source.kind)
-        return self._position(self._xp.searchsorted(clock, time, side="right"))
-
-    def time(self, position: Array) -> Array:
-        return self._stream.times[position]
-
-    def total(self, term: Term, start: Array, end: Array) -> Array:
-        self._stream.terms.add(term)
-        if term.part == "present" and self._history.is_complete(term.column):
-            return end - start
-        running = self._stream.running_total(term)
-        return running[end] - running[start]
-
-    def extreme(self, term: Term, start: Array, end: Array, largest: bool) -> Array:
-        """Any range is covered by two spans of the largest power of two that fits in it."""
-        self._stream.terms.add(term)
-        xp, running = self._xp, self._stream.running_total(term)
-        best = xp.maximum if largest else xp.minimum
-        spans, lengths = running[1:] - running[:-1], end - start
-        found, width = xp.zeros(len(lengths), dtype="int64"), 1
-        longest = int(lengths.max()) if len(lengths) else 0
-        while width <= longest:
-            rows = xp.flatnonzero((lengths >= width) & (lengths < 2 * width))
-            found[rows] = best(spans[start[rows]], spans[end[rows] - width])
-            spans, width = best(spans[:-width], spans[width:]), 2 * width
-        return found
-
-
 def indexed_entities(history: History, features: Sequence[Feature]) -> Iterator[Entity]:
     """Each entity with exactly the streams and totals that its features use."""
     for keying in dict.fromkeys(feature.keying for feature in features):
-        past = BatchPast(Entity(history, keying.filed), history.xp.zeros(0, dtype="int64"))
+        nobody = Askers(Entity(history, keying.filed), history.xp.zeros(0, dtype="int64"))
+        past = BatchPast(nobody, slice(0, 0))
         for feature in features:
             if feature.keying == keying:
                 statistic(feature).compute(past, feature)

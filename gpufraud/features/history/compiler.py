@@ -1,8 +1,17 @@
-"""Turns the statistics into straight-line code for one row.
+"""Compiles the statistics to Python source for one row, which the service then runs.
 
 Run as written, thirty statistics ask for the same totals hundreds of times. So they are run once
-on symbols, and each distinct step is kept. Names and values never enter the generated text: it
-refers to them as numbered constants.
+with a `_Symbol` in place of the row's `Past`. Whatever is done to a symbol becomes a line of
+source, and a line that is there already is reused. A `count` comes out much like this:
+
+    def row(past):
+        step0 = past.timeline(constant0)
+        step1 = step0.since(constant1)
+        step2 = step0.end - step1
+        return [step2]
+
+This is why a statistic may branch on its `Feature`, but never on a value from the past. Column
+names and values never enter the source: it refers to them as numbered constants.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +26,8 @@ _INLINE = {"where": "{1} if {0} else {2}", "maximum": "{1} if {1} > {0} else {0}
 
 
 class _Program:
+    """The lines recorded so far, and the constants that they name."""
+
     def __init__(self) -> None:
         self.steps: dict[str, str] = {}  # by expression, the variable that holds it
         self.constants: dict[str, Any] = {}
@@ -65,6 +76,8 @@ _operator("abs", "abs({})")
 
 
 class _Functions:
+    """Stands for `xp`: array functions become their one-number forms."""
+
     def __init__(self, program: _Program) -> None:
         self._program = program
 

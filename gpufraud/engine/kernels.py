@@ -1,0 +1,161 @@
+"""Loops that NumPy cannot express, compiled by Numba. Reach them through `kernels_for`.
+
+None defines a feature. Each gives what its caller would otherwise get from array code, which small
+jobs and GPUs still use, and tests hold the two equal.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import uint64 as at  # an unsigned index spares the test for a negative one
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # no folder for the cache can be written
+        return numba.njit(nogil=True)(function)
+
+
+@_compiled
+def factorize(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and distinct values of hashes, whose bits are random already and pick a slot."""
+    codes, distinct = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64)
+    row, count, size = 0, 0, 1 << 12
+    while row < len(hashes):
+        size *= 4
+        slots = np.full(size, -1, np.int32)
+        for code in range(count):
+            slot = (distinct[code] >> 16) & (size - 1)
+            while slots[at(slot)] >= 0:
+                slot = (slot + 1) & (size - 1)
+            slots[at(slot)] = code
+        while row < len(hashes) and 3 * count < size:
+            slot = (hashes[row] >> 16) & (size - 1)
+            while slots[at(slot)] >= 0 and distinct[at(slots[at(slot)])] != hashes[row]:
+                slot = (slot + 1) & (size - 1)
+            if slots[at(slot)] < 0:
+                slots[at(slot)], distinct[count] = count, hashes[row]
+                count += 1
+            codes[row] = slots[at(slot)]
+            row += 1
+    return codes, distinct[:count].copy()
+
+
+@_compiled
+def group(
+    codes: np.ndarray,
+    included: np.ndarray,
+    rows: np.ndarray | None,
+    bits: int,
+    out: np.ndarray,
+    starts: np.ndarray,
+) -> None:
+    """A counting sort of the included `rows` (by default all) by their codes.
+
+    Writes each one's `code << bits | place in rows` to `out`, and where each code starts to
+    `starts`, which comes as zeros, three more than the largest code.
+    """
+    size = len(codes) if rows is None else len(rows)
+    for place in range(size):
+        row = at(place if rows is None else rows[place])
+        starts[at(codes[row] + 2)] += included[row]
+    for code in range(1, len(starts)):
+        starts[code] += starts[code - 1]
+    for place in range(size):
+        row = at(place if rows is None else rows[place])
+        if included[row]:
+            code = codes[row]
+            out[at(starts[at(code + 1)])] = code << bits | place
+            starts[at(code + 1)] += 1
+
+
+@_compiled
+def number_pairs(
+    events: np.ndarray, bits: int, values: np.ndarray, count: int
+) -> tuple[np.ndarray, int]:
+    """Each row's code for its pair of a key and a value, and the number of pairs.
+
+    `events` are what `group` wrote, and `values` are codes below `count`. Pairs are numbered key by
+    key, which needs no hash table and keeps one key's pairs close together.
+    """
+    codes = np.zeros(len(values), np.int64)
+    latest, key, first_of_key, pairs = np.full(count, -1, np.int64), -1, 0, 0
+    for event in events:
+        row = event & ((1 << bits) - 1)
+        first_of_key, key = (first_of_key if event >> bits == key else pairs), event >> bits
+        value = at(values[at(row)])
+        is_new = latest[value] < first_of_key
+        codes[at(row)] = latest[value] = pairs if is_new else latest[value]
+        pairs += is_new
+    return codes, pairs
+
+
+@_compiled
+def ungroup(values: np.ndarray, events: np.ndarray, bits: int, out: np.ndarray) -> None:
+    """Put one value for each of `group`'s events back in its place."""
+    for place in range(len(events)):
+        out[at(events[place] & ((1 << bits) - 1))] = values[place]
+
+
+@_compiled
+def search_groups(
+    values: np.ndarray, starts: np.ndarray, codes: np.ndarray, wanted: np.ndarray, less: int
+) -> np.ndarray:
+    """In each code's ascending slice of `values`, the first place above `wanted - less`.
+
+    While the code stays and `wanted` rises, a search goes on from the last: a merge walk.
+    """
+    found, code, last, low, stop = np.empty(len(codes), np.int64), -1, 0, 0, 0
+    for query in range(len(codes)):
+        limit = wanted[query] - less
+        if codes[query] != code or limit < last:
+            code = codes[query]
+            low, stop = starts[at(code)], starts[at(min(code + 1, len(starts) - 1))]
+        last, passed = limit, 4
+        if low + 4 <= stop:  # four at once, since a branch on each would be mispredicted
+            passed = 0
+            for step in range(4):
+                passed += values[at(low + step)] <= limit
+            low += passed
+        high = stop if passed == 4 else low
+        if low + 4 < high and values[at(low + 4)] > limit:
+            high = low + 4
+        while low < high:
+            middle = (low + high) >> 1
+            is_passed = values[at(middle)] <= limit
+            low, high = (middle + 1 if is_passed else low), (high if is_passed else middle)
+        found[query] = low
+    return found
+
+
+@_compiled
+def range_maxima(
+    running: np.ndarray, starts: np.ndarray, ends: np.ndarray, sign: int
+) -> np.ndarray:
+    """The largest step of `running` in each range, or with a `sign` of -1 the smallest.
+
+    A queue holds the steps that no later one beats, so ranges that move forward cost one pass.
+    """
+    found = np.zeros(len(starts), np.int64)
+    room = ends.max() - starts.min() if len(starts) else 0
+    places, steps = np.empty(max(room, 0), np.int64), np.empty(max(room, 0), np.int64)
+    head = tail = first = read = 0
+    for query in range(len(starts)):
+        start, end = starts[query], ends[query]
+        if start < first or end < read or start >= read:
+            head, tail, read = 0, 0, start
+        first = start
+        while read < end:
+            step = sign * (running[at(read + 1)] - running[at(read)])
+            while tail > head and steps[at(tail - 1)] <= step:
+                tail -= 1
+            places[at(tail)], steps[at(tail)] = read, step
+            tail, read = tail + 1, read + 1
+        if start < end:
+            while places[at(head)] < start:
+                head += 1
+            found[query] = sign * steps[at(head)]
+    return found
