@@ -2,6 +2,7 @@ from .api.analysis import compare as compare
 from .api.analysis import profile as profile
 from .api.bento import build_bento as build_bento
 from .api.doctor import doctor as doctor
+from .api.evaluation import evaluate as evaluate
 from .api.features import build_features as build_features
 from .api.init_config import config_schema as config_schema
 from .api.init_config import init as init

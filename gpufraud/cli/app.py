@@ -6,12 +6,24 @@ from typing import Annotated
 import typer
 
 from gpufraud import __version__
-from gpufraud.cli import analysis, bundle, data, doctor, init_config, live, models, score, tune
+from gpufraud.cli import (
+    analysis,
+    bundle,
+    data,
+    doctor,
+    evaluation,
+    init_config,
+    live,
+    models,
+    score,
+    tune,
+)
 from gpufraud.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(tune.tune)
 app.command()(score.score)
+app.command()(evaluation.evaluate)
 app.command()(live.serve)
 app.command()(live.ingest)
 app.command()(live.monitor)
@@ -52,7 +64,10 @@ def _import_xgboost_alone() -> None:
 
 
 def run() -> None:
-    if sys.argv[1:2] in (["tune"], ["score"]) and "--help" not in sys.argv:
+    if (
+        sys.argv[1:2] in (["tune"], ["score"], ["evaluate"], ["backtest"])
+        and "--help" not in sys.argv
+    ):
         _import_xgboost_alone()
     try:
         app(prog_name="gpufraud")

@@ -1,7 +1,7 @@
 """Progress and notes on stderr, results on stdout. Users' text is never read as markup."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,13 @@ from gpufraud.progress import Progress
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
+
+
+def aligned(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Plain columns, which are never cut or wrapped, so that grep works on them."""
+    table = [heading, *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 class _Display(Progress):

@@ -1,13 +1,13 @@
 """`gpufraud models`: the registry's commands."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import gpufraud
-from gpufraud.cli.display import print_json
+from gpufraud.cli.display import aligned, print_json
 from gpufraud.cli.options import AsJson, Labels, LabelsAsOf, ModelRef, given
 from gpufraud.cli.summary import describe_card, describe_flagged, describe_saved, describe_threshold
 from gpufraud.registry.results import Event, Exported, ListedVersion, ShownVersion
@@ -188,13 +188,6 @@ def _print(document: Any, as_json: bool, words: str | Callable[[Any], Iterable[s
         print(words.format(**document) if isinstance(words, str) else "\n".join(words(document)))
 
 
-def _aligned(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """Plain columns, which are never cut or wrapped, so that grep works on them."""
-    table = [heading, *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-
-
 def _describe_versions(versions: list[ListedVersion]) -> list[str]:
     def cells(row: ListedVersion) -> list[str]:
         start = [row.model, ", ".join(row.aliases), row.created]
@@ -205,7 +198,7 @@ def _describe_versions(versions: list[ListedVersion]) -> list[str]:
 
     if not versions:
         return ["There are no models yet. Try: gpufraud tune demo"]
-    return _aligned(
+    return aligned(
         ["Model", "Aliases", "Registered", "Rows", "AUC", "AP", "Data"], map(cells, versions)
     )
 
@@ -227,7 +220,7 @@ def _describe_events(events: list[Event]) -> list[str]:
         why = "; ".join(filter(None, [event.reason, event.detail]))
         return [event.time, event.user, action, str(event.number), event.alias or "", why]
 
-    return _aligned(["When", "Who", "What", "Version", "Alias", "Why"], map(cells, events))
+    return aligned(["When", "Who", "What", "Version", "Alias", "Why"], map(cells, events))
 
 
 def _number(value: float | None, form: str = ".3f") -> str:
@@ -244,7 +237,7 @@ def _describe_comparison(comparison: "VersionComparison") -> list[str]:
     rows = *map(cells, comparison.figures), *_decision_rows(comparison.decisions)
     return [
         f"{comparison.rows:,} transactions, {comparison.frauds:,} frauds: {comparison.source}",
-        *_aligned(["", comparison.candidate, comparison.baseline, "difference"], rows),
+        *aligned(["", comparison.candidate, comparison.baseline, "difference"], rows),
         f"{comparison.candidate} is {comparison.verdict}.",
     ]
 
@@ -269,7 +262,7 @@ def _describe_promotion(done: "Promotion") -> Iterable[str]:
         yield from _describe_comparison(done.comparison)
     elif done.decisions:
         heading = ["on the holdout", done.model, done.previous or "", "difference"]
-        yield from _aligned(heading, _decision_rows(done.decisions))
+        yield from aligned(heading, _decision_rows(done.decisions))
     if done.finding and (done.forced or not done.comparison):
         yield f"{'Overruled' if done.forced else 'Not compared'}: {done.finding}."
     replaced = f", in place of {done.previous}" * (done.previous not in (None, done.model))

@@ -61,12 +61,16 @@ def labelled_figures(outcomes: Outcomes, score: np.ndarray, flagged: np.ndarray)
     if not outcomes.has_both_classes:
         return None
     known = ~np.isnan(outcomes.label)
-    outcomes, score = outcomes.take(known), score[known]
+    return all_figures(outcomes.take(known), score[known], flagged[known])
+
+
+def all_figures(outcomes: Outcomes, score: np.ndarray, flagged: np.ndarray) -> Figures:
+    """Of rows that all have a label. What a single class leaves undefined is None."""
     return Figures(
         **segment_figures(outcomes.label, score),
         intervals=ranking_intervals(outcomes, score),
         mean_score=float(score.mean()),
-        at_threshold=flagged_figures(outcomes.label, flagged[known], outcomes.amount),
+        at_threshold=flagged_figures(outcomes.label, flagged, outcomes.amount),
     )
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from gpufraud.durations import DAY
 from gpufraud.evaluation.metrics import FIGURES, Ranking, places_in_ranking
@@ -67,7 +68,7 @@ def _groupings(outcomes: Outcomes) -> Iterator[np.ndarray]:
     if len(np.unique(group := time // part % GROUPS)) >= FEWEST_DAYS:
         yield group
     for key in outcomes.keys.values():
-        group = key % GROUPS
+        group = pd.factorize(key)[0] % GROUPS  # by first appearance, whatever the hash key
         crowded = np.bincount(group, key != 0, GROUPS) > LARGEST_ENTITY * len(key)
         if (shared := (key != 0) & ~crowded[group]).any():
             yield np.where(shared, group, alone)

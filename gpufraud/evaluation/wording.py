@@ -13,6 +13,10 @@ FIGURE_NAMES = {
 }
 
 
+def number(value: float | None, style: str = ".3f") -> str:
+    return "n/a" if value is None or value != value else format(value, style)
+
+
 def money(value: float | None, currency: str | None) -> str:
     if value is None:
         return "n/a"
@@ -20,7 +24,7 @@ def money(value: float | None, currency: str | None) -> str:
 
 
 def interval(ends: Sequence[float | None], style: str = ".3f") -> str:
-    return "" if None in ends else f"95%: {ends[0]:z{style}} to {ends[1]:z{style}}"
+    return "" if None in ends else f"95%: {ends[0]:{style}} to {ends[1]:{style}}"
 
 
 def describe_policy(policy: Policy, currency: str | None = None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.analysis.html.page import Chart
+from gpufraud.evaluation.wording import number as number
 
 BLUE, RED, GREY = "#2b6cb0", "#d9480f", "#98a2b3"
 LEGITIMATE_SERIES, FRAUD_SERIES = "Legitimate", "Fraud"
@@ -21,10 +22,6 @@ def axis(title: str = "", percent: bool = False, **more: Any) -> dict[str, Any]:
         "ticks": {**ticks, "maxTicksLimit": 8, "maxRotation": 0, "autoSkipPadding": 16},
         **more,
     }
-
-
-def number(value: float | None, style: str = ".3f") -> str:
-    return "n/a" if value is None or value != value else format(value, style)
 
 
 def span(ends: Iterable[str]) -> str:

@@ -1,0 +1,84 @@
+"""The pages of `evaluate` and `backtest`: the findings first, then what they rest on."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+from gpufraud.analysis.html import charts
+from gpufraud.analysis.html.charts import RED, axis, line
+from gpufraud.analysis.html.page import Bullets, Chart, Grid, Section, Tiles, render
+from gpufraud.evaluation.performance import Assessment, Evaluation, Performance
+from gpufraud.evaluation.tables import TextTable, equal_load_table, ranking_table, segment_tables
+from gpufraud.evaluation.wording import describe_workload, interval, money, number
+
+BASELINE_COLOURS = (RED, "#2f9e44", "#7048e8", "#b08900")
+
+
+def evaluation_page(result: Evaluation) -> str:
+    parts = [
+        Section(f"By {what}", _grids(segment_tables(what, segments, result.currency)))
+        for what, segments in result.by.items()
+    ]
+    sections = [_findings(result), *_measures(result), *parts]
+    return render(f"Evaluation of {result.version}", _subtitle(result), sections)
+
+
+def _subtitle(result: Performance) -> str:
+    days = charts.span([result.start, result.end])
+    return f"{result.rows:,} transactions with a mature label, {days}; {result.frauds:,} frauds"
+
+
+def _findings(result: Assessment) -> Section:
+    model, flagged, currency = result.model, result.model.at_threshold, result.currency
+    ends = interval(model.intervals["average_precision"])
+    tiles = [
+        ("Average precision", number(model.average_precision), ends),
+        ("Frauds caught", number(flagged.recall, ".0%"), f"by flagging {flagged.flagged:,} rows"),
+    ]
+    if result.fraud_money is not None:
+        lost = f"of {money(result.fraud_money, currency)}"
+        tiles.append(("Money caught", number(flagged.money_caught, ".0%"), lost))
+    if result.savings:
+        tiles.append(("Saved", money(result.savings.saved, currency), "against approving all"))
+    for name, baseline in result.baselines.items():
+        if (load := baseline.equal_load).saved is not None:
+            ends = interval(load.saved_interval, ",.0f")
+            tiles.append((f"Saved over {name}", money(load.saved, currency), ends))
+    lists = [Bullets(items) for items in (result.findings, result.notes) if items]
+    return Section("Findings", [Tiles(tiles), *lists])
+
+
+def _measures(result: Assessment) -> list[Section]:
+    work = [["Reviews", describe_workload(result.reviews)]]
+    work.append(["Declines", describe_workload(result.declines)])
+    loads = [equal_load_table(*each, result.currency) for each in result.baselines.items()]
+    return [
+        Section(
+            "What reviews buy",
+            [
+                _caught(result, "frauds"),
+                _caught(result, "money") if result.curve.money else None,
+                *_grids(loads, wide=False),
+                Grid("The model's own decisions", (), work, prose=True),
+            ],
+        ),
+        Section(
+            "How well frauds are ranked",
+            _grids([ranking_table(result)]),
+            "Intervals resample whole days and entities, since frauds come in runs.",
+        ),
+    ]
+
+
+def _caught(result: Assessment, what: str) -> Chart:
+    series = [line("Model", result.curve.flagged_per_day, result.curve[what])]
+    for (name, curve), colour in zip(result.baseline_curves.items(), cycle(BASELINE_COLOURS)):
+        few = len(curve.flagged_per_day) < 5  # a flag is a point, not a curve
+        draw = charts.dots if few else line
+        series.append(draw(name, curve.flagged_per_day, curve[what], colour, 5 * few))
+    caught = f"{what.capitalize()} caught"
+    x, y = axis("Rows flagged a day", type="logarithmic"), axis(caught, True, min=0, max=1)
+    return charts.plot(f"{caught} against review load", series, x, y, height=290)
+
+
+def _grids(tables: Sequence[TextTable], wide: bool = True) -> list[Grid]:
+    return [Grid(table.title, table.header, table.rows, wide=wide) for table in tables]

@@ -1,0 +1,86 @@
+"""`gpufraud evaluate` and `gpufraud backtest`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import gpufraud
+from gpufraud.cli.display import aligned, print_json
+from gpufraud.cli.options import AsJson, Device, Labels, LabelsAsOf, ModelRef
+
+if TYPE_CHECKING:
+    from gpufraud.evaluation.performance import Assessment
+    from gpufraud.evaluation.tables import TextTable
+
+Baselines = Annotated[
+    list[str] | None,
+    Option(
+        "--baseline",
+        metavar="COLUMN|FILE",
+        help="A vendor's score, a rule's flag, or a file of ids and scores. Repeatable.",
+    ),
+]
+Page = Annotated[Path | None, Option(help="Also write a page, to this .html file.")]
+
+
+def evaluate(
+    model: ModelRef,
+    files: Annotated[list[Path], Argument(help="The transactions, then any side files.")],
+    labels: Labels = None,
+    labels_as_of: LabelsAsOf = None,
+    baseline: Baselines = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN|week|month", help="Give the figures by this too. Repeatable."),
+    ] = None,
+    out: Page = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a version on later rows, beside a vendor's score or a rule."""
+    from gpufraud.evaluation.tables import segment_tables
+
+    result = gpufraud.evaluate(
+        model,
+        *files,
+        labels=labels,
+        labels_as_of=labels_as_of,
+        baseline=baseline,
+        by=by or (),
+        out=out,
+        device=device or "auto",
+    )
+    tables = (t for each in result.by.items() for t in segment_tables(*each, result.currency))
+    _show(result, result.version, tables, out, as_json)
+
+
+def _show(
+    result: "Assessment", subject: str, more: Iterable["TextTable"], out: Path | None, as_json: bool
+) -> None:
+    from gpufraud.evaluation.tables import equal_load_table, ranking_table
+    from gpufraud.evaluation.wording import describe_workload
+
+    for note in result.notes:
+        print(note, file=sys.stderr)
+    if as_json:
+        print_json(result)
+        return
+    print(
+        f"\n{subject} on {result.rows:,} transactions, {result.start} to {result.end}; "
+        f"{result.frauds:,} frauds",
+        f"Reviews    {describe_workload(result.reviews)}",
+        f"Declines   {describe_workload(result.declines)}",
+        sep="\n",
+    )
+    loads = [equal_load_table(*each, result.currency) for each in result.baselines.items()]
+    for table in ranking_table(result), *loads, *more:
+        print(
+            f"\n{table.title}", *(f"  {row}" for row in aligned(table.header, table.rows)), sep="\n"
+        )
+    if result.findings:
+        print("", *result.findings, sep="\n")
+    if out:
+        print(f"\nWrote {out}")

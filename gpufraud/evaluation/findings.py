@@ -1,0 +1,75 @@
+"""The plain sentences that `evaluate` and `backtest` lead with."""
+
+from collections.abc import Collection, Sequence
+
+from gpufraud.data.io.raw import among
+from gpufraud.evaluation.baselines.comparison import Against, EqualLoad
+from gpufraud.evaluation.baselines.reading import Baseline
+from gpufraud.evaluation.figures import FEWEST_OF_EACH_CLASS
+from gpufraud.evaluation.intervals import Interval
+from gpufraud.evaluation.performance import Performance
+from gpufraud.evaluation.wording import FIGURE_NAMES, describe_savings, interval, money
+
+
+def findings(whole: Performance, currency: str | None) -> list[str]:
+    sentences = []
+    for name, baseline in whole.baselines.items():
+        sentences += [lead(name, baseline), *_equal_load(name, baseline, currency)]
+    if whole.savings:
+        sentences.append(
+            f"Against approving everything it saves {describe_savings(whole.savings)}."
+        )
+    return sentences
+
+
+def lead(name: str, baseline: Against) -> str:
+    """Whether the model's lead in ranking is real."""
+    comparison = baseline.comparison
+    figure = comparison.figures[comparison.decided_by]
+    if min(baseline.frauds, baseline.rows - baseline.frauds) < FEWEST_OF_EACH_CLASS:
+        return (
+            f"With {baseline.frauds:,} frauds in {baseline.rows:,} rows, it is too early to say "
+            f"whether the model or {name} is better."
+        )
+    opening = {
+        "better": f"The model ranks frauds better than {name}, and the lead is real",
+        "worse": f"The model ranks frauds worse than {name}, and not by chance",
+    }.get(comparison.verdict, f"Neither the model nor {name} is clearly better; it may be chance")
+    return (
+        f"{opening}: {FIGURE_NAMES[comparison.decided_by]} {figure.candidate:.3f} against "
+        f"{figure.baseline:.3f} (the difference, {interval(figure.interval, '+.3f')})."
+    )
+
+
+def input_notes(baselines: Sequence[Baseline], used: Collection[str]) -> list[str]:
+    return [
+        f"The model reads {each.column} too, so it needs that score. To see it stand alone, tune "
+        "with the column under `ignore`."
+        for each in baselines
+        if each.column and among(used)(each.column)
+    ]
+
+
+def _equal_load(name: str, baseline: Against, currency: str | None) -> list[str]:
+    load: EqualLoad = baseline.equal_load
+    if not load.flagged:
+        return [f"{name} gives every row the same score, so it picks none to review."]
+    ours, theirs = load.model, load.baseline
+    sentences = [
+        f"With {load.flagged:,} rows flagged by each, the model catches {ours.frauds:,} frauds and "
+        f"{name} {theirs.frauds:,}; {ours.alone:,} are the model's alone, and {theirs.alone:,} "
+        f"only {name} catches."
+    ]
+    if load.saved is not None:
+        gain = f"{money(abs(load.saved), currency)} {'over' if load.saved >= 0 else 'less than'}"
+        chance = "" if _is_clear(load.saved_interval) else ", which may be chance"
+        sentences.append(
+            f"At that load the model saves {gain} {name} "
+            f"({interval(load.saved_interval, '+,.0f')}){chance}."
+        )
+    return sentences
+
+
+def _is_clear(ends: Interval) -> bool:
+    low, high = ends
+    return low is not None and high is not None and not low <= 0 <= high
