@@ -52,6 +52,7 @@ class Periods:
     sample: np.ndarray  # every trainable fraud, and a share of the other trainable rows
     legit_share: float
     known_at_holdout: Labelled  # the sample, as a model trained when the holdout began had it
+    all_known_at_holdout: Labelled  # the same for every trainable row
     driver_rows: int | None = None  # set where the table is on a cluster
 
     @property
@@ -115,16 +116,18 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
     sample = trainable[fraud | drawn]
     # A fraud that was reported later was a legitimate row then, and is sampled as one.
     fraud_then = latest_labels(table, log, delay, begins)[trainable] == 1
-    known = Labelled(trainable, fraud_then.astype(np.float32)).take(
-        (time[trainable] + delay <= begins) & (drawn | (fraud & fraud_then))
-    )
+    then, was_mature = Labelled(trainable, fraud_then.astype(np.float32)), time + delay <= begins
+    every = then.take(was_mature[trainable])
+    known = then.take(was_mature[trainable] & (drawn | (fraud & fraud_then)))
     if known.label.sum() < 2 or np.ptp(time[known.rows]) < 2 * delay:
+        every = Labelled(trainable, label[trainable]).take(earlier)
         known = Labelled(sample, label[sample]).take(sample < holdout_start)
         progress.note(
             "The data is too short to leave a label delay before the holdout, so the holdout's "
             "model is trained on all earlier rows, which flatters it somewhat."
         )
-    return Periods(time, label, trainable, holdout_start, sample, share, known, table.row_limit)
+    limit = table.row_limit
+    return Periods(time, label, trainable, holdout_start, sample, share, known, every, limit)
 
 
 def _legit_share(fraud: np.ndarray) -> float:
