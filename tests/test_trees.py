@@ -87,7 +87,10 @@ def test_category_splits_give_xgboosts_margins_and_contributions(settings):
     assert [trees.margin(row) for row in rows] == expected.tolist()
     assert trees.margins_of_rows(rows).tolist() == trees.margins(rows.T, CPU).tolist()
     saabas = booster.predict(xgboost.DMatrix(rows), pred_contribs=True, approx_contribs=True)
-    np.testing.assert_allclose([*map(trees.contributions, rows)], saabas[:, :-1], atol=1e-4)
+    one_by_one = [*map(trees.contributions, rows)]
+    np.testing.assert_allclose(one_by_one, saabas[:, :-1], atol=1e-4)
+    for count in 1, 10**9:  # the second is worth compiling
+        np.testing.assert_allclose(trees.contributions_for(count)(rows), one_by_one, atol=1e-12)
 
 
 def test_trees_with_and_without_category_splits_are_averaged(engine):

@@ -144,8 +144,7 @@ class Model:
         results = _results(table, scores)
         if not explain:
             return results
-        reasons = map(Explainer(self.bundle).reasons, to_host(scores.features).T)
-        texts = pa.array(("; ".join(r["text"] for r in row) for row in reasons), pa.string())
+        texts = Explainer(self.bundle).texts(scores.features, table)
         return results.append_column("reasons", texts.take(table.row_of_input))
 
     def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores]:

@@ -159,3 +159,36 @@ def range_maxima(
                 head += 1
             found[query] = sign * steps[at(head)]
     return found
+
+
+@_compiled
+def add_path_gains(
+    nodes: np.ndarray,
+    trees: int,
+    values: np.ndarray,
+    slots: np.ndarray | None,
+    sets: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    """Walk each row of `values` through `Trees`' layout, adding each split's gain to its column.
+
+    Sixty-four rows go through a tree in step, so that none waits for its own last read.
+    """
+    numbers, node_of = nodes.view(np.float32), np.empty(64, np.uint32)
+    for first in range(0, len(values), 64):
+        size = min(64, len(values) - first)
+        for tree in range(trees):
+            node_of[:] = tree
+            moved = True
+            while moved:
+                moved = False
+                for place in range(size):
+                    node, row = node_of[place], at(first + place)
+                    column = at(nodes[node, 0])
+                    goes_right = values[row, column] >= numbers[node, 1]
+                    if sets is not None and slots is not None:
+                        goes_right |= sets[at(nodes[node, 4] + slots[row, column])]
+                    child = np.uint32(nodes[node, 2] + goes_right)
+                    out[row, column] += np.float64(numbers[child, 3]) - numbers[node, 3]
+                    moved |= child != node
+                    node_of[place] = child

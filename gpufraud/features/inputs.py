@@ -112,7 +112,7 @@ class TableInputs(Inputs):
         codes, distinct = self.engine.factorize(self.xp.where(missing, 0, numbers))
         return self.xp.where(missing, -1, codes), distinct.astype("float64")
 
-    def _coded(self, column: Any) -> Coded:
+    def coded(self, column: Any) -> Coded:
         if isinstance(column, Coded):
             return column
         codes, distinct = self._factorized(column)
@@ -122,7 +122,7 @@ class TableInputs(Inputs):
     def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
         if not of_level and not isinstance(column, Coded):
             return column.astype("float64", copy=False)
-        coded = self._coded(column)
+        coded = self.coded(column)
         values = map(of_level or _level_as_number, [*coded.levels.tolist(), None])
         return self.xp.asarray(np.fromiter(values, np.float64))[coded.codes]
 
@@ -136,7 +136,7 @@ class TableInputs(Inputs):
         return xp.concatenate([hashes, xp.full(1, NOBODY, dtype="int64")])[codes]
 
     def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
-        coded = self._coded(column)
+        coded = self.coded(column)
         levels = coded.levels.tolist()
         texts = pa.table({"": pa.array([v if v is None else str(v) for v in levels], pa.string())})
         try:
@@ -146,7 +146,7 @@ class TableInputs(Inputs):
         return self.xp.asarray(np.append(times, NO_TIME))[coded.codes]
 
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Coded:
-        coded = self._coded(column)
+        coded = self.coded(column)
         return Coded(coded.codes, np.array([function(v) for v in coded.levels.tolist()], object))
 
     def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
@@ -203,13 +203,13 @@ class RowInputs(Inputs):
         raise KeyError(name)
 
     @staticmethod
-    def _level(column: Any) -> Level:
+    def level(column: Any) -> Level:
         return column.level if isinstance(column, Category) else _number_as_level(float(column))
 
     def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
         if not of_level and not isinstance(column, Category):
             return column
-        return np.float64((of_level or _level_as_number)(self._level(column)))
+        return np.float64((of_level or _level_as_number)(self.level(column)))
 
     def as_hashes(self, column: Any) -> int:
         if isinstance(column, Category):
@@ -217,10 +217,10 @@ class RowInputs(Inputs):
         return _hash_of_number(self._hasher, float(column))
 
     def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
-        return np.int64(parse(self._level(column)))
+        return np.int64(parse(self.level(column)))
 
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Category:
-        return Category(function(self._level(column)))
+        return Category(function(self.level(column)))
 
     def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
         return function(hashes)

@@ -1,13 +1,14 @@
 """The trained trees, kept in XGBoost's JSON format, and the two ways to evaluate them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import orjson
 
-from gpufraud.engine import Array, Engine, to_host
+from gpufraud.engine import CPU, Array, Engine, kernels_for, to_host
 
 # A node is four 32-bit fields, side by side so that a step in a large model is one memory read.
 # A leaf is its own left child, and a split's value is the mean of the leaves below it.
@@ -17,6 +18,7 @@ _COLUMN, _THRESHOLD, _LEFT, _VALUE, _SET = range(5)
 # below its feature's `limits`, and last for all other codes.
 _FIRST_CODE = 2
 _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the cache
+_SECONDS_SAVED_PER_STEP = 10e-9  # by the compiled walk, roughly
 
 
 class Trees:
@@ -55,30 +57,44 @@ class Trees:
 
     def margins_of_rows(self, rows: np.ndarray) -> np.ndarray:
         """`margin` of each row. For hundreds of rows, in a process that does not load XGBoost."""
-        step, margins = _BLOCK // len(self) + 1, np.empty(len(rows))
-        for first in range(0, len(rows), step):
-            margins[first : first + step] = self._summed_leaves(rows[first : first + step])
-        return margins
+        return np.concatenate([*map(self._summed_leaves, self._blocks(rows))], dtype=np.float64)
 
     def _summed_leaves(self, features: np.ndarray) -> np.ndarray:
         leaves = self._path(features)[-1][..., _VALUE].view(np.float32)
         return leaves.cumsum(axis=-1)[..., -1]  # in order and in float32, as XGBoost adds
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
-        """What each feature adds to one transaction's margin: at each split on its paths, the
+        """What each feature adds to a transaction's margin: at each split on its paths, the
         change in the mean leaf (Saabas's method, XGBoost's `approx_contribs`)."""
-        path, width = np.array(self._path(features)), len(features)
-        means = path[:, :, _VALUE].view(np.float32)
+        path, width = np.array(self._path(features)), features.shape[-1]
+        means, columns = path[..., _VALUE].view(np.float32), path[:-1, ..., _COLUMN]
         gains = np.subtract(means[1:], means[:-1], dtype=np.float64)
-        sums = np.bincount(path[:-1, :, _COLUMN].ravel(), gains.ravel(), 2 * width)
-        return sums[:width] + sums[width:]
+        if features.ndim > 1:
+            columns = columns + 2 * width * np.arange(len(features))[:, None]
+        sums = np.bincount(columns.ravel(), gains.ravel(), 2 * features.size)
+        return sums.reshape(*features.shape[:-1], 2, width).sum(axis=-2)
+
+    def contributions_for(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The quickest way to the `contributions` of this many rows, given a block at a time."""
+        steps = count * len(self) * len(self.layout["sizes"])
+        if kernels := kernels_for(CPU, steps * _SECONDS_SAVED_PER_STEP):
+            return partial(self._compiled_contributions, kernels)
+        return lambda rows: np.concatenate([*map(self.contributions, self._blocks(rows))])
+
+    def _compiled_contributions(self, kernels: Any, rows: np.ndarray) -> np.ndarray:
+        sets, sums = self.layout.get("sets"), np.zeros((len(rows), 2 * rows.shape[1]))
+        slots = None if sets is None else self._slots(rows)
+        kernels.add_path_gains(self.layout["nodes"], len(self), _both_ways(rows), slots, sets, sums)
+        return np.add(*np.hsplit(sums, 2))
+
+    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        step = _BLOCK // len(self) + 1
+        return np.split(rows, range(step, len(rows), step))
 
     def _path(self, features: np.ndarray) -> list[np.ndarray]:
         """Each tree's node at every depth, for one transaction or for rows of them."""
         nodes, sizes, sets = self.layout["nodes"], self.layout["sizes"], self.layout.get("sets")
-        # Each feature twice, with missing values sent left and sent right.
-        values = np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)], axis=-1)
-        at, firsts = nodes[: sizes[0]], None
+        values, at, firsts = _both_ways(features), nodes[: sizes[0]], None
         if features.ndim > 1:
             at = np.broadcast_to(at, (len(values), *at.shape))
             firsts = np.arange(len(values))[:, None] * values.shape[1]
@@ -97,6 +113,11 @@ class Trees:
         codes = np.where(features >= 0, np.fmin(features, limits), limits)
         slots = (codes.astype(np.int32) + _FIRST_CODE) * present
         return np.concatenate([slots, slots + ~present], axis=-1)
+
+
+def _both_ways(features: np.ndarray) -> np.ndarray:
+    """Each feature twice, with missing values sent left and sent right."""
+    return np.concatenate([np.fmax(features, -np.inf), np.fmin(features, np.inf)], axis=-1)
 
 
 def _fields(document: bytes, name: str, dtype: type) -> list[np.ndarray]:

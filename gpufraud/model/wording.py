@@ -1,137 +1,271 @@
-"""A feature and its value in an analyst's words."""
+"""A feature in an analyst's words: its definition, and a sentence for any value of it."""
 
 import calendar
+import math
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
+from gpufraud.data.values import Level
 from gpufraud.features.feature import Feature
 from gpufraud.features.inputs import SECONDS
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.naming import Meaning, Names, counted, number, span
 
-_UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
-_KEY_SUFFIX = re.compile(r"(?<=.)[_ ](id|number|num|no|hash|token)$", re.IGNORECASE)
-_NO_EARLIER = "no earlier payment by {who}{when}"
-_NO_OUTCOME = "no payment by {who}{when} has a known outcome yet"
-_NO_FRAUD = "no known fraud on {who}{when}"
+_NO_KEY = "{key} is missing"
+_NO_EARLIER = "no earlier payment by {who}"
+_NO_OUTCOME = "no payment by {who} has a known outcome yet"
+_NO_FRAUD = "no known fraud on {who}"
+_TOO_FEW = "too few payments by {who} to know its usual {of}"
+_UNCHANGED = "this {key} has no older payments to compare, or its {of} never changes"
+_PERSONAL = re.compile(r"@|(\d[ -]?){12}")  # reasons are logged, so these values stay out
+_LONGEST_VALUE = 40
 
-# By kind and statistic: the sentence, and the one for a missing value.
-_SENTENCES = {
-    "row": {"value": ("{of} is {number}", "{of} is missing")},
-    "anomaly": {"value": ("its values together have an anomaly score of {number}", "")},
+
+class Words(NamedTuple):
+    """`{who}` is the key with the rows that count: "this card in the last day"."""
+
+    definition: str
+    sentence: str
+    missing: str = _NO_KEY
+    special: tuple[float, str] | None = None  # a value with a sentence of its own
+    dull: tuple[float, float] | None = None  # values in this range tell an analyst nothing
+    compared: bool = False  # whether the number needs "unusually high" to mean something
+
+
+_USUAL, _NONE = (0.8, 1.25), (0.0, 0.0)
+
+# fmt: off
+WORDS = {
+    "anomaly": {
+        "value": Words(
+            "how unusual {of} are together, by an isolation forest",
+            "its values together have an anomaly score of {number}", compared=True),
+    },
     "fitted": {
-        "code": ("the value of {key}", "{key} is missing"),
-        "frequency": ("{who} had {payments} in training", "{key} is missing"),
-        "mean": ("the usual {of} for {who} is {number}", "no usual {of} is known for {who}"),
-        "distinct": ("{who} had {number} different {of} in training", "{who} is new"),
+        "code": Words("the {key}, as a category", "this {key} is riskier than most"),
+        "frequency": Words(
+            "how many training rows had this {key}", "{who} had {payments} in training"),
+        "mean": Words(
+            "the mean {of} for {who} in training", "the usual {of} for {who} is {number}",
+            "no usual {of} is known for {who}", compared=True),
+        "std": Words(
+            "the standard deviation of {of} for {who} in training",
+            "{of} for {who} usually varies by {number}", _TOO_FEW, compared=True),
+        "distinct": Words(
+            "how many different {things} {who} had in training",
+            "{who} had {number} different {things} in training", "{who} is new",
+            (1, "{who} had only one {thing} in training")),
     },
     "history": {
-        "count": ("{payments} by {who}{when}", "{key} is missing"),
-        "since_first": ("{who} was first seen {span} ago", _NO_EARLIER),
-        "since_last": ("the previous payment by {who} was {span} ago", _NO_EARLIER),
-        "sum": ("a total {of} of {number} by {who}{when}", "{key} is missing"),
-        "mean": ("an average {of} of {number} by {who}{when}", "no {of} by {who}{when}"),
-        "std": ("{of} by {who} varies by {number}{when}", "too few payments by {who}{when}"),
-        "ratio": ("{of} is {number} times the average of {who}{when}", _NO_EARLIER),
-        "zscore": (
-            "{of} is {size} deviations {side} the average of {who}{when}",
-            "too few payments by {who}{when} to know its usual {of}",
-        ),
-        "trend": ("{of} by {who}{when} averaged {number} times its usual", _NO_EARLIER),
-        "std_trend": ("{of} by {who}{when} varied {number} times as much as usual", _NO_EARLIER),
-        "change": ("{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER),
-        "last": ("the previous {of} by {who}{when} was {number}", _NO_EARLIER),
-        "max": ("the largest earlier {of} by {who}{when} was {number}", _NO_EARLIER),
-        "min": ("the smallest earlier {of} by {who}{when} was {number}", _NO_EARLIER),
-        "max_ratio": ("{of} is {number} times the largest earlier one by {who}{when}", _NO_EARLIER),
-        "share": ("{share} of the earlier payments by {who}{when} had this {of}", _NO_EARLIER),
-        "distinct": ("{number} different {of} with {who}{when}", "{key} is missing"),
-        "is_new": ("this {of} is {novelty} for {who}{when}", "{of} or {key} is missing"),
-        "distance": ("{number} km from the previous payment by {who}", _NO_EARLIER),
-        "speed": ("{number} km/h from the previous payment by {who}", _NO_EARLIER),
+        "count": Words("the number of payments by {who}", "{payments} by {who}", compared=True),
+        "since_first": Words(
+            "days since the first payment by {who}",
+            "the first payment by {who} was {span} ago", _NO_EARLIER),
+        "since_last": Words(
+            "days since the previous payment by {who}",
+            "the previous payment by {who} was {span} ago", _NO_EARLIER),
+        "sum": Words(
+            "the total {of} by {who}", "a total {of} of {number} by {who}", compared=True),
+        "mean": Words(
+            "the mean {of} by {who}", "an average {of} of {number} by {who}", "no {of} by {who}",
+            compared=True),
+        "std": Words(
+            "the standard deviation of {of} by {who}", "{of} by {who} varies by {number}",
+            _TOO_FEW, (0, "every payment by {who} has the same {of}"), compared=True),
+        "ratio": Words(
+            "{of} over the mean of earlier payments by {who}",
+            "{of} is {number} times the average of {who}", _NO_EARLIER,
+            (1, "{of} equals the average of {who}"), _USUAL),
+        "zscore": Words(
+            "how many standard deviations {of} is above that of earlier payments by {who}",
+            "{of} is {size} standard deviations {side} the average of {who}", _TOO_FEW,
+            dull=(-0.5, 0.5)),
+        "trend": Words(
+            "the mean {of} of earlier payments by {who}, over their mean at all times",
+            "{of} by {who} averaged {number} times its usual", _NO_EARLIER,
+            (1, _UNCHANGED), _USUAL),
+        "std_trend": Words(
+            "the standard deviation of {of} by {who}, over that at all times",
+            "{of} by {who} varied {number} times as much as usual", _TOO_FEW,
+            (1, _UNCHANGED), _USUAL),
+        "change": Words(
+            "{of} less that of the previous payment by {who}",
+            "{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER,
+            (0, "the same {of} as the previous payment by {who}")),
+        "last": Words(
+            "the {of} of the previous payment by {who}",
+            "the previous {of} by {who} was {number}", _NO_EARLIER, compared=True),
+        "max": Words(
+            "the largest earlier {of} by {who}",
+            "the largest earlier {of} by {who} was {number}", _NO_EARLIER, compared=True),
+        "min": Words(
+            "the smallest earlier {of} by {who}",
+            "the smallest earlier {of} by {who} was {number}", _NO_EARLIER, compared=True),
+        "max_ratio": Words(
+            "{of} over the largest earlier one by {who}",
+            "{of} is {number} times the largest earlier one by {who}", _NO_EARLIER,
+            (1, "{of} equals the largest earlier one by {who}")),
+        "share": Words(
+            "the share of earlier payments by {who} that had this {thing}",
+            "{share} of the earlier payments by {who} had this {thing}", _NO_EARLIER,
+            (0, "no earlier payment by {who} had this {thing}")),
+        "distinct": Words(
+            "the number of different {things} seen with {who}",
+            "{number} different {things} with {who}", _NO_KEY,
+            (1, "only one {thing} with {who}"), compared=True),
+        "is_new": Words(
+            "whether this {thing} is new for {who}", "this {thing} is new for {who}",
+            "{thing} or {key} is missing", (0, "this {thing} was seen before with {who}")),
+        "distance": Words(
+            "kilometres from the previous payment by {who}, by {of}",
+            "{number} km from the previous payment by {who}", _NO_EARLIER),
+        "speed": Words(
+            "kilometres an hour from the previous payment by {who}, by {of}",
+            "{number} km/h from the previous payment by {who}", _NO_EARLIER),
     },
     "label": {
-        "count": ("{payments} with a known outcome by {who}{when}", "{key} is missing"),
-        "sum": ("{frauds} reported on {who}{when}", "{key} is missing"),
-        "mean": ("{share} of the known outcomes on {who}{when} are frauds", _NO_OUTCOME),
-        "rate": ("an estimated fraud rate of {share} on {who}{when}", "{key} is missing"),
-        "since_first": ("the first fraud on {who} became known {span} ago", _NO_FRAUD),
-        "since_last": ("the last fraud on {who} became known {span} ago", _NO_FRAUD),
-        "streak": ("{frauds} in a row on {who}{when}", "{key} is missing"),
+        "count": Words(
+            "the number of outcomes that became known for {who}",
+            "{payments} with a known outcome by {who}", compared=True),
+        "sum": Words(
+            "the number of frauds reported on {who}", "{frauds} reported on {who}", dull=_NONE),
+        "mean": Words(
+            "the share of frauds among the outcomes that became known for {who}",
+            "{share} of the known outcomes on {who} are frauds", _NO_OUTCOME,
+            (1, "every known outcome on {who} is a fraud"), _NONE),
+        "rate": Words(
+            "the share of frauds among the known outcomes on {who}, drawn towards 2% if few",
+            "an estimated fraud rate of {share} on {who}", compared=True),
+        "since_first": Words(
+            "days since the first fraud was reported on {who}",
+            "the first fraud on {who} became known {span} ago", _NO_FRAUD),
+        "since_last": Words(
+            "days since the last fraud was reported on {who}",
+            "the last fraud on {who} became known {span} ago", _NO_FRAUD),
+        "streak": Words(
+            "the number of frauds on {who} since its last legitimate payment",
+            "{frauds} in a row on {who}", dull=_NONE),
     },
 }
-_OTHER = ("the {stat} of {of} for {who} is {number}", "no {stat} of {of} is known for {who}")
+# fmt: on
+
+_VALUES: dict[str, Callable[[float], str]] = {
+    "number": number,
+    "size": lambda value: number(abs(value)),
+    "side": lambda value: "below" if value < 0 else "above",
+    "share": lambda value: f"{value:.0%}" if value >= 0.1 else f"{value:.1%}",
+    "payments": lambda value: counted(value, "payment"),
+    "frauds": lambda value: counted(value, "fraud"),
+    "span": lambda value: span(abs(value)),
+    "order": lambda value: "after" if value < 0 else "before",
+    "hour": lambda value: f"{value:02.0f}",
+    "weekday": lambda value: calendar.day_name[int(value) % 7],
+}
 
 
-def subject(feature: Feature, bundle: Bundle) -> str:
-    """Features that tell one story share a subject."""
-    if feature.kind == "anomaly":
-        return "anomaly score"
-    if feature.kind == "label":
-        return f"{_key(feature)} fraud history"
-    if feature.kind == "history":
-        return (
-            f"{_key(feature)} {' and '.join(_named(n, bundle) for n in feature.of) or 'activity'}"
-        )
-    sources = bundle.featurizer.sources(feature.by or feature.of) or {SECONDS}
-    return feature.entity or " + ".join(sorted(_named(name, bundle) for name in sources))
+class Wording:
+    """The words for one feature of a model.
+
+    `deciles` are the feature's in training, against which a value is unusually high or low.
+    """
+
+    def __init__(self, feature: Feature, bundle: Bundle, deciles: list[float] | None = None):
+        self.feature, self._bundle, self._names = feature, bundle, Names(bundle)
+        self._low, self._high = (deciles[0], deciles[-1]) if deciles else (-math.inf, math.inf)
+        names, key = self._names, self._names.key(feature)
+        self._fields = {
+            "key": key,
+            "who": f"this {key}{names.scope(feature)}",
+            "of": " and ".join(map(names.column, feature.of)),
+        }
+        if feature.of:
+            self._fields |= {"thing": names.thing(feature.of[0])}
+            self._fields |= {"things": names.things(feature.of[0])}
+        self._is_flag = False
+        if feature.kind == "row":
+            self.words = self._of_column(names.meaning(feature.name), deciles or [])
+        else:
+            self.words = WORDS[feature.kind][feature.stat]
+        self._needs = [(n, say) for n, say in _VALUES.items() if f"{{{n}}}" in self.words.sentence]
+
+    def _of_column(self, meaning: Meaning, deciles: list[float]) -> Words:
+        name, missing = self.feature.name, "{of} is missing"
+        source = self._bundle.featurizer.derived.get(name, "")
+        self._fields |= {"words": meaning.words, "otherwise": meaning.otherwise, "source": source}
+        if built_in := self._built_in(name, source):
+            return built_in
+        if meaning.kind == "test":
+            return Words("whether {words}", "{words}", missing, (0, "{otherwise}"))
+        if meaning.kind == "age":
+            sentence = "{words} was {span} {order} this payment"
+            return Words("days since {words}", sentence, "{words} is missing")
+        if meaning.kind == "distance":
+            return Words("kilometres between {words}", "{number} km between {words}", missing)
+        # A column that is nearly always 0 or 1 is taken for a flag.
+        self._is_flag = bool(deciles) and deciles[0] == 0 and set(deciles) <= {0, 1}
+        definition = "`{source}`" if source else "the payment's {of}"
+        return Words(definition, "{of} is {number}", missing, compared=True)
+
+    def _built_in(self, name: str, source: str) -> Words | None:
+        if name == "hour" and SECONDS in source:
+            return Words("the hour of the day", "paid between {hour}:00 and {hour}:59")
+        if name == "weekday" and SECONDS in source and self._bundle.schema.clock.calendar:
+            return Words("the day of the week", "paid on a {weekday}")
+        if name == "weekday" and SECONDS in source:
+            return Words("the day of a seven-day cycle", "paid on day {number} of the weekly cycle")
+        if name == "amount_cents" and source:
+            sentence, whole = "the amount has {number} cents", (0, "the amount is a whole number")
+            return Words("the amount's fraction, in cents", sentence, "amount is missing", whole)
+        return None
+
+    @property
+    def subject(self) -> str:
+        """Features that tell one story share a subject."""
+        feature, names, key = self.feature, self._names, self._fields["key"]
+        if feature.kind == "anomaly":
+            return "anomaly score"
+        if feature.kind == "label":
+            return f"{key} fraud history"
+        if feature.kind == "history":
+            return f"{key} {self._fields['of'] or 'activity'}"
+        sources = self._bundle.featurizer.sources(feature.by or feature.of) or {SECONDS}
+        return feature.entity or " + ".join(sorted(map(names.column, sources)))
+
+    @property
+    def definition(self) -> str:
+        text = self.words.definition.format_map(self._fields)
+        is_name = self.words.definition.startswith("{")  # a column keeps its letter case
+        return f"{text if is_name else text[0].upper() + text[1:]}."
+
+    @property
+    def is_dull_when_missing(self) -> bool:
+        return self.words.missing == _NO_FRAUD
+
+    def sentence(self, value: float) -> str:
+        words = self.words
+        if value != value:
+            return words.missing.format_map(self._fields)
+        if words.special and value == words.special[0]:
+            return words.special[1].format_map(self._fields)
+        if self._is_flag and value in (0, 1):
+            rare = ", which is rare" if value > self._high else ""
+            return f"{self._fields['of'].replace('_', ' ')}: {'yes' if value else 'no'}{rare}"
+        text = words.sentence.format_map(self._fields | {n: say(value) for n, say in self._needs})
+        if words.compared and (value < self._low or value > self._high):
+            return f"{text} (unusually {'low' if value < self._low else 'high'})"
+        return text
+
+    def category(self, level: Level, value: float, is_unseen: bool) -> str:
+        """The sentence for a category's code or frequency, with the row's own value if known."""
+        key, shown = self._fields["key"], "" if level is None else str(level)
+        if len(shown) > _LONGEST_VALUE or _PERSONAL.search(shown) or not shown.isprintable():
+            shown = ""
+        if is_unseen:
+            return f"{f'{key} {shown}' if shown else f'this {key}'} was rare or unseen in training"
+        return f"{key} is {shown}" if shown and self.feature.is_category else self.sentence(value)
 
 
-def sentence(feature: Feature, value: float, is_unseen: bool, bundle: Bundle) -> str:
-    key, is_missing = _key(feature), value != value
-    if is_unseen:
-        return f"this {key} was rare or unseen in training"
-    if feature.kind == "row" and feature.name in bundle.featurizer.derived and not is_missing:
-        if feature.name == "hour":
-            return f"paid between {value:02.0f}:00 and {value:02.0f}:59"
-        if feature.name == "weekday" and bundle.schema.clock.calendar:
-            return f"paid on a {calendar.day_name[int(value) % 7]}"
-    template = _SENTENCES[feature.kind].get(feature.stat, _OTHER)[is_missing]
-    return template.format(
-        key=key,
-        who=f"this {key}",
-        of=" and ".join(_named(name, bundle) for name in feature.of),
-        stat=feature.stat,
-        when=_window(feature) + (f" where {feature.where}" if feature.where else ""),
-        number=_number(value),
-        size=_number(abs(value)),
-        side="below" if value < 0 else "above",
-        share=f"{value:.0%}" if value >= 0.1 or value == 0 else f"{value:.1%}",
-        novelty="new" if value else "familiar",
-        payments=_counted(value, "payment"),
-        frauds=_counted(value, "fraud"),
-        span=_span(value),
-    )
-
-
-def _key(feature: Feature) -> str:
-    """The thing that a key stands for: `merchant_id` is a merchant."""
-    words = _KEY_SUFFIX.sub("", feature.entity).replace("_", " ")
-    return words.lower() if words.isupper() else words or " + ".join(feature.by)
-
-
-def _named(column: str, bundle: Bundle) -> str:
-    return {SECONDS: "time", bundle.schema.amount: "amount"}.get(column, column)
-
-
-def _number(value: float) -> str:
-    if abs(value) < 1:
-        return f"{value:.2g}"
-    return f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def _counted(value: float, noun: str) -> str:
-    return f"{_number(value)} {noun}{'' if value == 1 else 's'}"
-
-
-def _span(days: float) -> str:
-    for noun, per_day in ("day", 1), ("hour", 24), ("minute", 1440):
-        if days * per_day >= 2:
-            return _counted(round(days * per_day), noun)
-    return _counted(round(days * 86_400, 0), "second")
-
-
-def _window(feature: Feature) -> str:
-    if not feature.window:
-        return ""
-    match = re.fullmatch(r"([\d.]+)([smhdw])", feature.over)
-    span = _counted(float(match[1]), _UNITS[match[2]]) if match else feature.over
-    return f" in the last {span.removeprefix('1 ')}"
+def definition(feature: Feature, bundle: Bundle) -> str:
+    """One sentence on what a feature measures: "The mean amount by this card in the last day."."""
+    return Wording(feature, bundle).definition
