@@ -165,6 +165,7 @@ def range_maxima(
 def add_path_gains(
     nodes: np.ndarray,
     trees: int,
+    depth: int,
     values: np.ndarray,
     slots: np.ndarray | None,
     sets: np.ndarray | None,
@@ -172,23 +173,26 @@ def add_path_gains(
 ) -> None:
     """Walk each row of `values` through `Trees`' layout, adding each split's gain to its column.
 
+    A node's fields are its column, threshold, left child, mean and set; `slots` come flattened.
     Sixty-four rows go through a tree in step, so that none waits for its own last read.
     """
-    numbers, node_of = nodes.view(np.float32), np.empty(64, np.uint32)
+    fields, width = at(nodes.shape[1]), at(values.shape[1])
+    integers, value, total = nodes.ravel().view(np.uint32), values.ravel(), out.ravel()
+    numbers, node_of = integers.view(np.float32), np.empty(64, np.uint64)
     for first in range(0, len(values), 64):
-        size = min(64, len(values) - first)
+        size = at(min(64, len(values) - first))
         for tree in range(trees):
-            node_of[:] = tree
-            moved = True
-            while moved:
-                moved = False
+            node_of[:] = at(tree) * fields
+            for _ in range(depth):
+                moved, row = False, at(first) * width
                 for place in range(size):
-                    node, row = node_of[place], at(first + place)
-                    column = at(nodes[node, 0])
-                    goes_right = values[row, column] >= numbers[node, 1]
+                    node = node_of[place]
+                    cell = row + integers[node]
+                    goes_right = value[cell] >= numbers[node + at(1)]
                     if sets is not None and slots is not None:
-                        goes_right |= sets[at(nodes[node, 4] + slots[row, column])]
-                    child = np.uint32(nodes[node, 2] + goes_right)
-                    out[row, column] += np.float64(numbers[child, 3]) - numbers[node, 3]
-                    moved |= child != node
-                    node_of[place] = child
+                        goes_right |= sets[integers[node + at(4)] + at(slots[cell])]
+                    child = (integers[node + at(2)] + at(goes_right)) * fields
+                    total[cell] += np.float64(numbers[child + at(3)]) - numbers[node + at(3)]
+                    node_of[place], moved, row = child, moved | (child != node), row + width
+                if not moved:
+                    break

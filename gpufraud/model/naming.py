@@ -74,10 +74,10 @@ class Names:
             case ast.Compare(left, [sign], [right]) if (subject := self._operand(left)) and (
                 other := self._operand(right)
             ):
-                words = _COMPARISONS[type(sign)]
+                verbs: tuple[str, ...] = _COMPARISONS[type(sign)]
                 if isinstance(sign, ast.Eq | ast.NotEq) and _column(left) and _column(right):
-                    words = ("matches", "differs from")[:: 1 if isinstance(sign, ast.Eq) else -1]
-                return Meaning("test", *(f"{subject} {verb} {other}" for verb in words))
+                    verbs = ("matches", "differs from")[:: 1 if isinstance(sign, ast.Eq) else -1]
+                return Meaning("test", *(f"{subject} {verb} {other}" for verb in verbs))
             case ast.Call(ast.Name("missing"), [column]) if subject := self._operand(column):
                 return Meaning("test", f"{subject} is missing", f"{subject} is given")
             case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):

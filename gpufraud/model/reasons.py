@@ -111,7 +111,8 @@ class Explainer:
         self, place: np.ndarray, value: np.ndarray, row: np.ndarray, table: Table
     ) -> pa.Array:
         """Each distinct sentence is made once."""
-        inputs, texts = self._bundle.featurizer.inputs(table), []
+        inputs = self._bundle.featurizer.inputs(table)
+        texts: list[str] = []
         order, numbers = np.argsort(place, kind="stable"), np.empty(len(place), np.int64)
         places, firsts = np.unique(place[order], return_index=True)
         for at, own in zip(places.tolist(), np.split(order, firsts[1:]), strict=False):
@@ -120,7 +121,7 @@ class Explainer:
             kinds = to_host(coded.codes)[row[own]] if coded else value[own]
             kinds, examples, kind = np.unique(kinds, return_index=True, return_inverse=True)
             numbers[own] = len(texts) + kind
-            levels = np.append(coded.levels, None)[kinds] if coded else [None] * len(kinds)
+            levels = [coded.levels[code] if coded and code >= 0 else None for code in kinds]
             texts += map(partial(self._text, at), value[own[examples]].tolist(), levels)
         return pa.array(texts, pa.string()).take(numbers)
 

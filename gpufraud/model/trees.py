@@ -83,8 +83,9 @@ class Trees:
 
     def _compiled_contributions(self, kernels: Any, rows: np.ndarray) -> np.ndarray:
         sets, sums = self.layout.get("sets"), np.zeros((len(rows), 2 * rows.shape[1]))
-        slots = None if sets is None else self._slots(rows)
-        kernels.add_path_gains(self.layout["nodes"], len(self), _both_ways(rows), slots, sets, sums)
+        slots = None if sets is None else self._slots(rows).ravel()
+        nodes, depth = self.layout["nodes"], len(self.layout["sizes"]) - 1
+        kernels.add_path_gains(nodes, len(self), depth, _both_ways(rows), slots, sets, sums)
         return np.add(*np.hsplit(sums, 2))
 
     def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:

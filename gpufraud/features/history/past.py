@@ -30,8 +30,13 @@ def belongs(source: Source, numbers: Any) -> Array:
 class Timeline(Protocol):
     """One key's events in order. A position is a place between two events."""
 
-    start: Array  # before the first event
-    end: Array  # after the last event that the asking row may see, which is never itself
+    @property
+    def start(self) -> Array:
+        """Before the first event."""
+
+    @property
+    def end(self) -> Array:
+        """After the last event that the asking row may see, which is never itself."""
 
     def since(self, window: int | None) -> Array:
         """Before the first event that is less than `window` old."""
