@@ -12,12 +12,12 @@ from gpufraud.engine import memory_advice
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.selection.pipeline import select_features
-from gpufraud.training.sources import configure, read_training_data
+from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 
 def profile(
     source: Any,
-    *,
+    *side_tables: Any,
     data: str | Path | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -31,7 +31,7 @@ def profile(
     """
     check_page_name(out)
     progress, hash_key = progress or Progress(), secrets.token_hex(16)
-    config, frame = configure(source, data, options)
+    config, frame = configure(source, data, with_side_tables(options, side_tables))
     with memory_advice():
         loaded = read_training_data(config, frame, hash_key, progress, needs_label=False)
         result = make_profile(loaded, hash_key, progress)
@@ -41,7 +41,7 @@ def profile(
 
 def compare(
     source: Any,
-    *,
+    *side_tables: Any,
     data: str | Path | None = None,
     out: str | Path | None = None,
     undersample: bool = False,
@@ -61,7 +61,7 @@ def compare(
     check_page_name(out)
     started = time.monotonic() if started is None else started
     progress, hash_key = progress or Progress(), secrets.token_hex(16)
-    config, frame = configure(source, data, options)
+    config, frame = configure(source, data, with_side_tables(options, side_tables))
     budget = Budget.of(config.search, started)
     with memory_advice():
         loaded = read_training_data(config, frame, hash_key, progress)

@@ -15,12 +15,12 @@ from gpufraud.engine import memory_advice
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
 from gpufraud.training.selection.pipeline import every_feature
-from gpufraud.training.sources import configure, read_training_data
+from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 
 def build_features(
     source: Any,
-    *,
+    *side_tables: Any,
     data: str | Path | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -29,9 +29,13 @@ def build_features(
     """The id and every feature, for each row of the source in its order. Arguments are `tune`'s.
 
     Returns a frame, or writes to `out` and returns the Arrow table that was written.
+
+    >>> features = gpufraud.build_features(payments, entity="CUSTOMER_ID")
+    >>> len(features) == len(payments)
+    True
     """
     progress, hash_key = progress or Progress(), secrets.token_hex(16)
-    config, frame = configure(source, data, options)
+    config, frame = configure(source, data, with_side_tables(options, side_tables))
     if out:
         sides = [side.file for side in config.side_files]
         check_output(Path(out), [*config.files, *sides, *filter(None, [config.labels])])
@@ -45,6 +49,6 @@ def build_features(
     id_name, ids = id_column(table)
     result = pa.table([ids.filter(kept), *columns], names=[id_name, *featurizer.names])
     if not out:
-        return like_source(result, frame, kept)
+        return like_source(result, source, kept)
     write_table(result, Path(out))
     return result

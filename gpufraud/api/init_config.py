@@ -8,23 +8,24 @@ from typing import Any
 import yaml
 
 from gpufraud.config import Config
-from gpufraud.data.infer.roles import is_identifier
+from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.io.files import written_whole
 from gpufraud.data.schema import Schema
 from gpufraud.engine import memory_advice
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
-from gpufraud.training.sources import configure, read_training_data
+from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 _COMMENTS = {
     "name": "The model's name in the registry.",
     "files": "The transactions, relative to this file.",
-    "side_files": "More columns, joined by id.",
+    "side_files": "More columns, each file joined by its key.",
     "label": "The column that marks frauds.",
     "labels": "The chargeback file. Transactions that are not in it are legitimate.",
     "time": "When each transaction took place.",
     "id": "Recognises retries, and ties later labels to their transaction. '' is none.",
     "amount": "Feeds spending history and the value of fraud caught. '' is none.",
+    "declined": "Says which transactions were declined; those are not trained on. '' is none.",
     "label_delay": "How long a chargeback takes to arrive. No feature sees a label sooner.",
     "derived": "Features made from other columns.",
     "categories": "Columns whose values are names or codes, not quantities.",
@@ -38,11 +39,17 @@ def init(
     progress: Progress | None = None,
     **options: Any,
 ) -> Path:
-    """Write a config for a transaction file and its side files. `options` are `tune`'s."""
+    """Write a config for a transaction file and its side files. `options` are `tune`'s.
+
+    >>> gpufraud.init("payments.csv", out="first.yaml").name
+    'first.yaml'
+    """
     if not files:
         raise InputError("give a transaction file, then any side files")
-    sides = {"side_files": [{"file": str(file)} for file in files[1:]]} if files[1:] else {}
-    config, _ = configure(files[0], options.pop("data", None), sides | options)
+    data_folder = options.pop("data", None)
+    config, frames = configure(files[0], data_folder, with_side_tables(options, files[1:]))
+    if frames is not None:
+        raise InputError("a config names files; save each data frame as one first")
     path = Path(out or f"{config.name}.yaml")
     if path.suffix.lower() not in (".yaml", ".yml") or path.exists():
         raise InputError(f"{path} exists, or is no .yaml file; choose a new one with --out")
@@ -64,7 +71,7 @@ def _commented(config: Config, schema: Schema, folder: Path) -> str:
     settings = config.updated(
         {
             "files": [relative(file) for file in config.files],
-            "side_files": [{"file": relative(s.file), "key": s.key} for s in config.side_files],
+            "side_files": [s.model_dump() | {"file": relative(s.file)} for s in config.side_files],
             "labels": config.labels and relative(config.labels),
             "categories": list(dict.fromkeys(config.categories + found)),
         }

@@ -11,6 +11,8 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpufraud.config import Config
+from gpufraud.data.inputs import Frames
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.frames import feature_frame
 from gpufraud.data.io.raw import Reading
@@ -61,7 +63,7 @@ class Features(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """The labels are `y`, or a column of `X`. Without any, there is no fraud history."""
-        config = configure(self.config or {}, None, self._options)[0]
+        config, frames = self._configured()
         rows = read_source(X, Reading()).table
         if y is not None:
             if len(y) != len(rows):
@@ -73,9 +75,10 @@ class Features(TransformerMixin, BaseEstimator):
                 rows.append_column(name, [_as_column(y)]),
                 config.updated({"label": name}),
             )
+        given = replace(frames, transactions=rows)
         progress, hash_key = Progress(), secrets.token_hex(16)
         with memory_advice():
-            data = read_training_data(config, rows, hash_key, progress, needs_label=False)
+            data = read_training_data(config, given, hash_key, progress, needs_label=False)
             table, unhurried = data.table, Budget(time.monotonic(), math.inf)
             featurizer = every_feature(data, hash_key, unhurried, progress)
             if not (table.schema.label or table.reports):
@@ -91,11 +94,16 @@ class Features(TransformerMixin, BaseEstimator):
         """A frame of features, with the kind and index of `X`."""
         check_is_fitted(self)
         fitted, engine = self.features_, choose_engine(self.config_.device)
-        sources = [X, *(side.file for side in self.config_.side_files)]
+        frames = self._configured()[1]
+        sources = [X, *(frames.source(side.file) for side in self.config_.side_files)]
         with memory_advice():
             table = load_for_scoring(sources, fitted.schema, engine, fitted.featurizer.hasher)
             matrix = to_host(table_features(fitted, table))
         return feature_frame(matrix, fitted.featurizer.names, table, X)
+
+    def _configured(self) -> tuple[Config, Frames]:
+        config, frames = configure(self.config or {}, None, self._options)
+        return config, frames or Frames()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)

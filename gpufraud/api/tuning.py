@@ -20,7 +20,7 @@ from gpufraud.registry.keys import has_card_numbers
 from gpufraud.training.budget import Budget
 from gpufraud.training.periods import measured_holdout
 from gpufraud.training.pipeline import train
-from gpufraud.training.sources import configure, read_training_data
+from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 _SUMMARY = (
     "device",
@@ -63,7 +63,7 @@ class Run:
 
 def tune(
     source: Any,
-    *,
+    *side_tables: Any,
     data: str | Path | None = None,
     from_model: str | None = None,
     progress: Progress | None = None,
@@ -72,14 +72,20 @@ def tune(
 ) -> Run:
     """Tune and register a model.
 
-    `source` is a frame, a data file, a config (file, dict or `Config`) or a preset's name.
+    `source` is a frame, a data file, a config (file, dict or `Config`) or a preset's name. Side
+    tables and `labels` are files or frames. `from_model` takes everything but the data from a
+    registered version.
     `options` are config keys (`label="is_fraud"`), search settings (`budget="60s"`) or
     `entity=["card", "device"]`. The budget counts from `started`, on the monotonic clock.
+
+    >>> run = gpufraud.tune(payments, name="example", label_delay="7d", trials=1)
+    >>> run.model
+    'example:1'
     """
     started = time.monotonic() if started is None else started
     progress, registry = progress or Progress(), Registry()
-    earlier = registry.resolve(from_model).card.config if from_model else None
-    config, frame = configure(source, data, options, earlier)
+    earlier = registry.resolve(from_model).load() if from_model else None
+    config, frame = configure(source, data, with_side_tables(options, side_tables), earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice(), backend_for(config, progress) as backend:
         loaded = read_training_data(config, frame, hash_key, progress, backend=backend)

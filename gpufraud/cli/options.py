@@ -14,6 +14,9 @@ Source = Annotated[
     str,
     Argument(help="A data file, a YAML config, or a preset: demo, ieee-cis, handbook or ulb."),
 ]
+SideTables = Annotated[
+    list[Path] | None, Argument(help="Files with more columns, such as customers.csv.")
+]
 ModelRef = Annotated[str, Argument(help="NAME:3, NAME@alias, or NAME for its production version.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
@@ -53,7 +56,8 @@ def _data_options(
         if not is_pair:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
         # YAML reserves these marks, which begin a time format, or are a decimal comma or a star.
-        options[key] = text if text[:1] in "%,*" else parse_yaml(text, f"--set {key}")
+        is_literal = text[:1] in ("", "%", ",", "*")
+        options[key] = text if is_literal else parse_yaml(text, f"--set {key}")
     flags = {
         "data": data,
         "label": label,
@@ -74,13 +78,20 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags that describe data; it receives them as the dict `options`."""
+    """Give a command the flags that describe data, and side tables after its `source`. It
+    receives them as the dict `options`."""
     shared = inspect.signature(_data_options).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+    if own[0].name == "source":
+        own.insert(1, own[0].replace(name="side_tables", annotation=SideTables, default=None))
 
     @functools.wraps(command)
     def wrapper(**flags: Any) -> None:
         options = _data_options(**{name: flags.pop(name) for name in shared})
+        if tables := flags.pop("side_tables", None):
+            from gpufraud.training.sources import with_side_tables
+
+            options = with_side_tables(options, tables)
         command(options=options, **flags)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]

@@ -76,7 +76,8 @@ def _survey(client: Client, files: list[Path], config: Config) -> tuple[list[Pat
     config = configs[int(np.argmax(sizes))]
     files = [file for file, size in zip(files, sizes, strict=True) if size]
     try:
-        return files, config, inputs.infer_schema(sample, inputs.read_sides(config), config)
+        opened, config = inputs.open_for_training(config, sample.table)
+        return files, config, opened.schema
     except InputError as error:
         # The sample's row numbers mean nothing to the user; the part with the fault has real ones.
         fault = str(error).rpartition(", column ")[2]
@@ -86,8 +87,7 @@ def _survey(client: Client, files: list[Path], config: Config) -> tuple[list[Pat
 
 def _own_fault(file: Path, config: Config) -> str:
     try:
-        raw = read_source(file, inputs.training_reading(config))
-        inputs.infer_schema(raw, inputs.read_sides(config), config)
+        inputs.open_for_training(config.updated({"files": [str(file)]}), None)
     except InputError as error:
         return str(error)
     return ""

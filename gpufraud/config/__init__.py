@@ -3,7 +3,7 @@
 from gpufraud.config.data import SideFile, Simulation
 from gpufraud.config.decision import Costs, Decision
 from gpufraud.config.features import Aggregate, Cleaning, Discovery, HistorySpec
-from gpufraud.config.fields import in_home
+from gpufraud.config.fields import in_home, is_frame_name
 from gpufraud.config.files import PRESETS, parse_yaml, preset_names, read_config
 from gpufraud.config.root import Config, validate_config
 from gpufraud.config.search import Search
@@ -21,6 +21,7 @@ __all__ = [
     "SideFile",
     "Simulation",
     "in_home",
+    "is_frame_name",
     "parse_yaml",
     "preset_names",
     "read_config",

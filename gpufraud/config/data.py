@@ -1,11 +1,24 @@
 """Settings for where rows come from."""
 
-from gpufraud.config.fields import Section
+from typing import Any
+
+from pydantic import model_validator
+
+from gpufraud.config.fields import Names, Section
 
 
 class SideFile(Section):
+    """What is not given is found from the values."""
+
     file: str
-    key: str | None = None  # the column to join on; by default the id
+    key: Names | None = None  # the transactions' column to join by, or several
+    own_key: Names | None = None  # this file's name for it
+    valid_from: str | None = None  # the date from which a row holds; '' for none
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str) else given
 
 
 class Simulation(Section):

@@ -17,6 +17,11 @@ def in_home(file: str | Path) -> Path:
     return Path(file).expanduser() if Path(file).parts[:1] == ("~",) else Path(file)
 
 
+def is_frame_name(file: str) -> bool:
+    """A config knows a data frame by a name such as `<labels>`."""
+    return file.startswith("<") and file.endswith(">")
+
+
 def as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
 

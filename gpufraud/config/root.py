@@ -1,6 +1,7 @@
 """The whole config: roles, labels and every section."""
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,16 @@ from pydantic import AfterValidator, Field
 from gpufraud.config.data import SideFile, Simulation
 from gpufraud.config.decision import Costs, Decision
 from gpufraud.config.features import Aggregate, Cleaning, Discovery, HistorySpec
-from gpufraud.config.fields import Duration, Names, Section, Text, Texts, checked_encoding, in_home
+from gpufraud.config.fields import (
+    Duration,
+    Names,
+    Section,
+    Text,
+    Texts,
+    checked_encoding,
+    in_home,
+    is_frame_name,
+)
 from gpufraud.config.search import Search
 from gpufraud.durations import parse_duration
 from gpufraud.errors import InputError
@@ -32,6 +42,7 @@ class Config(Section):
     time: Names = []
     time_unit: Literal["us", "ms", "s", "m", "h", "d"] | None = None
     time_format: str | None = None
+    date_format: str | None = None  # of other dates, where neither they nor the time settle it
     id: str | None = None
     amount: str | None = None
     currency: str | None = None  # the column; by default found by its values
@@ -45,10 +56,13 @@ class Config(Section):
     unknown_values: Texts = []
     blank_is_legitimate: bool = False
     labels: str | None = None
+    labels_id: str | None = None  # this and `verdict` are columns of that file
+    verdict: str | None = None
     label_delay: Duration = "30d"
     label_time: str | None = None
     labels_as_of: Text | None = None  # a time, or "final"
     declined: str | None = None
+    declined_values: Texts = []
     train_from: Text | None = None  # earlier rows feed history only
 
     derived: dict[str, Text] = {}
@@ -79,12 +93,18 @@ class Config(Section):
         return self.costs or (Costs(review=review) if review else None)
 
     def updated(self, settings: Mapping[str, Any]) -> "Config":
-        """A copy with settings replaced. Keys may be dotted, as in `search.seed`."""
+        """A copy with settings replaced. Keys may be dotted, as in `search.seed` or
+        `side_files.0.key`."""
         document = self.model_dump()
         for key, value in settings.items():
             *sections, last = key.split(".")
             place = document
             for section in sections:
+                if isinstance(place.get(section), list) and section == "side_files":
+                    place = dict(zip(map(str, count()), place[section], strict=False))
+                    if sections[-1] not in place:
+                        raise InputError(f"{key}: there is no such side file; the first is 0")
+                    continue
                 if not isinstance(place.get(section), dict):
                     place[section] = {}
                 place = place[section]
@@ -95,9 +115,9 @@ class Config(Section):
         """A copy whose relative file names point into `folder`."""
 
         def path(file: str) -> str:
-            return str(folder / in_home(file))
+            return file if is_frame_name(file) else str(folder / in_home(file))
 
-        sides = [{"file": path(side.file), "key": side.key} for side in self.side_files]
+        sides = [side.model_dump() | {"file": path(side.file)} for side in self.side_files]
         files, labels = list(map(path, self.files)), self.labels and path(self.labels)
         return self.updated({"files": files, "side_files": sides, "labels": labels})
 

@@ -20,6 +20,7 @@ from gpufraud.data.values import (
     Level,
     canonical,
     is_missing,
+    na_as_code,
     parse_number,
 )
 from gpufraud.durations import UNITS
@@ -134,7 +135,7 @@ def _as_whole_numbers(values: Any) -> np.ndarray | None:
     return None if rounded or is_moment(values) else whole.to_numpy()
 
 
-def read_categories(raw: Raw, name: str) -> Coded:
+def read_categories(raw: Raw, name: str, na_is_code: bool = False) -> Coded:
     codes, values = _distinct_of(raw, name)
     levels = _as_whole_numbers(values)
     if levels is not None:
@@ -150,6 +151,10 @@ def read_categories(raw: Raw, name: str) -> Coded:
     others = values.filter(odd)
     places = np.append(np.where(odd, odd.cumsum() - 1, -1), -1)[codes]
     levels[odd] = _parse_distinct(raw, name, places, others, _exact_level, object)[:-1]
+    if na_is_code:
+        levels[odd] = [
+            na_as_code(v) or own for v, own in zip(others.to_pylist(), levels[odd], strict=True)
+        ]
     merged, levels = pd.factorize(levels)
     return Coded(np.append(merged, -1).astype(np.int32)[codes], levels)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data import columns
-from gpufraud.data.infer.roles import no_such_column, words
+from gpufraud.data.infer.names import no_such_column, words
 from gpufraud.data.io.raw import Raw, loose
 from gpufraud.data.schema import Currencies
 from gpufraud.data.table import Table
@@ -71,6 +71,17 @@ def check_one_sign(raw: Raw, amount: str) -> None:
         )
 
 
+def rates_advice(sample: Raw, config: Config) -> str | None:
+    """From a look at some rows, for a run that stops with other questions before it gets here."""
+    names = [name for name in sample.names if _NAMED.search(words(name))]
+    if config.rates or config.currency == "" or len(names) != 1:
+        return None
+    found = list(dict.fromkeys(map(str.upper, columns.first_texts(sample.table[names[0]], 50))))
+    are_several = len(found) > 1 and all(map(_CURRENCY.fullmatch, found))
+    is_converted = _currency_in(config.amount or "")
+    return _advice(names[0], found) if are_several and not is_converted else None
+
+
 def _currency_column(table: Table, config: Config) -> str | None:
     """The column whose values are currencies. Its name only decides between several."""
     names, amount = list(table.schema.columns), table.schema.amount or ""
@@ -89,7 +100,7 @@ def _currency_column(table: Table, config: Config) -> str | None:
     if len(found) > 1 and any(len(_currencies(table, name)) > 1 for name in found):
         raise InputError(
             f"the currency of {amount!r} could be in {' or '.join(map(repr, found))}; say which "
-            "with --set currency=COLUMN, or currency=\"''\" if it is always the same"
+            "with --set currency=COLUMN, or currency='' if it is always the same"
         )
     return found[0] if found else None
 

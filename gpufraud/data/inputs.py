@@ -1,25 +1,51 @@
 """Open the transactions, side tables and labels, and settle how each column is read."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from gpufraud.config import Config
+from gpufraud.config import Config, in_home, is_frame_name
 from gpufraud.data import columns, labels
-from gpufraud.data.infer.ages import with_ages
-from gpufraud.data.infer.exclusions import (
-    is_unreadable,
-    kept_columns,
-    listed_columns,
-    reason_to_leave_out,
-)
-from gpufraud.data.infer.roles import is_identifier, may_have_role, no_such_column, resolve_roles
+from gpufraud.data.currency import check_one_sign
+from gpufraud.data.infer.ages import in_known_forms
+from gpufraud.data.infer.amounts import amount_columns
+from gpufraud.data.infer.dates import clock_as_saved
+from gpufraud.data.infer.joins import LabelsFound
+from gpufraud.data.infer.names import is_identifier
+from gpufraud.data.infer.reports import ReportFile
+from gpufraud.data.infer.roles import may_have_role
+from gpufraud.data.infer.settle import settle
+from gpufraud.data.infer.types import key_columns, with_own_marks
 from gpufraud.data.io.files import read_source
-from gpufraud.data.io.raw import Raw, Reading, among, loose
-from gpufraud.data.schema import Schema, clock_like, decimal_marks, infer_clock, infer_columns
-from gpufraud.data.times import Clock
+from gpufraud.data.io.raw import Raw, Reading, among
+from gpufraud.data.schema import Schema, Side
 from gpufraud.errors import InputError
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Data frames that stand in for a config's files, by the names that the config has for them."""
+
+    transactions: Any = None
+    others: Mapping[str, Any] = field(default_factory=dict)
+
+    def source(self, file: str) -> Any:
+        if is_frame_name(file) and file not in self.others:
+            raise InputError(f"{file} was a data frame; give it again, after the transactions")
+        return self.others.get(file, file)
+
+
+@dataclass(frozen=True)
+class SideTable:
+    side: Side
+    raw: Raw
+
+    @cached_property
+    def values(self) -> Raw:
+        """The columns that it adds, under the model's names for them."""
+        return self.side.values_of(self.raw)
 
 
 @dataclass(frozen=True)
@@ -27,8 +53,8 @@ class Inputs:
     """A run's sources, opened but not yet typed."""
 
     main: Raw
-    sides: list[Raw]
-    reports: Raw | None
+    sides: list[SideTable]  # in the order of joining
+    reports: ReportFile | None
     schema: Schema
     remarks: tuple[str, ...] = ()
 
@@ -36,49 +62,64 @@ class Inputs:
 def open_for_training(
     config: Config, frame: Any, needs_label: bool = True, schema: Schema | None = None
 ) -> tuple[Inputs, Config]:
-    """The config's files, or `frame` in their place, and the config with every role settled."""
-    main = read_source(_main_source(config) if frame is None else frame, training_reading(config))
+    """The config's files, and the config with every role settled.
+
+    `frame` is a frame to use as the transactions, `Frames`, or None. With a `schema`, the config
+    must be the one that was settled with it.
+    """
+    frames = frame if isinstance(frame, Frames) else Frames(frame)
+    reading = training_reading(config)
+    source = _main_source(config) if frames.transactions is None else frames.transactions
+    main = read_source(source, reading)
     if not len(main.table):
         raise InputError(f"{main.origin} has no rows")
-    sides = read_sides(config)
-    config = resolve_roles(main, config, needs_label)
-    config = config if schema else with_ages(main, config)
-    schema = schema or infer_schema(main, sides, config)
-    reports = labels.open_reports(config.labels, schema) if config.labels else None
-    return Inputs(main, sides, reports, schema, main.remarks), config
+    sides = [_named(read_source(frames.source(s.file), reading), s.file) for s in config.side_files]
+    reports, listed = None, None
+    if config.labels:
+        listed = labels.read_reports_source(frames.source(config.labels), config.encoding)
+        listed = _named(listed, config.labels)
+    if not schema:
+        try:
+            config, schema, reports = settle(main, sides, listed, config, needs_label)
+        except LabelsFound as found:
+            files = [side.model_dump() for side in config.side_files]
+            file, listed = files.pop(found.place)["file"], sides.pop(found.place)
+            config = config.updated({"labels": file, "side_files": files})
+            config, schema, reports = settle(main, sides, listed, config, needs_label)
+        config = _with_full_paths(config)
+    elif listed:
+        reports = labels.open_reports(listed, schema, main)
+    check_one_sign(main, config.amount or "")
+    remarks = dict.fromkeys(text for raw in (main, *sides, listed) if raw for text in raw.remarks)
+    return Inputs(main, _side_tables(main, sides, schema), reports, schema, (*remarks,)), config
 
 
 def open_for_scoring(sources: Sequence[Any], schema: Schema, reports: Any = None) -> Inputs:
     """The transactions, then any side tables, to be read as training read its own."""
-    if len(sources) - 1 > len(schema.side_keys):
+    if len(sources) - 1 > len(schema.sides):
         raise InputError(
             f"got {len(sources)} files, but the model takes one transaction file and "
-            f"{len(schema.side_keys)} side files; put parts of one file in a folder"
+            f"{len(schema.sides)} side files; put parts of one file in a folder"
         )
-    roles = [schema.id, schema.label, schema.label_time, schema.declined, *schema.time]
-    kinds = {loose(name): spec.kind for name, spec in schema.columns.items()}
-    as_text = [n for n, s in schema.columns.items() if s.kind == "category" or s.decimal == ","]
-    reading = Reading(
-        schema.encoding,
-        only=[*schema.columns, *schema.side_keys, *filter(None, roles)],
-        as_text=among([*as_text, *(schema.time if len(schema.time) > 1 else ())]),
-        as_precise=lambda name: kinds.get(loose(name)) != "float32",
+    main, *raws = (read_source(source, _scoring_reading(schema)) for source in sources)
+    main = in_known_forms(main, schema.dates)
+    tables = [
+        replace(table, raw=in_known_forms(table.raw, table.side.as_own(schema.dates)))
+        for table in _side_tables(main, raws, schema)
+    ]
+    as_saved = replace(
+        with_own_marks(schema, [main, *(table.values for table in tables)]),
+        clock=clock_as_saved(*columns.joined_time(main, schema.time), schema.clock),
     )
-    main, *sides = (read_source(source, reading) for source in sources)
-    as_saved = replace(_with_own_marks(schema, [main, *sides]), clock=_own_clock(main, schema))
-    reports = None if reports is None else labels.open_reports(reports, schema)
-    return Inputs(main, sides, reports, as_saved)
-
-
-def _keys(config: Config) -> set[str]:
-    keys = {parts[0] for parts in config.entities.values() if len(parts) == 1}
-    return keys.difference(config.keep).union(config.categories)
+    file = None if reports is None else labels.open_reports(reports, as_saved, main)
+    return Inputs(main, tables, file, as_saved)
 
 
 def training_reading(config: Config) -> Reading:
-    roles = (config.id, config.amount, *config.time, config.label_time, *_side_keys(config))
+    side_keys = [name for s in config.side_files for name in (*(s.key or ()), *(s.own_key or ()))]
+    roles = (config.id, *amount_columns(config), *config.time, config.label_time, *side_keys)
     has_role = among(filter(None, roles))
-    is_text = among([*_keys(config), *(config.time if len(config.time) > 1 else ())])
+    is_text = among([*key_columns(config), *(config.time if len(config.time) > 1 else ())])
     return Reading(
         config.encoding,
         as_text=lambda name: is_text(name) or is_identifier(name),
@@ -87,41 +128,62 @@ def training_reading(config: Config) -> Reading:
     )
 
 
-def read_sides(config: Config) -> list[Raw]:
-    return [read_source(side.file, training_reading(config)) for side in config.side_files]
+def _scoring_reading(schema: Schema) -> Reading:
+    roles = [schema.id, schema.label, schema.label_time, schema.declined, *schema.time]
+    specs = list(schema.columns.items())
+    for side in schema.sides:
+        roles += [*side.key, *side.own_key, side.valid_from, side.valid_until]
+        roles += side.as_own(dict.fromkeys(_needed(schema)))
+        specs += side.as_own(schema.columns).items()
+    is_rough = among(name for name, spec in specs if spec.kind == "float32")
+    is_precise = among(name for name, spec in specs if spec.kind != "float32")
+    as_text = [name for name, spec in specs if spec.kind == "category" or spec.decimal == ","]
+    return Reading(
+        schema.encoding,
+        only=[*schema.columns, *filter(None, roles)],
+        as_text=among([*as_text, *(schema.time if len(schema.time) > 1 else ())]),
+        as_precise=lambda name: is_precise(name) or not is_rough(name),
+    )
 
 
-def infer_schema(main: Raw, sides: list[Raw], config: Config) -> Schema:
-    schema = _infer_schema([main, *sides], config, _keys(config))
-    reports = labels.open_reports(config.labels, schema) if config.labels else None
-    return _with_label_clock(schema, main, reports, config)
+def _needed(schema: Schema) -> set[str]:
+    """The model's columns, and the keys of the side tables that have some of them."""
+    needed = set(schema.columns)
+    for side in reversed(schema.sides):
+        if side.columns is None or needed.intersection(side.columns):
+            needed.update(side.key)
+    return needed
 
 
-def _with_own_marks(schema: Schema, raws: list[Raw]) -> Schema:
-    """Training's decimal mark holds, unless a column can only be read with the other one."""
-    specs = dict(schema.columns)
-    for name, spec in schema.columns.items():
-        raw = next((raw for raw in raws if raw.find(name)), None)
-        if raw and spec.kind != "category" and not columns.is_numeric(raw.column(name)):
-            marks = decimal_marks(raw.column(name), ".,", must_be_numbers=True)
-            specs[name] = spec if spec.decimal in marks else replace(spec, decimal=marks)
-    return replace(schema, columns=specs)
+def _side_tables(main: Raw, raws: Sequence[Raw], schema: Schema) -> list[SideTable]:
+    """Tables are known by their columns, so they may come in any order, and one that the model
+    does not use, or whose columns the transactions already have, need not come at all."""
+    needed, tables = {name for name in _needed(schema) if not main.find(name)}, []
+    for place, side in enumerate(schema.sides):
+        wanted = list(side.as_own(dict.fromkeys(needed)))
+        in_turn = [*raws[place : place + 1], *raws] if wanted else []
+        fitting = [raw for raw in in_turn if all(map(raw.find, (*side.own_key, *wanted)))]
+        if side.columns is None:
+            fitting = list(raws[place : place + 1])
+        if fitting:
+            tables.append(SideTable(side, fitting[0]))
+    return tables
 
 
-def _own_clock(raw: Raw, schema: Schema) -> Clock:
-    """Training's format holds, unless it fails at once and the file's own dates settle another."""
-    head = replace(raw, table=raw.table[:1])
-    try:
-        columns.read_times(*columns.joined_time(head, schema.time), schema.clock)
-    except InputError:
-        with suppress(InputError):
-            own = infer_clock(*columns.joined_time(raw, schema.time), Config())
-            return own if schema.clock.calendar and own.calendar else schema.clock
-    return schema.clock
+def _named(raw: Raw, file: str) -> Raw:
+    """A frame goes by its name in the config, so that a message tells it from the others."""
+    return replace(raw, origin=file) if is_frame_name(file) else raw
 
 
-def _side_keys(config: Config) -> list[str]:
-    return [side.key or config.id or "" for side in config.side_files]
+def _with_full_paths(config: Config) -> Config:
+    """So that `tune --from` finds the side tables again from any folder."""
+    sides = [
+        side.model_dump() | {"file": str(Path.resolve(in_home(side.file)))}
+        if not is_frame_name(side.file)
+        else side.model_dump()
+        for side in config.side_files
+    ]
+    return config.updated({"side_files": sides})
 
 
 def _main_source(config: Config) -> Any:
@@ -132,66 +194,3 @@ def _main_source(config: Config) -> Any:
     from gpufraud.data.simulate import simulate_handbook
 
     return simulate_handbook(**config.simulate.model_dump())
-
-
-def _infer_schema(raws: list[Raw], config: Config, keys: set[str]) -> Schema:
-    side_keys = _side_keys(config)
-    if not all(side_keys):
-        raise InputError("a side file is joined by id; name the column with --id")
-    known = [name for raw in raws for name in raw.names]
-    for setting in () if config.skip_absent else ("categories", "ignore"):
-        for name in set(getattr(config, setting)).difference(known):
-            raise no_such_column(name, known, setting)
-    if config.declined and not raws[0].find(config.declined):
-        raise no_such_column(config.declined, known, "declined")
-    roles = {config.id, config.label, config.label_time, config.declined, *config.time}
-    owners: dict[str, Raw] = {}
-    kept, listed, left_out = kept_columns(config), listed_columns(config, known), {}
-    for raw, key in zip(raws, [None, *side_keys], strict=True):
-        for name in raw.names:
-            if name in roles or name in config.ignore or (key and name == raw.find(key)):
-                continue
-            if name in owners:
-                raise InputError(
-                    f"{raw.origin} and {owners[name].origin} both have {name!r}; rename one, "
-                    "or list it under `ignore`"
-                )
-            if is_unreadable(raw.table[name]):
-                left_out[name] = "lists or bytes"
-                continue
-            if name not in kept and (reason := reason_to_leave_out(raw, name)):
-                left_out[name] = reason
-            if name in listed or name not in left_out:
-                owners[name] = raw
-    # The order of columns decides ties in cleaning and in trees, so it must not be the file's.
-    owners = {name: owners[name] for name in sorted(owners, key=loose)}
-    return Schema(
-        time=tuple(config.time),
-        clock=infer_clock(*columns.joined_time(raws[0], config.time), config),
-        columns=infer_columns(owners, config, keys),
-        id=config.id or None,
-        amount=config.amount or None,
-        label=config.label or None,
-        label_time=config.label_time,
-        declined=config.declined,
-        fraud_values=config.fraud_values,
-        unknown_values=config.unknown_values,
-        side_keys=tuple(side_keys),
-        encoding=config.encoding,
-        blank_is_legitimate=config.blank_is_legitimate,
-        left_out=left_out,
-    )
-
-
-def _with_label_clock(schema: Schema, main: Raw, reports: Raw | None, config: Config) -> Schema:
-    name = labels.report_time_column(reports, schema) if reports else None
-    holder = reports if reports and name else main
-    name = name or config.label_time
-    if not name:
-        return schema
-    if not holder.find(name):
-        raise no_such_column(name, holder.names, "label_time")
-    clock = clock_like(holder, name, schema.clock, config)
-    if clock.calendar != schema.clock.calendar:
-        raise InputError(f"{holder.origin}: {name!r} and the transactions' times must count alike")
-    return replace(schema, label_time=name, label_clock=clock)

@@ -84,7 +84,7 @@ def read_rows(
         raw, rows = joined.owner(name)
         spec, blank = schema.columns[name], np.nan
         if spec.kind == "category":
-            coded = columns.read_categories(raw, name)
+            coded = columns.read_categories(raw, name, spec.na_is_code)
             if spelling := learn_spelling(coded) if learns_spelling else spellings.get(name):
                 coded, spellings[name] = spelling.of_column(coded), spelling
             values, levels[name], blank = coded.codes, coded.levels, -1
@@ -116,5 +116,5 @@ def _role_columns(raw: Raw, schema: Schema, hasher: Hasher) -> dict[str, np.ndar
         if schema.label_time and schema.label_clock and raw.find(schema.label_time):
             arrays[LABEL_TIME] = columns.read_times(raw, schema.label_time, schema.label_clock)
     if schema.declined and raw.find(schema.declined):
-        arrays[DECLINED] = columns.parse_each(raw, schema.declined, labels.is_declined, bool)
+        arrays[DECLINED] = columns.parse_each(raw, schema.declined, schema.is_declined, bool)
     return arrays

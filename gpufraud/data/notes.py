@@ -1,12 +1,16 @@
 """What reading decided or adapted, in words for the user."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from gpufraud.config import Config
+from gpufraud.data.columns import shown
 from gpufraud.data.infer.ages import AGE_PREFIX
+from gpufraud.data.infer.names import some
 from gpufraud.data.load import TrainingData
-from gpufraud.data.table import ID, LABEL, Table
+from gpufraud.data.schema import Schema
+from gpufraud.data.table import DECLINED, ID, LABEL, Table
 from gpufraud.data.times import ISO
 from gpufraud.data.values import ANY_VALUE
 from gpufraud.engine import to_host
@@ -14,40 +18,77 @@ from gpufraud.errors import InputError
 
 
 def reading_notes(data: TrainingData) -> Iterator[str]:
+    """What a user must check comes first: the roles, what counts as fraud, what is left out."""
     table, schema = data.table, data.table.schema
-    roles = {
-        "label": schema.label or data.config.labels,
-        "time": " + ".join(schema.time),
-        "id": schema.id,
-        "amount": schema.amount,
-    }
+    yield f"Roles: {describe_roles(data.config)}."
+    if fraud := describe_fraud(data.config, schema):
+        yield f"Fraud: {fraud}.{_matched_reports(table, str(data.config.labels))}"
+    if schema.declined and table.has(DECLINED):
+        yield _declined(table)
+    for given, side in zip(data.config.side_files, schema.sides, strict=True):
+        dated = f" as of {side.valid_from}" if side.valid_from else ""
+        added = some(side.columns or ()) or "no new column"
+        yield f"Joined {given.file} by {' + '.join(side.key)}{dated}: {added}."
+    unread = {n: why for n, why in schema.left_out.items() if n not in schema.columns}
+    if unread:
+        yield f"Left out {describe_left_out(unread)}. To use one anyway, list it under `keep`."
     yield from data.remarks
-    named = (f"{role} = {name or 'none'}" for role, name in roles.items())
-    yield f"Roles: {', '.join(named)}."
-    if schema.fraud_values == [ANY_VALUE]:
-        yield f"A row is a fraud where {schema.label} is filled in."
-    if schema.clock.format != ISO and not data.config.time_format:
+    yield from _adaptations(data)
+
+
+def describe_roles(config: Config) -> str:
+    roles = {
+        "label": config.label or config.labels,
+        "time": " + ".join(config.time),
+        "id": config.id,
+        "amount": config.amount,
+    }
+    return ", ".join(f"{role} = {name or 'none'}" for role, name in roles.items())
+
+
+def describe_fraud(config: Config, schema: Schema) -> str:
+    """What counts as fraud; nothing where there are no labels."""
+    values = " or ".join(map(shown, schema.fraud_values)) or "true"
+    state = "is filled in" if ANY_VALUE in schema.fraud_values else f"is {values}"
+    sources = [f"rows where {schema.label} {state}"] if schema.label else []
+    if config.labels and schema.verdict:
+        sources.append(f"lines of {config.labels} where {schema.verdict} {state}")
+    elif config.labels:
+        sources.append(f"every line of {config.labels}")
+    known = schema.label_time or f"{config.label_delay} after the transaction (--label-delay)"
+    return f"{', and '.join(sources)}, known from {known}" if sources else ""
+
+
+def describe_left_out(reasons: Mapping[str, str]) -> str:
+    groups = {why: [n for n in reasons if reasons[n] == why] for why in reasons.values()}
+    return "; ".join(f"{some(names)}: {why}" for why, names in groups.items())
+
+
+def _declined(table: Table) -> str:
+    schema, count = table.schema, int(table.array(DECLINED).sum())
+    values = " or ".join(map(shown, schema.declined_values)) or "true"
+    return (
+        f"Declined: {count:,} rows where {schema.declined} is {values}. They have no outcome, so "
+        "they feed history and are not trained on."
+    )
+
+
+def _adaptations(data: TrainingData) -> Iterator[str]:
+    schema = data.table.schema
+    if schema.clock.origin:
+        yield "Times are read as a spreadsheet's date numbers."
+    elif schema.clock.format != ISO and not data.config.time_format:
         yield f"Times are read as {schema.clock.format}."
-    if table.levels:
-        yield f"Categories: {_some(table.levels)}."
-    unread = {name: why for name, why in schema.left_out.items() if name not in schema.columns}
-    for reason in dict.fromkeys(unread.values()):
-        names = _some(name for name, own in unread.items() if own == reason)
-        yield f"Left out {names}: {reason}. To use a column anyway, list it under `keep`."
-    if inputs := [name for name in schema.left_out if name in schema.columns]:
-        yield f"Used only in keys and derived features: {_some(inputs)}."
-    if ages := [name for name in data.config.derived if name.startswith(AGE_PREFIX)]:
-        yield f"Earlier dates give the features {_some(ages)}."
     if commas := [name for name, spec in schema.columns.items() if spec.decimal == ","]:
-        yield f"Read with a decimal comma: {_some(commas)}."
+        yield f"Read with a decimal comma: {some(commas)}."
+    if inputs := [n for n in schema.left_out if n in schema.columns and n not in schema.dates]:
+        yield f"Used only in keys and derived features: {some(inputs)}."
+    if ages := [name for name in data.config.derived if name.startswith(AGE_PREFIX)]:
+        yield f"Earlier dates give the features {some(ages)}."
     if not schema.id:
         yield "There is no id, so retries cannot be recognised; if there is one, give it with --id."
-    if not schema.amount:
+    if not schema.given_amount:
         yield "There is no amount, so spending is not tracked; if there is one, use --amount."
-    if repeated := len(table.row_of_input) - len(table):
-        yield f"{repeated:,} rows repeat an earlier {'id' if schema.id else 'row'} and count once."
-    if table.reports:
-        yield _matched_reports(table, table.reports.id, str(data.config.labels))
 
 
 def check_labels(table: Table) -> None:
@@ -59,14 +100,14 @@ def check_labels(table: Table) -> None:
         )
 
 
-def _matched_reports(table: Table, ids: np.ndarray, origin: str) -> str:
+def _matched_reports(table: Table, origin: str) -> str:
+    if not table.reports:
+        return ""
+    ids = table.reports.id
     matched = int(np.isin(ids, to_host(table.array(ID))).sum())
     if len(ids) and not matched:
-        raise InputError(f"none of the ids in {origin} is in the column {table.schema.id!r}")
-    known = f"at {table.schema.label_time}" if table.schema.label_time else "after the label delay"
-    return f"{matched:,} of {len(ids):,} chargeback lines match a transaction, and count {known}."
-
-
-def _some(names: Iterable[str], most: int = 15) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")
+        raise InputError(
+            f"none of the ids in {origin}, column {table.schema.labels_id!r}, is in the column "
+            f"{table.schema.id!r}; name the two with --id COLUMN --set labels_id=ITS_COLUMN"
+        )
+    return f" {matched:,} of {len(ids):,} chargeback lines match a transaction."

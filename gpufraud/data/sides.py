@@ -1,16 +1,19 @@
-"""Side tables: more columns for each transaction, joined by a key."""
+"""Side tables: more columns for each transaction, joined by a key and as of its time."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from gpufraud.data import columns
-from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.inputs import Inputs
+from gpufraud.data.hashing import NOBODY, Hasher, combine
+from gpufraud.data.infer.dates import clock_as_saved, clock_like
+from gpufraud.data.inputs import Inputs, SideTable
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.table import locate
+from gpufraud.data.times import NO_TIME
+from gpufraud.durations import DAY
 from gpufraud.engine import Engine, to_host
 from gpufraud.errors import InputError
 
@@ -20,46 +23,100 @@ class Joined:
     """Where each transaction's values are: in its own row, or in a row of a side table."""
 
     inputs: Inputs
-    places: list[np.ndarray]  # for each side table, each transaction's row in it, or -1
+    places: Sequence[np.ndarray]  # for each side table, each transaction's row in it, or -1
 
     def owner(self, name: str) -> tuple[Raw, np.ndarray | None]:
         """The source that has the column and, for a side table, each transaction's row in it."""
-        main, sides = self.inputs.main, self.inputs.sides
+        main, schema = self.inputs.main, self.inputs.schema
         if main.find(name):
             return main, None
-        for side, places in zip(sides, self.places, strict=True):
-            if side.find(name):
-                return side, places
-        hint = "; give the side files too" if len(sides) < len(self.inputs.schema.side_keys) else ""
+        for table, places in zip(self.inputs.sides, self.places, strict=False):
+            if table.values.find(name):
+                return table.values, places
+        hints = [
+            f"; give the side files too: it was in the one joined by {' + '.join(side.key)}"
+            for side in schema.sides
+            if side.columns is None or name in side.columns
+        ]
+        hint = hints[0] if hints else ""
         raise InputError(f"{main.origin} has no column {name!r}, which the model uses{hint}")
 
-    def as_requests(self, rows: np.ndarray) -> list[dict[str, Any]]:
+    def as_requests(self, rows: np.ndarray) -> list[dict[str, object]]:
         """These input rows with their side tables' values merged in, as the service takes them."""
         requests = self.inputs.main.table.take(rows).to_pylist()
-        for side, places in zip(self.inputs.sides, self.places, strict=True):
-            joined = side.table.take(pa.array(places[rows], mask=places[rows] < 0)).to_pylist()
-            requests = [extra | row for extra, row in zip(joined, requests, strict=True)]
+        for table, places in zip(self.inputs.sides, self.places, strict=True):
+            if table.values.names:
+                found = table.values.table.take(pa.array(places[rows], mask=places[rows] < 0))
+                requests = [e | row for e, row in zip(found.to_pylist(), requests, strict=True)]
         return requests
+
+    def hashes(self, name: str, hasher: Hasher) -> np.ndarray:
+        raw, rows = self.owner(name)
+        found = columns.read_hashes(raw, name, hasher)
+        return found if rows is None else np.append(found, NOBODY)[rows]
 
 
 def join_sides(inputs: Inputs, times: np.ndarray, engine: Engine, hasher: Hasher) -> Joined:
     """`times` are the transactions', in the input's order."""
-    pairs = zip(inputs.sides, inputs.schema.side_keys, strict=False)
-    return Joined(inputs, [_join(inputs.main, side, key, engine, hasher) for side, key in pairs])
+    joined = Joined(inputs, [])
+    for table in inputs.sides:
+        wanted = combine([joined.hashes(name, hasher) for name in table.side.key])
+        own = combine([columns.read_hashes(table.raw, n, hasher) for n in table.side.own_key])
+        if table.side.valid_from:
+            places = _rows_as_of(table, own, wanted, times, engine)
+        else:
+            rows = _without_repeats(table, own, own != NOBODY, engine)
+            places = np.append(rows, -1)[to_host(locate(engine, wanted, own[rows]))]
+        joined = replace(joined, places=[*joined.places, places])
+    return joined
 
 
-def _join(main: Raw, side: Raw, key: str, engine: Engine, hasher: Hasher) -> np.ndarray:
-    """For each transaction, its row in the side file, or -1."""
-    keys = columns.read_hashes(side, key, hasher)
-    usable = np.flatnonzero(keys != NOBODY)
-    repeated = to_host(engine.array(engine.frame({"key": keys[usable]}).duplicated()))
-    if repeated.any():
-        # A line exported twice is harmless; two different lines for one key are not.
-        twice = usable[np.isin(keys[usable], keys[usable[repeated]])]
-        first: dict[int, str] = {}
-        for row, content in zip(twice, side.table.take(twice).to_pylist(), strict=True):
-            if first.setdefault(keys[row], repr(content)) != repr(content):
-                columns.refuse(side, key, int(row), "appears twice with different values")
-        usable = usable[~repeated]
-    places = to_host(locate(engine, columns.read_hashes(main, key, hasher), keys[usable]))
-    return np.append(usable, -1)[places]
+def _rows_as_of(
+    table: SideTable, own: np.ndarray, wanted: np.ndarray, times: np.ndarray, engine: Engine
+) -> np.ndarray:
+    """For each transaction, the latest row of its key that held at its time, or -1."""
+    raw, side = table.raw, table.side
+    assert side.valid_from and side.clock
+    clock = clock_as_saved(raw, side.valid_from, side.clock)
+    starts = columns.read_times(raw, side.valid_from, clock)  # a blank is "since ever"
+    if side.from_end_of_day and _are_days(starts):
+        starts = starts + DAY
+    keys, key = np.unique(own, return_inverse=True)
+    moments, moment = np.unique(starts, return_inverse=True)
+    # One number for a key and a moment, so that one search finds both.
+    slots = key * len(moments) + moment
+    rows = _without_repeats(table, slots, own != NOBODY, engine)
+    rows = rows[np.argsort(slots[rows])]
+    wanted_key = to_host(locate(engine, wanted, keys))
+    asked = wanted_key * len(moments) + np.searchsorted(moments, times, "right")
+    found = np.append(rows, -1)[np.searchsorted(slots[rows], asked) - 1]
+    holds = (found >= 0) & (np.append(key, -1)[found] == wanted_key)
+    if side.valid_until and raw.find(side.valid_until):
+        ends = columns.read_times(raw, side.valid_until, clock_like(raw, side.valid_until, clock))
+        ends = np.append(np.where(ends == NO_TIME, -NO_TIME, ends + DAY * _are_days(ends)), 0)
+        holds &= times < ends[found]
+    return np.where(holds, found, -1)
+
+
+def _are_days(times: np.ndarray) -> bool:
+    return not (times[times != NO_TIME] % DAY).any()
+
+
+def _without_repeats(
+    table: SideTable, keys: np.ndarray, is_usable: np.ndarray, engine: Engine
+) -> np.ndarray:
+    """A line that was exported twice is harmless; two different lines for one key are not."""
+    rows = np.flatnonzero(is_usable)
+    repeated = to_host(engine.array(engine.frame({"key": keys[rows]}).duplicated()))
+    twice = rows[np.isin(keys[rows], keys[rows[repeated]])]
+    first: dict[int, str] = {}
+    for row, content in zip(twice, table.raw.table.take(twice).to_pylist(), strict=True):
+        if first.setdefault(keys[row], repr(content)) != repr(content):
+            problem = (
+                f"appears twice with different values for one {table.side.valid_from!r}"
+                if table.side.valid_from
+                else "appears twice with different values; keep one row for each, or add a "
+                "column valid_from with the date from which each row holds"
+            )
+            columns.refuse(table.raw, table.side.own_key[0], int(row), problem)
+    return rows[~repeated]

@@ -8,6 +8,8 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from gpufraud.data.values import canonical, is_missing, parse_number
 from gpufraud.durations import DAY, SECOND, UNITS
 from gpufraud.errors import InputError
@@ -25,19 +27,39 @@ _DATES = [
         for mark, year in product("/.-", ("%Y", "%y"))
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
+    *("%d %b %y", "%d/%b/%Y", "%B %d %Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d", "%Y %m %d"),
 ]
 _HOURS = (
-    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%H:%M:%S.%f %z"),
-    *("%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I.%M.%S.%f %p"),
+    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%H:%M:%S.%f %z", "%H:%M:%S,%f"),
+    *("%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p", "%I:%M:%S.%f %p", "%I.%M.%S.%f %p"),
 )
 _CLOCKS = [
     *("", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)),
     *(":%H:%M:%S", " %H", " %H %M", " %H.%M", " %H.%M.%S"),
 ]
+_UNIX = "%b %d %H:%M:%S %Y"
+# Hours from UTC. Where an abbreviation is shared, it is the zone in most payments' exports.
+_ZONES = {
+    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},
+    **{"EET": 2, "EEST": 3, "MSK": 3, "WAT": 1, "SAST": 2, "CAT": 2, "EAT": 3, "IST": 5.5},
+    **{"WIB": 7, "ICT": 7, "SGT": 8, "HKT": 8, "AWST": 8, "JST": 9, "KST": 9, "ACST": 9.5},
+    **{"ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "BRT": -3, "EST": -5},
+    **{"EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HST": -10},
+}
+_ZONE = re.compile(rf" \(?({'|'.join(_ZONES)})(?:([-+]\d\d?):?(\d\d)?)?\)?(?= \d{{4}}$|$)")
+_FRILLS = re.compile(r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)\b")
 _DIGITS_ONLY = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
-_SPREADSHEET_DAYS = range(34_700, 55_000)  # 1995 to 2050
+_SPREADSHEET_DAYS = range(25_569, 55_000)  # 1970 to 2050
 _SPREADSHEET_ORIGIN = -25_569 * DAY
+
+
+class DayOrMonthError(InputError):
+    """Each of the `formats` reads every value, and they disagree."""
+
+    def __init__(self, message: str, formats: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.formats = formats
 
 
 @dataclass(frozen=True)
@@ -55,19 +77,20 @@ class Clock:
             return _microseconds(value)
         if self.unit:
             return self._parse_count(value)
-        text = str(canonical(value)).removesuffix(" UTC")
-        for pattern in _forms_of(self.format):
-            if (moment := _read(text, pattern)) is not None:
-                return _microseconds(moment)
+        written = str(canonical(value))
+        for text, offset in dict.fromkeys([_without_zone(written), (written, 0)]):
+            for pattern in _forms_of(self.format):
+                if (moment := _read(text, pattern)) is not None:
+                    return _microseconds(moment) - (0 if moment.tzinfo else offset)
         raise ValueError(f"is not a time that exists in the form {self.format}")
 
     def _parse_count(self, value: Any) -> int:
         count = canonical(value)
         if self.calendar and isinstance(count, str) and (moment := _read(count, ISO)):
             return _microseconds(moment)
-        time = round(
-            (count if isinstance(count, int) else parse_number(value)) * UNITS[self.unit or "s"]
-        )
+        mark = "," if self.origin and "," in str(count) else "."
+        number = count if isinstance(count, int) else parse_number(value, mark)
+        time = round(number * UNITS[self.unit or "s"])
         if isinstance(value, bool) or abs(time) > LATEST:
             raise ValueError(f"is not a time in the unit {self.unit!r}")
         if self.calendar and self.unit == "ms" and time * 1000 in _PLAUSIBLE:
@@ -85,53 +108,72 @@ class Clock:
 @cache
 def _forms_of(pattern: str) -> list[str]:
     """Spreadsheets leave out midnight or seconds, and ISO text means one thing in any file."""
-    day = re.split(r",?[ :]%[HI]", pattern)[0]
-    same_day = [day + clock for clock in _CLOCKS] if pattern != ISO else []
-    return list(dict.fromkeys((pattern, ISO, *same_day)))
+    day = "%Y-%m-%d" if pattern == ISO else re.split(r",?[ :]%[HI]", pattern)[0]
+    return list(dict.fromkeys((pattern, ISO, *(day + clock for clock in _CLOCKS))))
 
 
-def clock_of_numbers(column: str, typical: float, unit: str | None) -> Clock:
+def _without_zone(text: str) -> tuple[str, int]:
+    """The bare time, without quotes or a weekday, and its named zone's distance from UTC."""
+    text = _FRILLS.sub("", text.strip().strip("'\"")[:100])
+    if not (zone := _ZONE.search(text)):
+        return text, 0
+    name, hours, minutes = zone.groups()
+    offset = int(hours) + int(hours[0] + (minutes or "0")) / 60 if hours else _ZONES[name]
+    return text.replace(zone[0], ""), round(offset * UNITS["h"])
+
+
+def clock_of_numbers(column: str, counts: np.ndarray, unit: str | None) -> Clock:
+    """`counts` are some of the column's values."""
+    low, typical, high = np.quantile(counts, [0.01, 0.5, 0.99], method="nearest").tolist()
     if not abs(typical) < LATEST:
         raise InputError(f"column {column!r}: {typical:g} is too large for a time in s, ms or us")
     digits = f"{typical:.0f}"
     pattern = _DIGITS_ONLY.get(len(digits), "")
     if not unit and digits[:2] in ("19", "20") and _read(digits, pattern):
         return Clock(format=pattern)
-    if unit == "d" and int(typical) in _SPREADSHEET_DAYS:
-        return Clock(unit, origin=_SPREADSHEET_ORIGIN)
+    if unit in ("d", None) and low >= _SPREADSHEET_DAYS.start and high < _SPREADSHEET_DAYS.stop:
+        return Clock("d", origin=_SPREADSHEET_ORIGIN)
     fitting = [u for u in ("s", "ms", "us") if round(typical * UNITS[u]) in _PLAUSIBLE]
     if not unit and not fitting:
         raise InputError(
             f"column {column!r} counts time in steps (such as {typical:g}) of an unknown "
-            "length; say which with --time-unit s|ms|h|d (a spreadsheet's date numbers are d)"
+            "length; say which with --time-unit s|ms|h|d"
         )
     unit = unit or fitting[0]
     return Clock(unit=unit, calendar=round(typical * UNITS[unit]) in _PLAUSIBLE)
 
 
-def clock_of_texts(column: str, texts: Sequence[str]) -> Clock:
-    """The one format that reads the column. Values that it cannot read are reported later."""
-    texts = [text.strip().removesuffix(" UTC") for text in texts]
+def clock_of_texts(
+    column: str, texts: Sequence[str], setting: str = "time_format", like: str = ""
+) -> Clock:
+    """The one format that reads the column. Values that it cannot read are reported later.
+
+    Where no value shows whether the day or the month comes first, the format `like` decides.
+    """
     # A spread of values settles the format without parsing every one several times.
-    spread = texts[:: max(1, len(texts) // 20)]
+    spread = [_without_zone(text)[0] for text in texts[:: max(1, len(texts) // 20)]]
     if 2 * sum(_read(text, ISO) is not None for text in spread) > len(spread):
         return Clock()
     marks = set("".join(spread))
-    patterns = [day + clock for day, clock in product(_DATES, _CLOCKS)]
+    patterns = [day + clock for day, clock in product(_DATES, _CLOCKS)] + [_UNIX]
     patterns = [p for p in patterns if marks.issuperset(re.sub(r"%.|\s", "", p))]
     patterns = [p for p in patterns if any(_read(text, p) for text in spread[::3])]
     days = list({text.split(":")[0][:11]: text for text in texts}.values())[:20_000]
+    days = [_without_zone(text)[0] for text in days]
     hits = {p: sum(_read(text, p) is not None for text in days + spread) for p in patterns}
     best = [pattern for pattern in hits if hits[pattern] == max(hits.values())]
     if not best:
         raise InputError(
             f"column {column!r} has times like {spread[0][:40]!r} in an unknown form; "
-            "give it with --set time_format='%d/%m/%Y %H:%M'"
+            f"give it with --set {setting}='%d/%m/%Y %H:%M'"
         )
+    if like[:2] in ("%d", "%m"):
+        best = [pattern for pattern in best if pattern[:2] == like[:2]] or best
     if any(_read(text, best[0]) != _read(text, other) for other in best[1:] for text in days):
-        raise InputError(
+        raise DayOrMonthError(
             f"column {column!r}: no row settles whether {spread[0]!r} has the day or the month "
-            f"first; use --set time_format='{best[0]}' or --set time_format='{best[1]}'"
+            f"first; use --set {setting}='{best[0]}' or --set {setting}='{best[1]}'",
+            best,
         )
     return Clock(format=best[0])
 

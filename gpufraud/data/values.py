@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -11,10 +12,12 @@ Level: TypeAlias = int | str | None  # a category's canonical value
 MISSING_WORDS = (
     *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "<NA>", "NaT"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "(null)", "-", "--", "?"),
+    *("0000-00-00", "0000-00-00 00:00:00", "00/00/0000", "00.00.0000"),  # a database's "no date"
 )
 ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
 # Text that `canonical` returns as it is, so that Arrow can pass over millions of ids.
 ALREADY_CANONICAL = r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*)$"
+COUNTRY_CODE = re.compile(r"[A-Z]{2}")  # among these, NA is Namibia or North America
 ANY_VALUE = "*"  # in `fraud_values`
 LARGEST = 3.4e38  # XGBoost works in float32
 
@@ -28,6 +31,7 @@ _CURRENCY = (
     r"|HUF|MXN|ZAR|NGN|KES|KSh|Ksh|UGX|TZS|GHS|PHP|CNY|SGD|HKD|NZD|AED|Rp|Rs\.?|kr|zł|Kč)"
 )
 _MONEY = re.compile(rf"([-+]?)\s*{_CURRENCY}?\s*([-+]?)([\d.,'\s]+?)\s*{_CURRENCY}?(-?)")
+_BOOKED = re.compile(r"([^A-Za-z]{1,40}?|[A-Z]{3} ?[^A-Za-z]{1,40}?) ?(CR|DR|DB|Cr|Dr|cr|dr)\.?")
 _DIGITS = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:(?:,\d\d)*[,'\s]\d{3})+)(?:\.\d*)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'\s]\d{3})+)(?:,\d*)?"),
@@ -47,6 +51,7 @@ _LEGIT_WORDS = frozenset(
         for word in ("fraud", "fraudulent")
     }
 )
+_DECLINED_WORDS = re.compile(r"declined?|rejected|blocked|refused|denied|t|yes|y|1")
 
 
 def tidy(text: str) -> str:
@@ -81,6 +86,11 @@ def canonical(value: Any) -> Level:
     return int(whole[1]) if whole else _TRUTH.get(text.lower(), text)
 
 
+def na_as_code(value: Any) -> Level:
+    """Of a value that is missing in other columns, what it is among country codes."""
+    return "NA" if isinstance(value, str) and value.strip() == "NA" else None
+
+
 def parse_number(value: Any, decimal: str = ".") -> float:
     """A finite number, or NaN for a missing value."""
     if is_missing(value):
@@ -101,6 +111,8 @@ def _parse_text(text: str, decimal: str) -> float:
     text = text.removesuffix("%").rstrip()
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()]
+    if booked := _BOOKED.fullmatch(text):  # a debit is money spent, and a credit money returned
+        return abs(_parse_text(booked[1], decimal)) * (-1 if booked[2][0] in "Cc" else 1)
     if text.startswith("(") and text.endswith(")"):
         return -abs(_parse_text(text[1:-1].strip("() ")[:400], decimal))
     money = _MONEY.fullmatch(text.replace("\N{MINUS SIGN}", "-")) if len(text) < 64 else None
@@ -112,18 +124,25 @@ def _parse_text(text: str, decimal: str) -> float:
     return float(text.replace(decimal, "."))  # exponents, and infinities for the caller to refuse
 
 
-def parse_label(value: Any, fraud_values: list[str], unknown_values: list[str]) -> float:
+def parse_label(value: Any, fraud_values: Sequence[str], unknown_values: Sequence[str]) -> float:
     """1 for fraud, 0 for legitimate, NaN for unknown."""
-    word = _lowered(value)
-    if word is None or word in map(_lowered, unknown_values):
+    word = plain_word(value)
+    if word is None or word in map(plain_word, unknown_values):
         return math.nan
     if fraud_values:
-        return float(ANY_VALUE in fraud_values or word in map(_lowered, fraud_values))
+        return float(ANY_VALUE in fraud_values or word in map(plain_word, fraud_values))
     if word in _FRAUD_WORDS or word in _LEGIT_WORDS:
         return float(word in _FRAUD_WORDS)
     raise ValueError("is not a label")
 
 
-def _lowered(value: Any) -> Level:
+def is_declined(value: Any, declined_values: Sequence[str] = ()) -> bool:
+    if declined_values:
+        return plain_word(value) in map(plain_word, declined_values)
+    return bool(_DECLINED_WORDS.fullmatch(str(plain_word(value))))
+
+
+def plain_word(value: Any) -> Level:
+    """A label's or a status's value, whatever its letter case."""
     level = canonical(value.strip().strip("'") if isinstance(value, str) else value)
     return level.lower() if isinstance(level, str) else level

@@ -9,11 +9,10 @@ import numpy as np
 
 from gpufraud.data.columns import Coded, join_time_fields
 from gpufraud.data.io.raw import loose
-from gpufraud.data.labels import is_declined
 from gpufraud.data.schema import ColumnSpec, Schema
 from gpufraud.data.spelling import Spelling
 from gpufraud.data.times import NO_TIME
-from gpufraud.data.values import LARGEST, Level, canonical, parse_number
+from gpufraud.data.values import LARGEST, Level, canonical, na_as_code, parse_number
 from gpufraud.durations import SECOND
 from gpufraud.engine import CPU, Array, Engine
 from gpufraud.errors import InputError
@@ -91,6 +90,8 @@ class FieldReader:
 
     def _level(self, name: str, value: Any) -> Level:
         level, respelt = self.field(name, value, canonical), self._cases.get(name)
+        if level is None and self._specs[name].na_is_code:
+            level = na_as_code(value)
         return respelt(level) if respelt else level
 
     def _read_numbers(self, rows: Sequence[Fields]) -> np.ndarray:
@@ -186,7 +187,7 @@ class TransactionParser:
             raise InputError(f"the field {schema.id!r} is empty; every transaction needs an id")
         if not schema.declined:
             return time, own_id, False
-        return time, own_id, field(schema.declined, given.get(schema.declined), is_declined)
+        return time, own_id, field(schema.declined, given.get(schema.declined), schema.is_declined)
 
 
 class _ColumnInputs(TableInputs):

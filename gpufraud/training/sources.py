@@ -1,16 +1,21 @@
 """From a SOURCE (a config, a preset's name, a data file or a frame) to a config and its data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from gpufraud.config import PRESETS, Config, Search, in_home, preset_names, read_config
+from gpufraud.config import PRESETS, Config, Search, SideFile, in_home, preset_names, read_config
+from gpufraud.config.fields import as_list
 from gpufraud.data.hashing import Hasher
-from gpufraud.data.infer.roles import words
+from gpufraud.data.infer.ages import is_age
+from gpufraud.data.infer.names import words
+from gpufraud.data.inputs import Frames
 from gpufraud.data.load import TrainingData
 from gpufraud.data.notes import check_labels, reading_notes
 from gpufraud.errors import InputError
+from gpufraud.model.bundle import Bundle
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
 
@@ -21,17 +26,25 @@ def configure(
     source: Any,
     data: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
-    earlier: Mapping[str, Any] | None = None,
+    earlier: Bundle | None = None,
 ) -> tuple[Config, Any]:
-    """The config, and the frame to use in place of its files, if one was given.
+    """The config, and the frame or `Frames` to use in place of its files, if any were given.
 
-    `earlier` is the config of a version to retrain; the source then only supplies the data.
+    `earlier` is a version to retrain; the source then only supplies the data.
     """
     config, frame = _from_source(source, in_home(data) if data else None)
+    options, frames = _with_frames_named(options or {})
+    if "side_files" in options:  # first, since other options may name one of them
+        config = config.updated({"side_files": options.pop("side_files")})
     if earlier:
-        own = config.model_dump()
-        config = Config().updated({**earlier, **{key: own[key] for key in _DATA_SETTINGS}})
-    return config.updated(_as_settings(options or {})), frame
+        config = _same_problem(earlier, config)
+    return config.updated(_as_settings(options)), Frames(frame, frames) if frames else frame
+
+
+def with_side_tables(options: Mapping[str, Any], tables: Sequence[Any]) -> dict[str, Any]:
+    """The options, with the side tables that a verb got as arguments."""
+    listed = as_list(options.get("side_files", []))
+    return {**options, "side_files": [*tables, *listed]} if tables else dict(options)
 
 
 def read_training_data(
@@ -48,6 +61,67 @@ def read_training_data(
     if needs_label:
         check_labels(data.table)
     return data
+
+
+def _with_frames_named(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A config holds only text, so each frame gets a name there."""
+    named, frames = dict(options), {}
+
+    def as_name(source: Any, name: str) -> str:
+        if isinstance(source, str | Path):
+            return str(source)
+        frames[name] = source
+        return name
+
+    def as_side(place: int, side: Any) -> Any:
+        name = f"<side table {place + 1}>"
+        if isinstance(side, SideFile) or (isinstance(side, Mapping) and "file" not in side):
+            return side
+        given = side if isinstance(side, Mapping) else {"file": side}
+        return {**given, "file": as_name(given["file"], name)}
+
+    if named.get("labels") is not None:
+        named["labels"] = as_name(named["labels"], "<labels>")
+    if named.get("side_files") is not None:
+        named["side_files"] = list(starmap(as_side, enumerate(as_list(named["side_files"]))))
+    return named, frames
+
+
+def _same_problem(earlier: Bundle, given: Config) -> Config:
+    """The version's settings and the entities that it found, with the data of `given`."""
+    config = Config().updated(earlier.card.config)
+    known = list(config.entities.values())
+    found = {"+".join(key): key for key in earlier.card.entities if key not in known}
+    parts = {part for key in found.values() for part in key}.difference(config.derived)
+    made = {name: source for name, source in earlier.featurizer.derived.items() if name in parts}
+    return config.updated(
+        {
+            **given.model_dump(include=set(_DATA_SETTINGS)),
+            "side_files": [side.model_dump() for side in _kept_sides(config, given)],
+            "entities": config.entities | found,
+            "helpers": made | config.helpers,
+            # Ages are found again, since the new rows may spell their dates otherwise.
+            "derived": {n: text for n, text in config.derived.items() if not is_age(n, text)},
+            "search.scheduler": given.search.scheduler,
+        }
+    )
+
+
+def _kept_sides(earlier: Config, given: Config) -> list[SideFile]:
+    """The side tables that are given, and the earlier ones that they do not replace. A file of
+    an earlier one's name beside the new transactions is its newer export."""
+    by_name = {Path(side.file).name: side for side in earlier.side_files}
+    sides = []
+    for side in given.side_files:
+        settled = by_name.pop(Path(side.file).name, side)
+        sides.append(settled.model_copy(update=side.model_dump(exclude_none=True)))
+    if len(sides) >= len(earlier.side_files):
+        return sides
+    for name, side in by_name.items():
+        newer = [in_home(file).parent / name for file in given.files[:1]]
+        file = next((str(path) for path in newer if path.exists()), side.file)
+        sides.append(side.model_copy(update={"file": file}))
+    return sides
 
 
 def _from_source(source: Any, data: Path | None) -> tuple[Config, Any]:

@@ -1,59 +1,97 @@
 """Dates before the transaction, such as an account's opening, as the days that have passed."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from gpufraud.config import Config
 from gpufraud.data import columns
-from gpufraud.data.infer.exclusions import A_DATE, listed_columns, reason_to_leave_out
-from gpufraud.data.infer.roles import holds_dates, words
+from gpufraud.data.infer.dates import clock_as_saved, clock_like
+from gpufraud.data.infer.names import as_setting, words
 from gpufraud.data.io.raw import Raw
-from gpufraud.data.schema import clock_like, infer_clock
-from gpufraud.data.times import NO_TIME, Clock
-from gpufraud.durations import DAY
+from gpufraud.data.times import NO_TIME, Clock, DayOrMonthError
+from gpufraud.durations import DAY, SECOND, UNITS
 from gpufraud.errors import InputError
 
 AGE_PREFIX = "days_since_"
-MOST_DATES = 300_000  # different ones in a column; each is parsed in Python
+_NOW = "col('<seconds>') / 86400 - "
 
 
-def with_ages(raw: Raw, config: Config) -> Config:
-    """The config with a derived column for each. A date that is later on some rows was filled in
-    afterwards, and would leak."""
-    dated = [name for name in raw.names if name not in config.time and holds_dates(raw.table[name])]
-    taken = {config.id, config.label, config.label_time, *config.ignore}
-    taken.update(listed_columns(config, dated))
-    dated = [n for n in dated if n not in taken and reason_to_leave_out(raw, n) == A_DATE]
-    if not dated:
-        return config
-    rows = np.arange(0, len(raw.table), _step(raw))
-    sample = Raw(raw.origin, raw.table.select([*config.time, *dated]).take(rows))
-    ages = {}
-    for name in dated:
-        feature = AGE_PREFIX + words(name).replace(" ", "_")
-        with suppress(InputError):  # then it is left out and named, like any other date
-            if not raw.find(feature) and (own := _clock_of_age(raw, sample, name, config)):
-                ages[feature] = f"col('<seconds>') / 86400 - days(col({name!r}), {own.format!r})"
+def age_of(raw: Raw, name: str, sample: Raw, clock: Clock, config: Config) -> Clock | None:
+    """The date's clock, if it comes before the transactions. One that is later on some rows was
+    filled in afterwards, and would leak. `sample` has the date beside the transactions' time."""
+    if not clock.calendar:
+        return None
+    times = columns.read_times(*columns.joined_time(sample, config.time), clock)
+    try:
+        own = clock_like(raw, name, clock, config.date_format)
+    except DayOrMonthError as error:  # it matters only if one reading makes this an earlier date
+        if any(_is_earlier(sample, name, Clock(format=form), times) for form in error.formats):
+            raise
+        return None
+    except InputError:
+        return None
+    if not own.calendar or not _is_earlier(sample, name, own, times):
+        return None
+    try:
+        columns.read_times(raw, name, own)
+    except InputError as error:
+        raise InputError(f"{error}; correct it, or use {as_setting('ignore', [name])}") from None
+    return own
+
+
+def with_ages(config: Config, dates: Mapping[str, Clock], taken: Raw) -> Config:
+    """The config with a derived column for each date."""
+    ages = {AGE_PREFIX + words(n).replace(" ", "_"): _age(n, dates[n]) for n in sorted(dates)}
+    ages = {name: source for name, source in ages.items() if not taken.find(name)}
     return config.updated({"derived": ages | config.derived})
 
 
-def _clock_of_age(raw: Raw, sample: Raw, name: str, config: Config) -> Clock | None:
-    time = columns.joined_time(sample, config.time)
-    clock = infer_clock(*time, config)
-    if not clock.calendar or len(pc.unique(raw.table[name])) > MOST_DATES:
-        return None
-    own = clock_like(raw, name, Clock(format=clock.format), config)
-    dates = columns.read_times(raw, name, own)[:: _step(raw)]
-    return own if _is_earlier(dates, columns.read_times(*time, clock)) else None
+def is_age(name: str, expression: str) -> bool:
+    """Whether `with_ages` made this derived column."""
+    return name.startswith(AGE_PREFIX) and expression.startswith(_NOW)
 
 
-def _step(raw: Raw) -> int:
-    return len(raw.table) // 2000 + 1
+def in_known_forms(raw: Raw, dates: Mapping[str, Clock]) -> Raw:
+    """A scored file with its dates as the model reads them. One that is no date is refused here,
+    where its line is known."""
+    table = raw.table
+    for name, clock in dates.items():
+        if not (own := raw.find(name)):
+            continue
+        saved = clock_as_saved(raw, own, clock)
+        times = columns.read_times(raw, own, saved)
+        if saved != clock:
+            moments = pa.array(times, pa.timestamp("us"), mask=times == NO_TIME)
+            counts = (times - clock.origin) / UNITS[clock.unit or "s"]
+            column = pa.array(counts, mask=times == NO_TIME) if clock.unit else moments
+            table = table.set_column(raw.names.index(own), own, column)
+    return replace(raw, table=table)
 
 
-def _is_earlier(dates: np.ndarray, times: np.ndarray) -> bool:
+def _age(name: str, clock: Clock) -> str:
+    if not clock.unit:
+        return f"{_NOW}days(col({name!r}), {clock.format!r})"
+    if clock.origin:
+        return f"{_NOW}(col({name!r}) - {-clock.origin // DAY})"
+    return f"{_NOW}col({name!r}) / {DAY // UNITS[clock.unit]}"
+
+
+def _is_earlier(sample: Raw, name: str, clock: Clock, times: np.ndarray) -> bool:
+    def parsed(value: object) -> int:
+        with suppress(ValueError):
+            return clock.parse(value)
+        return NO_TIME
+
+    dates = columns.parse_each(sample, name, parsed, np.int64)
     ages = (times - dates)[dates != NO_TIME]
-    filled = len(ages) > len(dates) // 10
-    return bool(filled and (ages < -DAY).mean() < 0.01 and np.median(ages) > DAY)
+    if len(ages) <= len(dates) // 10 or (ages < -DAY).mean() >= 0.01:
+        return False
+    if np.median(ages) > DAY:
+        return True
+    # A sign-up may be minutes old. The time in another zone or cut to its day is no age.
+    is_copy = np.ptp(ages) <= 3600 * SECOND or not (dates[dates != NO_TIME] % (3600 * SECOND)).any()
+    return bool(np.median(ages) > 0 and (ages < 0).mean() < 0.01 and not is_copy)

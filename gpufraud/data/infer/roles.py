@@ -1,10 +1,7 @@
 """Find the roles that the user did not give, from column names and values."""
 
-import difflib
 import re
-import unicodedata
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -12,18 +9,23 @@ import pyarrow.compute as pc
 
 from gpufraud.config import Config
 from gpufraud.data import columns
+from gpufraud.data.infer.amounts import is_derived_amount
+from gpufraud.data.infer.dates import DATE_WORDS, holds_dates, is_date, mostly
+from gpufraud.data.infer.names import (
+    FRAUD_PATTERN,
+    MOMENT,
+    PAYMENT,
+    mentions,
+    no_such_column,
+    the_columns,
+    words,
+)
+from gpufraud.data.infer.names import is_identifier as is_identifier
+from gpufraud.data.infer.questions import Questions
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.values import ANY_VALUE, ROUNDED_CODE, parse_label, parse_number
 from gpufraud.errors import InputError
 
-PAYMENT = (
-    r"((transaction|trans|tran|txn|trx|tx|payment|charge|order|purchase|event|transfer"
-    r"|transaktions?) ?)"
-)
-FRAUD_PATTERN = (
-    r"(fraud(ulent|e)?|frode|betrug(sfall)?|charge ?back|charged ?back|cbk?|laundering|scam)"
-)
-_MOMENT = r"(date ?time|time ?stamp|dttm|dt|ts|at)"
 _BEGUN = r"(start(ed)?|creat(ed?|ion)|init(iated|iation)?|occurred|request(ed)?|auth(ori[sz]\w+)?)"
 _ZONE = r"( (utc|gmt|local|ms|epoch|unix))?"
 _MONEY = r"(amount|amt|betrag|umsatz|montant|importe?|importo|bedrag|valor|monto|kwota|belopp)"
@@ -35,10 +37,10 @@ _PATTERNS = {
         rf"(.* )?(is|has)?{FRAUD_PATTERN}( .*)?",
     ],
     "time": [
-        rf"{PAYMENT}({_MOMENT}|date trans time){_ZONE}",
+        rf"{PAYMENT}({MOMENT}|date trans time){_ZONE}",
         rf"{PAYMENT}(date|time|datum|zeit(punkt)?){_ZONE}",
         rf"date ?time{_ZONE}|time ?stamp{_ZONE}|dt|ts|zeit(punkt|stempel)",
-        rf"{PAYMENT}?{_BEGUN} ?({_MOMENT}|date|time|on)?{_ZONE}",
+        rf"{PAYMENT}?{_BEGUN} ?({MOMENT}|date|time|on)?{_ZONE}",
         rf"(date|time|datum|zeit|fecha|data|dia){_ZONE}",
         r"(time ?)?step|(unix|epoch) ?(time(stamp)?)?",
     ],
@@ -70,93 +72,45 @@ _NEVER = {
 }
 _CLOCK_WORDS = r"time|uhrzeit|zeit|hora|heure|ora|tijd"
 _DATE_PARTS = ("year", "month", "day")
-_PARTY = (
-    r"(card|cc|customer|cust|client|user|account|acct|merchant|merch|terminal|device|store|shop"
-    r"|seller|sender|recipient|receiver|initiator|payer|payee|agent|wallet|phone)"
-)
-_IDENTIFIER = re.compile(
-    rf"(.* )?({_PARTY} ?(id|no|nr|num|number)|pan|iban|msisdn|phone|ssn|(karten|konto|kunden)"
-    rf" ?(nummer|nr))|({_PARTY} )?(account|card)|customer|user|merchant|terminal|initiator"
-    r"|sender|recipient|receiver"
-)
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d[.-]\d\d[.-]\d\d"
-    rf"|\d\d?[ -]?{_MONTH}[ -]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T,:].*)?"
-    r"|\d\d?:\d\d:\d\d(\.\d+)?"
-)
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?", re.IGNORECASE)
 
 
-@lru_cache(maxsize=1 << 15)
-def words(name: str) -> str:
-    """In lower case, without accents or punctuation."""
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).lower()))
-
-
-def _mentions(name: str, pattern: str) -> bool:
-    return bool(pattern and re.search(rf"\b({pattern})\b", words(name)))
-
-
 def may_have_role(name: str) -> bool:
-    return any(re.fullmatch(p, words(name)) for patterns in _PATTERNS.values() for p in patterns)
+    patterns = (pattern for tiers in _PATTERNS.values() for pattern in tiers)
+    return mentions(name, DATE_WORDS) or any(re.fullmatch(p, words(name)) for p in patterns)
 
 
-def is_identifier(name: str) -> bool:
-    """Its numbers name a card or a person, and measure nothing."""
-    return bool(_IDENTIFIER.fullmatch(words(name)))
+def resolve_roles(
+    raw: Raw, config: Config, needs_label: bool = True, questions: Questions | None = None
+) -> Config:
+    """The config with its label, time, id and amount settled, in the file's spelling.
 
-
-def holds_dates(column: pa.ChunkedArray) -> bool:
-    if columns.is_moment(column):
-        return True
-    return not columns.is_numeric(column) and _mostly(column, _DATE.fullmatch)
-
-
-def _mostly(column: pa.ChunkedArray, test: Any) -> bool:
-    texts = columns.first_texts(column, 20)
-    return 2 * sum(bool(test(text)) for text in texts) > len(texts)
-
-
-def no_such_column(name: str, known: list[str], setting: str) -> InputError:
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else _listed(known)
-    return InputError(f"{setting}: there is no column {name!r}; {hint}")
-
-
-def _listed(names: list[str]) -> str:
-    return f"the columns are {', '.join(map(columns.shown, names[:20]))}"
-
-
-def resolve_roles(raw: Raw, config: Config, needs_label: bool = True) -> Config:
-    """The config with its label, time, id and amount settled, in the file's spelling."""
+    A role that is in doubt is left empty and added to the caller's `questions`.
+    """
+    if questions is None:
+        with Questions() as own_questions:
+            return resolve_roles(raw, config, needs_label, own_questions)
     given: dict[str, list[Any]] = {
         "label": [config.label],
         "time": config.time,
         "id": [config.id],
         "amount": [config.amount],
     }
-    found = {
-        role: [_spelt(raw, name, role) for name in names if name] for role, names in given.items()
-    }
-    for role in found:
-        # An empty name says that the file has no such column.
-        if not found[role] and "" not in given[role] and not (role == "label" and config.labels):
-            taken = {name for names in found.values() for name in names}
-            taken.update(raw.find(n or "") or "" for n in (*config.ignore, config.label_time))
-            found[role] = _infer(raw, role, [name for name in raw.names if name not in taken])
-    for role in ("time",) if config.labels or not needs_label else ("label", "time"):
-        if not found[role]:
-            other = {
-                "label": " (for a status, with --set fraud_values=[...]), or --labels with a "
-                "chargeback file",
-                "time": " (a row number will do if the rows are in order, with --time-unit s)",
-            }[role]
-            raise InputError(
-                f"{raw.origin}: cannot tell which column is the {role}; use --{role}{other}; "
-                f"{_listed(raw.names)}"
-            )
+    found: dict[str, list[str]] = {role: [] for role in given}
+    for role, names in given.items():
+        with questions.noted():
+            is_derived = role == "amount" and is_derived_amount(config)
+            found[role] = [n if is_derived else _spelt(raw, n, role) for n in names if n]
+    needed = {"label": needs_label and not config.labels, "time": True}
+    for role in [role for role, names in given.items() if not any(names)]:
+        taken = {name for names in found.values() for name in names}
+        taken.update(raw.find(n or "") or "" for n in (*config.ignore, config.label_time))
+        with questions.noted():
+            # An empty name says that the file has no such column.
+            if "" not in given[role] and not (role == "label" and config.labels):
+                found[role] = _infer(raw, role, [name for name in raw.names if name not in taken])
+            if needed.get(role) and not found[role]:
+                raise _not_found(raw, role)
     single = {role: names[0] if names else "" for role, names in found.items() if role != "time"}
     chosen = [name for names in found.values() for name in names]
     if twice := [name for name in chosen if chosen.count(name) > 1]:
@@ -178,6 +132,28 @@ def resolve_roles(raw: Raw, config: Config, needs_label: bool = True) -> Config:
     )
 
 
+def _not_found(raw: Raw, role: str) -> InputError:
+    def as_label(name: str) -> float:
+        values = columns.first_texts(raw.table[name], 6)
+        is_named = mentions(name, f"{FRAUD_PATTERN}|status|outcome|result|reason|flag")
+        return (1 < len(values) < 6) + (len(values) == 2) + _is_verdict(raw, name) + 2 * is_named
+
+    def as_time(name: str) -> float:
+        return 2 * is_date(raw, name) + mentions(name, f"{DATE_WORDS}|step|day|hour|row|index")
+
+    other, likelihood = {
+        "label": (
+            " (for a status, with --set fraud_values=[...]), or --labels with a chargeback file",
+            as_label,
+        ),
+        "time": (" (a row number will do if the rows are in order, with --time-unit s)", as_time),
+    }[role]
+    return InputError(
+        f"{raw.origin}: cannot tell which column is the {role}; use --{role}{other}; "
+        f"{the_columns(raw.names, likelihood)}"
+    )
+
+
 def _spelt(raw: Raw, name: str, role: str) -> str:
     own = raw.find(name)
     if own is None:
@@ -186,7 +162,7 @@ def _spelt(raw: Raw, name: str, role: str) -> str:
 
 
 def _infer(raw: Raw, role: str, names: list[str]) -> list[str]:
-    names = [name for name in names if not _mentions(name, _NEVER[role])]
+    names = [name for name in names if not mentions(name, _NEVER[role])]
     if role == "time":
         return _infer_time(raw, names)
     fits = {"label": _is_verdict, "id": _nearly_unique, "amount": _is_quantity}[role]
@@ -213,14 +189,14 @@ def _only(raw: Raw, role: str, matches: list[str]) -> list[str]:
 
 def _infer_time(raw: Raw, names: list[str]) -> list[str]:
     texts = [name for name in names if not columns.is_numeric(raw.table[name])]
-    clocks = [name for name in texts if _mostly(raw.table[name], _TIME_OF_DAY.fullmatch)]
+    clocks = [name for name in texts if mostly(raw.table[name], _TIME_OF_DAY.fullmatch)]
     names = [name for name in names if name not in clocks]
     clocks = [name for name in clocks if re.search(_CLOCK_WORDS, words(name))]
     dated = [name for name in names if holds_dates(raw.table[name])]
     named = _named("time", names)
     counted = [[name for name in tier if _is_quantity(raw, name)] for tier in named]
     # A number called "time" may be the hour or a duration, so dates come before small numbers.
-    telling = [[n for n in tier if n in dated or _is_moment_count(raw, n)] for tier in named]
+    telling = [[n for n in tier if is_date(raw, n) or _is_moment_count(raw, n)] for tier in named]
     by_words = {words(name): name for name in names}
     if not any(telling) and all(part in by_words for part in _DATE_PARTS):
         hours = [by_words[part] for part in ("hour", "minute") if part in by_words]
@@ -253,16 +229,9 @@ def _same_days(raw: Raw, one: str, other: str) -> bool:
     return 2 * same > len(pairs)  # not all, since their time zones may differ
 
 
-def holds_epoch_times(raw: Raw, name: str) -> bool:
-    """Of 13 digits or more, they would be taken for account numbers."""
-    return _mentions(name, rf"{_MOMENT}|time|date") and _mostly(
-        raw.table[name], re.compile(r"1\d{12}(\d{3})*(\.0)?").fullmatch
-    )
-
-
 def _is_moment_count(raw: Raw, name: str) -> bool:
     """Epoch times, and dates such as 20240131."""
-    return _mostly(raw.table[name], re.compile(r"((19|20)\d{6}|\d{9,})(\.\d*)?").fullmatch)
+    return mostly(raw.table[name], re.compile(r"((19|20)\d{6}|\d{9,})(\.\d*)?").fullmatch)
 
 
 def _is_verdict(raw: Raw, name: str) -> bool:
@@ -279,7 +248,7 @@ def _is_quantity(raw: Raw, name: str) -> bool:
                 return parse_number(text, mark) is not None
         return bool(re.fullmatch(r"\D{0,4}\d[\d., ]*\D{0,4}", text))  # in an unknown currency
 
-    return columns.is_numeric(raw.table[name]) or _mostly(raw.table[name], is_number)
+    return columns.is_numeric(raw.table[name]) or mostly(raw.table[name], is_number)
 
 
 def _nearly_unique(raw: Raw, name: str) -> bool:
@@ -289,4 +258,6 @@ def _nearly_unique(raw: Raw, name: str) -> bool:
         return False
     # Ids that a spreadsheet has rounded are still the ids, and reading them says what happened.
     rounded = any(map(ROUNDED_CODE.fullmatch, columns.first_texts(head, 5)))
-    return rounded or len(pc.unique(head)) > 0.9 * len(head)
+    # Reused ids and an order's items repeat an id that is plainly the transaction's.
+    least = 0.25 if re.fullmatch(_PATTERNS["id"][0], words(name)) else 0.9
+    return rounded or len(pc.unique(head)) > least * len(head)

@@ -4,8 +4,10 @@ cannot say which value is bad."""
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median_high
@@ -15,13 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from gpufraud.data.io.header import HEADER_WITHIN, find_header
 from gpufraud.data.io.limits import BYTES_PER_CELL, LONGEST_LINE, check_memory
 from gpufraud.data.io.raw import Reading, numbered
-from gpufraud.data.values import MISSING_WORDS
+from gpufraud.data.values import COUNTRY_CODE, MISSING_WORDS
 from gpufraud.engine import map_threads
 from gpufraud.errors import InputError
 
-HEADER_WITHIN = 50  # rows
 _HEAD_CHARACTERS = 1 << 18
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE](-\d+|\+?0?\d))?", re.ASCII)
@@ -33,10 +35,8 @@ _EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
-def header_place(rows: Sequence[Sequence[Any]]) -> int:
-    """The first row that is more than half as full as the fullest. Titles are not."""
-    filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows[:HEADER_WITHIN]]
-    return next((place for place, cells in enumerate(filled) if 2 * cells > max(filled)), 0)
+class _ShortRowError(InputError):
+    """A row has fewer fields than the header."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Delimited:
     header_end: int  # in lines
     head: list[list[str]]
     padded: bool  # a space follows each delimiter, which hides quotes from Arrow
+    trimmed: bool = False  # rows stop at their last field that is filled
 
     @classmethod
     def open(cls, origin: str, content: Path | pa.Buffer, encoding: str) -> "Delimited":
@@ -68,20 +69,45 @@ class Delimited:
         delimiter = max("\t;|,", key=width) if max(map(width, "\t;|")) > 1 else ","
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
-        place = header_place(rows) if rows else 0
-        header, head = [name.strip() for name in rows[place]], [r for r in rows[place + 1 :] if r]
+        place, first = find_header(rows)
+        header, head = [name.strip() for name in rows[place]], [r for r in rows[first:] if r]
         if head and len(head[0]) > len(header) and not any(head[0][len(header) :]):
             header += [""] * (len(head[0]) - len(header))
         while head and len(header) > len(head[0]) and not header[-1]:
             header.pop()
         header = numbered(header)
         padded = all(f"{delimiter} " in line for line in lines[ends[place] - 1 :][:2])
-        return cls(origin, content, encoding, delimiter, header, ends[place], head, padded)
+        text = cls(origin, content, encoding, delimiter, header, ends[first - 1], head, padded)
+        is_short = [len(row) < len(header) and _is_row(row) for row in head[:-1]]
+        return text._as_trimmed() if any(is_short) and text._may_be_trimmed() else text
 
     def read(self, reading: Reading) -> pa.Table:
         wanted = reading.wanted(self.header, self.origin)
         if not wanted or not self.head:
             return pa.table({name: pa.array([], pa.string()) for name in wanted})
+        try:
+            return self._read(wanted, reading)
+        except _ShortRowError:
+            if self.trimmed or not self._may_be_trimmed():
+                raise
+            return self._as_trimmed()._read(wanted, reading)
+
+    def _may_be_trimmed(self) -> bool:
+        """A short row has lost a field if others keep their empty ones, or the file just ends."""
+        if any(self._is_data(row) and not row[-1] for row in self.head):
+            return False
+        with _as_text(self.content, self.encoding, errors="replace") as stream:
+            last_lines = deque(stream, maxlen=1)
+        ends_midway = not last_lines[0].endswith(("\n", "\r"))
+        return not ends_midway or any(len(row) < len(self.header) for row in self.head[:-1])
+
+    def _as_trimmed(self) -> "Delimited":
+        return replace(self, trimmed=True, head=list(map(self._filled_up, self.head)))
+
+    def _filled_up(self, cells: list[str]) -> list[str]:
+        return cells + [""] * (len(self.header) - len(cells)) if _is_row(cells) else cells
+
+    def _read(self, wanted: list[str], reading: Reading) -> pa.Table:
         size = self.content.stat().st_size if isinstance(self.content, Path) else self.content.size
         row_size = sum(len(row) + len("".join(row)) for row in self.head) / len(self.head)
         check_memory(self.origin, size / row_size * len(wanted) * BYTES_PER_CELL)
@@ -93,10 +119,13 @@ class Delimited:
             else self._quick_type(samples.get(name, set()), name, reading)
             for name in wanted
         }
+        texts = (samples.get(name, set()) - (set(MISSING_WORDS) - {"NA"}) for name in wanted)
+        has_countries = any(own and all(map(COUNTRY_CODE.fullmatch, own)) for own in texts)
+        parse = partial(self._parse, keeps_na=has_countries)
         try:
-            table = self._parse(types, quickly=True)
+            table = parse(types, quickly=True)
         except pa.ArrowInvalid:  # the head was not typical
-            return _without_headers(self._parse(dict.fromkeys(wanted, _TEXT), quickly=False))
+            return _without_headers(parse(dict.fromkeys(wanted, _TEXT), quickly=False))
 
         def is_rounded(name: str) -> bool:
             if types[name] not in _EXACT_BELOW or "." in "".join(samples[name]).replace(".0", ""):
@@ -106,13 +135,13 @@ class Delimited:
         # Long whole numbers that first appear after the head must not go through a float.
         checks = zip(wanted, map_threads(is_rounded, wanted), strict=True)
         rounded = {name: _TEXT for name, is_so in checks if is_so}
-        return _without_headers(self._parse(types | rounded, quickly=True) if rounded else table)
+        return _without_headers(parse(types | rounded, quickly=True) if rounded else table)
 
     def line_of(self, row: int) -> int:
         """Found by reading again, since only an error needs it."""
         with _as_text(self.content, self.encoding, errors="replace") as stream:
             reader = self._rows(islice(stream, self.header_end, None))
-            ends = (reader.line_num for cells in reader if self._is_data(cells))
+            ends = (reader.line_num for cells in reader if self._is_data(self._filled_up(cells)))
             return self.header_end + next(islice(ends, row, None), row + 1)
 
     def _rows(self, lines: Any) -> Any:
@@ -135,7 +164,7 @@ class Delimited:
         large = any(abs(float(value)) > 1e5 for value in values)
         return pa.float64() if large or reading.as_precise(name) else pa.float32()
 
-    def _parse(self, types: dict[str, pa.DataType], quickly: bool) -> pa.Table:
+    def _parse(self, types: dict[str, pa.DataType], quickly: bool, keeps_na: bool) -> pa.Table:
         """On one thread, Arrow can number the rows that it cannot read."""
         ragged: list[Any] = []
 
@@ -145,9 +174,10 @@ class Delimited:
             ragged.append(row)
             return "error"
 
-        content, encoding = self._unpadded() if self.padded else (self.content, self.encoding)
+        is_plain = not (self.padded or self.trimmed)
+        content, encoding = (self.content, self.encoding) if is_plain else self._rewritten()
         try:
-            return arrow_csv.read_csv(
+            table = arrow_csv.read_csv(
                 pa.input_stream(content),
                 arrow_csv.ReadOptions(
                     use_threads=quickly,
@@ -165,7 +195,7 @@ class Delimited:
                     column_types=types,
                     include_columns=list(types),
                     null_values=MISSING_WORDS,
-                    strings_can_be_null=True,
+                    strings_can_be_null=not keeps_na,
                 ),
             )
         except pa.ArrowInvalid as error:
@@ -173,17 +203,29 @@ class Delimited:
                 raise _too_long(self.origin) from None
             if not ragged:
                 raise
-            raise InputError(
+            is_short = ragged[0].actual_columns < len(self.header)
+            raise (_ShortRowError if is_short else InputError)(
                 f"{self.origin}, line {ragged[0].number} has {ragged[0].actual_columns} fields and "
                 f"the header has {len(self.header)}; look for a stray quote or {self.delimiter!r}, "
                 "or a file that was cut short"
             ) from None
+        if not keeps_na:
+            return table
+        columns = [_without_missing_words(c) if c.type == _TEXT else c for c in table.columns]
+        return pa.table(columns, names=table.column_names)
 
-    def _unpadded(self) -> tuple[pa.Buffer, str]:
+    def _rewritten(self) -> tuple[pa.Buffer, str]:
+        """Without padding and with every field, as Arrow needs it."""
         text = io.StringIO()
         with _as_text(self.content, self.encoding) as stream:
-            csv.writer(text, delimiter=self.delimiter).writerows(self._rows(stream))
+            text.writelines("\n" for _ in islice(stream, self.header_end))
+            rows = map(self._filled_up, self._rows(stream)) if self.trimmed else self._rows(stream)
+            csv.writer(text, delimiter=self.delimiter).writerows(rows)
         return pa.py_buffer(text.getvalue().encode()), "utf-8"
+
+
+def _is_row(cells: list[str]) -> bool:
+    return not _NO_ROW.match(",".join(cells))
 
 
 def _without_headers(table: pa.Table) -> pa.Table:
@@ -194,18 +236,15 @@ def _without_headers(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(pc.and_(marks[0], marks[-1])))
 
 
-def legacy_encoding(content: Path | pa.Buffer) -> str:
-    """Of text that is not UTF-8. Only those that Excel writes in the West are considered, since
-    a few accents cannot tell the other code pages apart."""
-    from charset_normalizer import from_bytes
+def _without_missing_words(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As Arrow would have read a text column, but for `NA`."""
 
-    stream = pa.input_stream(content)
-    blocks = iter(lambda: stream.read(1 << 16), b"")
-    block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    likely = ["utf_16", "utf_16_le"] if b"\0" in block else ["cp1252"]
-    if not (found := from_bytes(block, cp_isolation=likely, threshold=0.5).best()):
-        raise UnicodeError
-    return found.encoding.replace("_", "-")
+    def converted(chunk: pa.DictionaryArray) -> pa.Array:
+        is_missing = pc.is_in(chunk.dictionary, pa.array(set(MISSING_WORDS) - {"NA"}))
+        codes = pc.if_else(is_missing.take(chunk.indices), None, chunk.indices)
+        return pa.DictionaryArray.from_arrays(codes, chunk.dictionary)
+
+    return pa.chunked_array(map(converted, column.chunks), _TEXT)
 
 
 def _as_text(content: Path | pa.Buffer, encoding: str, errors: str = "strict") -> io.TextIOWrapper:

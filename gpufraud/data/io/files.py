@@ -47,7 +47,7 @@ def read_source(source: Any, reading: Reading) -> Raw:
 
     table = stack_parts([part.origin for part in parts], [part.table for part in parts])
     remarks = tuple(dict.fromkeys(remark for part in parts for remark in part.remarks))
-    return Raw(origin, table, place_of, parts[0].semicolons, remarks)
+    return Raw(origin, table, place_of, parts[0].semicolons, remarks, parts[0].encoding)
 
 
 def list_parts(sources: Sequence[str | Path]) -> list[Path]:

@@ -20,7 +20,9 @@ import pyarrow.json as arrow_json
 import pyarrow.parquet as parquet
 
 from gpufraud.data.io import limits
-from gpufraud.data.io.delimited import Delimited, header_place, legacy_encoding
+from gpufraud.data.io.delimited import Delimited
+from gpufraud.data.io.encoding import UNICODE, encoding_of
+from gpufraud.data.io.header import find_header
 from gpufraud.data.io.raw import Raw, Reading, numbered
 from gpufraud.errors import InputError
 
@@ -116,26 +118,17 @@ def _read(origin: str, content: Path | pa.Buffer, reading: Reading) -> Raw:
     if name.suffix in _JSON or re.match(rb'\s*(\[\s*)?\{\s*"', start):
         table = plain(_read_json(origin, content))
         return Raw(origin, table.select(reading.wanted(table.column_names, origin)))
-    # The setting is for files that are not UTF-8; a model may meet both kinds.
-    try:
-        return _read_text(origin, content, reading, "utf-8")
-    except (UnicodeError, pa.ArrowInvalid) as error:
-        if not _is_undecodable(error):
-            raise
-    if reading.encoding != "utf-8":
-        return _read_text(origin, content, reading, reading.encoding)
-    encoding = legacy_encoding(content)
-    remark = f"Text that is not UTF-8 is read as {encoding}; if that is wrong, set `encoding`."
-    return replace(_read_text(origin, content, reading, encoding), remarks=(remark,))
-
-
-def _read_text(origin: str, content: Path | pa.Buffer, reading: Reading, encoding: str) -> Raw:
+    encoding = encoding_of(content, reading.encoding)
     text = Delimited.open(origin, content, encoding)
 
     def place(row: int) -> str:
         return f"{origin}, line {text.line_of(row)}, row {row + 1}"
 
-    return Raw(origin, _without_filler(text.read(reading)), place, text.delimiter == ";")
+    raw = Raw(origin, _without_filler(text.read(reading)), place, text.delimiter == ";")
+    if encoding in UNICODE or reading.encoding not in UNICODE:
+        return raw
+    remark = f"{origin} is read as {encoding} text; if its names look wrong, set `encoding`."
+    return replace(raw, encoding=encoding, remarks=(remark,))
 
 
 def _read_json(origin: str, content: Path | pa.Buffer) -> pa.Table:
@@ -211,12 +204,12 @@ def _read_spreadsheet(origin: str, content: Path | pa.Buffer, reading: Reading) 
         raise InputError(f"{origin} cannot be read as a spreadsheet: {error}") from None
     if not rows:
         raise InputError(f"{origin} is empty")
-    above = header_place(rows)
-    header, *body = rows[above:]
+    above, below = find_header(rows)
+    header, body = rows[above], rows[below:]
     names = numbered([_cell_text(cell).strip() for cell in header])
     cells = dict(zip_longest(names, zip(*body, strict=True), fillvalue=()))
     table = pa.table({name: _cells(cells[name]) for name in reading.wanted(names, origin)})
-    first = (sheet.start or (0, 0))[0] + above + 2
+    first = (sheet.start or (0, 0))[0] + below + 1
 
     def place(row: int) -> str:
         filled = (at for at, cells in enumerate(body) if any(cell != "" for cell in cells))

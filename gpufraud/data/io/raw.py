@@ -22,6 +22,7 @@ class Raw:
     place_of: Callable[[int], str] | None = None
     semicolons: bool = False  # between its fields: a sign that 1.234 may be a thousand
     remarks: tuple[str, ...] = ()  # choices made in reading it, for the user
+    encoding: str | None = None  # of a text file that is not in Unicode
 
     @property
     def names(self) -> list[str]:

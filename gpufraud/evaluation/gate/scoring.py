@@ -80,7 +80,7 @@ def scores_of_files(candidate: Bundle, baseline: Bundle, later: LaterRows) -> Pa
     engine, labels = choose_engine("auto"), later.labels
 
     def read(bundle: Bundle) -> Table:
-        own = later.sources[: 1 + len(bundle.schema.side_keys)]
+        own = later.sources[: 1 + len(bundle.schema.sides)]
         return load_for_scoring(own, bundle.schema, engine, bundle.featurizer.hasher, labels)
 
     _check_same_clock(candidate, baseline.schema.clock.calendar)
