@@ -47,7 +47,7 @@ SHAPES = {
     "sparkov": (
         {},
         "label = is_fraud, time = trans_date_trans_time, id = trans_num, amount = amt",
-        "first|last|street|gender|dob",
+        "first|last|street|gender|dob|unix_time",
     ),
     "paysim": (
         {"time_unit": "h"},

@@ -137,7 +137,7 @@ def test_a_left_out_column_is_used_once_it_is_listed():
     frame = raw_of("time:at, fraud:01, gender, status, name, age:n").table.to_pandas()
     schema = load(frame, keep="gender", entities={"who": "name"}, derived={"x": "age // 10"}).schema
     assert list(schema.columns) == ["age", "gender", "name"]
-    assert list(schema.left_out) == ["age", "name", "status"]
+    assert list(schema.left_out) == ["status", "name", "age"]
 
 
 def test_naming_a_left_out_column_in_a_key_or_expression_does_not_make_it_a_feature():

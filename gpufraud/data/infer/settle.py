@@ -131,8 +131,7 @@ def _with_columns(
     """With each column's type or the reason to leave it out, and the ages of earlier dates."""
     roles = {config.id, config.label, config.label_time, *config.time, *config.ignore}
     own_names = {name: own for side in schema.sides for name, own in (side.columns or {}).items()}
-    # The order of columns decides ties in cleaning and in trees, so it must not be the file's.
-    names = sorted((name for name in owners if name not in roles), key=loose)
+    names = [name for name in owners if name not in roles]
     kept, listed = kept_columns(config), listed_columns(config, names)
     left_out, dates = {}, {}
     for name in names:
@@ -152,6 +151,8 @@ def _with_columns(
             with questions.noted():
                 if own := age_of(raw, name, sample, schema.clock, config):
                     dates[name] = own
+    # The order of columns decides ties in cleaning and in trees, so it must not be the file's.
+    names.sort(key=loose)
     read = {n: owners[n] for n in names if n in listed or n in dates or n not in left_out}
     schema = replace(schema, columns=infer_columns(read, config, questions))
     return with_ages(config, dates, sample), replace(schema, left_out=left_out, dates=dates)
