@@ -2,8 +2,11 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from unittest import mock
 
 import bentoml
@@ -20,9 +23,12 @@ from serving_kit import (
     later,
     register,
     service,
+    wait_until,
 )
 
 import gpufraud
+from gpufraud.home import home as gpufraud_home
+from gpufraud.registry.usage import SentFields
 from gpufraud.serving.http.access import refusal
 from gpufraud.serving.http.bodies import MOST_BYTES, MOST_ITEMS
 from gpufraud.serving.state.live_log import read_records
@@ -92,6 +98,11 @@ def with_bad_row(**fields):
         ("/score", with_bad_row(TRANSACTION_ID=None), 400, "'TRANSACTION_ID'"),
         ("/score", with_bad_row(TRANSACTION_ID="x" * 500), 400, "'TRANSACTION_ID'"),
         ("/score", with_bad_row(TRANSACTION_ID="\ud800"), 400, "'TRANSACTION_ID'"),
+        ("/score", with_bad_row(TRANSACTION_ID=7.4537604221431e22), 400, "more digits than"),
+        ("/score", with_bad_row(CUSTOMER_ID=4.111111111111111e18), 400, "'CUSTOMER_ID' has more"),
+        ("/score", with_bad_row(CUSTOMER_ID="9" * 80_000), 400, "longer than 1,024"),
+        ("/score", with_bad_row(TX_AMOUNT="?").replace('"?"', "9" * 80_000), 400, "1,024"),
+        ("/label", '{"labels": [{"id": 7.4537604221431e22, "fraud": true}]}', 400, "more digits"),
         ("/score", nested(20), 400, "nested"),
         ("/score", nested(100_000), 400, "nested"),
         ("/score", json.dumps({"transactions": [ROW] * (MOST_ITEMS + 1)}), 413, "1,000 items"),
@@ -108,6 +119,38 @@ def test_a_bad_request_is_named_and_records_nothing(server, path, body, status, 
     answer = server.client.post(path, content=body)
     assert answer.status_code == status and words in answer.json()["error"]
     assert read_records(store).position == before
+
+
+def test_ids_beyond_64_bits_stay_apart_and_come_back_as_sent(server):
+    first = 74537604221431003881865
+    rows = [ROW | {ID: first, "TX_AMOUNT": 5}, ROW | {ID: first + 1, "TX_AMOUNT": 5000}]
+    small, large = (
+        server.client.post("/score", json={"transactions": [row]}).json()["results"][0]
+        for row in rows
+    )
+    assert (small["id"], large["id"]) == (first, first + 1) and small["score"] < large["score"]
+    labels = [{"id": own, "fraud": False} for own in (str(first), first + 1)]
+    assert server.client.post("/label", json={"labels": labels}).json()["unknown"] == []
+
+
+def test_the_gate_learns_which_fields_callers_send(server):
+    rows = [as_requests(later(1))[0] | {ID: f"without {n}"} for n in range(3)]
+    del rows[1]["REGION"]
+    assert server.client.post("/score", json={"transactions": rows}).is_success
+    wait_until(lambda: (sent := SentFields.load("pay")) and "REGION" not in sent.always)
+    assert CARD in SentFields.load("pay").always and "REGION" in SentFields.load("pay").ever
+
+
+def test_health_checks_do_not_wait_for_the_store(server):
+    [file] = gpufraud_home().glob("state/pay.sqlite")
+    body = {"transactions": [ROW | {ID: "waiting"}]}
+    with closing(sqlite3.connect(file)) as other, ThreadPoolExecutor() as pool:
+        other.execute("BEGIN IMMEDIATE")
+        waiting = pool.submit(server.client.post, "/score", json=body)
+        for _ in range(30):
+            assert server.client.get("/livez").is_success and not waiting.done()
+        other.rollback()
+        assert waiting.result().is_success
 
 
 def test_the_documented_examples_work(server):
@@ -166,7 +209,7 @@ def test_with_a_key_every_call_but_the_health_checks_needs_it(home, tmp_path):
         client, body = server.client, {"transactions": [ROW]}
         for wrong in {}, {"Authorization": "Bearer sesam"}, {"Authorization": "Basic sesame"}:
             assert client.post("/score", json=body, headers=wrong).status_code == 401
-        assert {client.get(p).status_code for p in ("/metrics", "/docs.json", "/")} == {401}
+        assert {client.get(p).status_code for p in ("/metrics", "/docs.json")} == {401}
         assert client.get("/livez").is_success
         right = {"Authorization": "Bearer sesame", "X-Forwarded-For": "192.0.2.1"}
         assert client.post("/score", json=body, headers=right).json()["model"] == "pay:1"

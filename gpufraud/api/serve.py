@@ -17,17 +17,28 @@ def serve(
     shadow: str | None = None,
     state: str | None = None,
 ) -> None:
-    """An alias in `model` or `shadow` is followed as it moves. `state` is a folder or Redis URL."""
-    given = {"model": model, "workers": workers, "shadow": shadow, "state": state}
-    os.environ.update({variable(name): str(v) for name, v in given.items() if v is not None})
+    """Serve a model over HTTP until the process is stopped.
+
+    An alias in `model` or `shadow` is followed as it moves. `state` is a folder or a Redis URL.
+    If a worker cannot start, the service stops and this raises `InputError`.
+
+    >>> gpufraud.serve("payments", shadow="payments@candidate")  # doctest: +SKIP
+    >>> gpufraud.serve("payments:9")
+    Traceback (most recent call last):
+    gpufraud.errors.InputError: there is no payments:9; payments has versions 1, 2 ...
+    """
     settings = Settings.read()
     if not is_local(host) and not settings.api_key:
         raise InputError(f"set {variable('api_key')} to serve other machines on {host}")
+    # Workers would find these too, but a second later.
+    Registry().resolve(model).verify()
+    if shadow := shadow or settings.shadow:
+        # Its alias may be unset: a promotion must not stop the next start.
+        Registry().resolve(shadow.partition("@")[0])
     host = "127.0.0.1" if host == "localhost" else host
     _check_address(host, port)
-    Registry().resolve(model).verify()  # or workers would fail, and be started again and again
-    if settings.shadow:  # its alias may be unset: a promotion must not stop the next start
-        Registry().resolve(settings.shadow.partition("@")[0])
+    given = {"model": model, "workers": workers, "shadow": shadow, "state": state}
+    os.environ.update({variable(name): str(v) for name, v in given.items() if v is not None})
 
     from gpufraud.serving.http.entry import run
 

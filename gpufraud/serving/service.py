@@ -7,44 +7,38 @@ from typing import TYPE_CHECKING, Any
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 
 import bentoml
-from bentoml._internal.utils.analytics import usage_stats
 
-from gpufraud.errors import InputError
 from gpufraud.registry import Registry, Version
+from gpufraud.serving.http import bentoml_internals, supervisor
 from gpufraud.serving.http.middleware import Middleware
-from gpufraud.serving.settings import Settings, variable
-from gpufraud.serving.state.stores import open_store
+from gpufraud.serving.settings import Settings
 
 if TYPE_CHECKING:
     from gpufraud.serving.http.worker import Worker
 
-# `bentoml serve` has read the variable already, and remembers the answer.
-usage_stats.do_not_track.cache_clear()
+bentoml_internals.reread_tracking_setting()
 
 
 def create_service(pinned: Any = None) -> Any:
     """`pinned` is a Bento's own `BentoModel`. Without it, the service follows GPUFRAUD_MODEL."""
     settings = Settings.read()
-    settings = replace(settings, model="" if pinned else settings.model or _only_name())
-    if not pinned:
-        _check(settings)
     started: list[Worker] = []
+    supervisor.use_own_metrics()
 
     class Fraud:
         """Scores transactions for fraud, and keeps the history that the scores depend on."""
 
         model = pinned
 
-        def __init__(self) -> None:
-            from gpufraud.serving import versions
-            from gpufraud.serving.http.worker import Worker
+        @bentoml.on_deployment
+        def prepare() -> None:  # type: ignore[misc]  # BentoML calls it on the class
+            supervisor.prepare(Settings.read())
 
-            version = (
-                Version.from_folder(self.model.path)
-                if pinned
-                else Registry().resolve(settings.model)
-            )
-            self.worker = Worker(versions.load(version), settings)
+        def __init__(self) -> None:
+            try:
+                self.worker = _start_worker(settings, self.model.path if pinned else None)
+            except Exception as error:
+                supervisor.give_up(error)
             started.append(self.worker)
 
         # `Middleware` answers these over HTTP; here they describe the calls to BentoML's clients.
@@ -63,7 +57,7 @@ def create_service(pinned: Any = None) -> Any:
 
         @bentoml.on_shutdown
         def stop(self) -> None:
-            self.worker.maintenance.stop()
+            self.worker.stop()
 
     class ServiceWithMiddleware(bentoml.Service):
         def to_asgi(self, is_main: bool = True) -> Any:
@@ -77,15 +71,10 @@ def create_service(pinned: Any = None) -> Any:
     )(Fraud)
 
 
-def _check(settings: Settings) -> None:
-    """Fail once, and not in workers that are started again and again."""
-    with open_store(Registry().resolve(settings.model).name, settings.state).write_lock():
-        pass
+def _start_worker(settings: Settings, pinned_folder: str | None) -> "Worker":
+    from gpufraud.serving import versions
+    from gpufraud.serving.http.worker import Worker
 
-
-def _only_name() -> str:
-    names = Registry().names()
-    if len(names) != 1:
-        choice = f"one of {', '.join(names)}" if names else "a model, after `gpufraud tune demo`"
-        raise InputError(f"set {variable('model')} to {choice}")
-    return names[0]
+    ref = "" if pinned_folder else supervisor.served_reference(settings)
+    version = Version.from_folder(pinned_folder) if pinned_folder else Registry().resolve(ref)
+    return Worker(versions.load(version), replace(settings, model=ref))

@@ -20,6 +20,8 @@ def refusal(key: str, client: str | None, headers: Mapping[bytes, bytes]) -> tup
         given, wanted = (hashlib.sha256(text).digest() for text in (token.strip(), key.encode()))
         if hmac.compare_digest(given, wanted) and scheme.lower() == b"bearer":
             return None
+        if token.strip() and scheme.lower() == b"bearer":
+            return 401, "wrong key; it must be the service's GPUFRAUD_API_KEY"
         return 401, "send the API key in the header Authorization: Bearer KEY"
     # A local proxy makes every caller look local, and so does a web page in a local browser.
     page = headers.get(b"origin")

@@ -3,16 +3,15 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pydantic import BaseModel, Field, create_model
+
 from gpufraud.data.schema import Schema
 from gpufraud.durations import UNITS
 from gpufraud.model.parsing import mandatory_fields
-from gpufraud.model.policy import DECISIONS
-from gpufraud.serving.http.bodies import MOST_ITEMS
+from gpufraud.serving.http.routes import ROUTES, Route
+from gpufraud.serving.http.schemas import Error, Value
 from gpufraud.serving.versions import Served
 
-_ID = {"type": ["integer", "string"]}
-_TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
-_VALUE = {"type": ["number", "string", "boolean", "null"]}
 _ERRORS = {
     "400": "A field is wrong; nothing was recorded",
     "413": "The body or the list is too large",
@@ -22,37 +21,10 @@ _ERRORS = {
 
 def specification(served: Served, has_key: bool) -> dict[str, Any]:
     schema = served.bundle.schema
+    transaction = _transaction_model(schema)
     example = example_transaction(schema, int(served.bundle.log.time[-1]))
-    meanings = {
-        n: "category" if s.kind == "category" else "number" for n, s in schema.columns.items()
-    }
-    meanings |= dict.fromkeys(schema.time, "the transaction's time")
-    roles = {schema.id: "the transaction's id", schema.declined: "whether it was declined"}
-    meanings |= {name: meaning for name, meaning in roles.items() if name}
-    fields = {name: {**_VALUE, "description": meaning} for name, meaning in meanings.items()}
-    reason = _object(about=_TEXT, text=_TEXT, feature=_TEXT, contribution=_NUMBER)
-    result = _object(
-        id=_ID, score=_NUMBER, decision={"enum": DECISIONS}, reasons=_list(reason), model=_TEXT
-    )
-    transaction = {
-        "type": "object",
-        "properties": fields,
-        "required": sorted(mandatory_fields(schema)),
-    }
-    label = _object(id=_ID, fraud=_FLAG, label_time=_VALUE, declined=_FLAG) | {"required": ["id"]}
     paths = {
-        "/score": _call(
-            "Score transactions and, unless dry_run, record them in history",
-            _request("transactions", transaction, explain=_FLAG, dry_run=_FLAG),
-            {"transactions": [example], "explain": True, "dry_run": True},
-            _object(model=_TEXT, results=_list(result)),
-        ),
-        "/label": _call(
-            "Report frauds, corrections and declined transactions",
-            _request("labels", label),
-            {"labels": [{"id": "example", "fraud": True}]},
-            _object(accepted={"type": "integer"}, unknown=_list(_ID)),
-        ),
+        **{path: {"post": _call(route, transaction, example)} for path, route in ROUTES.items()},
         "/readyz": {"get": {"security": [], "responses": {"200": {"description": "Ready"}}}},
         "/metrics": {"get": {"responses": {"200": {"description": "Prometheus metrics"}}}},
     }
@@ -80,28 +52,41 @@ def example_transaction(schema: Schema, time: int) -> dict[str, Any]:
     return example
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties}
-
-
-def _list(item: Any) -> dict[str, Any]:
-    return {"type": "array", "items": item}
-
-
-def _request(name: str, item: Any, **flags: Any) -> dict[str, Any]:
-    items = {name: _list(item) | {"maxItems": MOST_ITEMS}}
-    return _object(**items, **flags) | {"required": [name], "additionalProperties": False}
-
-
-def _call(summary: str, request: Any, example: Any, answer: Any) -> dict[str, Any]:
-    def content(schema: Any, **more: Any) -> dict[str, Any]:
-        return {"content": {"application/json": {"schema": schema, **more}}}
-
-    errors = {s: {"description": d, **content(_object(error=_TEXT))} for s, d in _ERRORS.items()}
-    return {
-        "post": {
-            "summary": summary,
-            "requestBody": {"required": True, **content(request, example=example)},
-            "responses": {"200": {"description": "Done", **content(answer)}, **errors},
-        }
+def _transaction_model(schema: Schema) -> type[BaseModel]:
+    meanings = {
+        n: "category" if s.kind == "category" else "number" for n, s in schema.columns.items()
     }
+    meanings |= dict.fromkeys(schema.time, "the transaction's time")
+    roles = {schema.id: "the transaction's id", schema.declined: "whether it was declined"}
+    meanings |= {name: meaning for name, meaning in roles.items() if name}
+    mandatory, fields = mandatory_fields(schema), dict[str, Any]()
+    for name, meaning in meanings.items():  # by alias, since a column's name may be anything
+        default = ... if name in mandatory else None
+        fields[f"field{len(fields)}"] = Value, Field(default, alias=name, description=meaning)
+    return create_model("Transaction", **fields)
+
+
+def _call(route: Route, transaction: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    request: Any = route.request
+    request = request[transaction] if getattr(request, "__parameters__", ()) else request
+    errors = {status: {"description": why, **_content(Error)} for status, why in _ERRORS.items()}
+    return {
+        "summary": route.summary,
+        "requestBody": {"required": True, **_content(request, example=route.example(example))},
+        "responses": {"200": {"description": "Done", **_content(route.answer)}, **errors},
+    }
+
+
+def _content(model: type[BaseModel], **more: Any) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        """A reference would be looked up in the whole document, not in this schema."""
+        if isinstance(part, dict) and isinstance(part.get("$ref"), str):
+            return inlined(definitions[part["$ref"].rpartition("/")[2]])
+        if isinstance(part, dict):
+            return {key: inlined(value) for key, value in part.items()}
+        return list(map(inlined, part)) if isinstance(part, list) else part
+
+    return {"content": {"application/json": {"schema": inlined(schema), **more}}}

@@ -1,49 +1,66 @@
-"""One worker process of the service: its scorer, its maintenance, and its two calls."""
+"""One worker process of the service: its scorer, its maintenance, and the answers to its calls."""
 
+import asyncio
 import gc
+import logging
 import sys
-from typing import Any
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 from gpufraud.errors import InputError
-from gpufraud.serving.http.bodies import MOST_BYTES, TooLarge, read_body
+from gpufraud.serving.http.bodies import MOST_BYTES, TooLarge, write_body
+from gpufraud.serving.http.callers import CallerFields
 from gpufraud.serving.http.openapi import specification
+from gpufraud.serving.http.routes import ROUTES
 from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
 from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
-from gpufraud.serving.state.index import logger
 from gpufraud.serving.state.stores import StoreError, open_store
 from gpufraud.serving.versions import Served
 
+_THREADS = 64  # for calls that wait; more of them share each round trip to the store
+logger = logging.getLogger("bentoml.gpufraud")
+
 
 class Worker:
-    most_bytes = MOST_BYTES
+    most_bytes, paths = MOST_BYTES, tuple(ROUTES)
 
     def __init__(self, served: Served, settings: Settings) -> None:
-        self.metrics, self._has_key = Metrics(), bool(settings.api_key)
+        metrics, self._has_key = Metrics(), bool(settings.api_key)
+        self._latency = lru_cache(metrics.latency.labels)
         self.live_scorer = LiveScorer(served, open_store(served.name, settings.state))
-        self.maintenance = Maintenance(self.live_scorer, settings, self.metrics)
+        self.maintenance = Maintenance(self.live_scorer, settings, metrics)
         self.maintenance.start()
-        # Neither the collector nor the maintenance thread may hold a request for milliseconds.
+        self.caller_fields = CallerFields(served.name)
+        self._pool = ThreadPoolExecutor(_THREADS, "call")
+        # Neither the collector nor another thread may hold a request for milliseconds.
         gc.freeze()
         gc.set_threshold(300, 0, 100_000)  # maintenance collects in full, when it frees an index
         sys.setswitchinterval(0.0002)
         logger.info(f"Serving {served.ref}, with live history in {self.live_scorer.store}")
 
-    def answer(self, path: str, body: bytes) -> tuple[int, dict[str, Any]]:
-        """The status and document for a POST to /score or /label."""
-        try:
-            if len(body) > MOST_BYTES:
-                raise TooLarge(f"the body may have {MOST_BYTES >> 20} MiB; send fewer items")
-            if path == "/label":
-                return 200, self.live_scorer.label(**read_body(body, "labels"))
-            return 200, self.live_scorer.score(
-                **read_body(body, "transactions", ("explain", "dry_run"))
-            )
-        except StoreError as error:
-            return 503, {"error": str(error)}
-        except InputError as error:
-            return 413 if isinstance(error, TooLarge) else 400, {"error": str(error)}
+    async def answer(self, path: str, body: bytes) -> tuple[int, bytes]:
+        """The status and body for a POST. The event loop never waits, so nor do health checks."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._pool, self._answer, path, body, True)
 
-    def specification(self) -> dict[str, Any]:
-        return specification(self.live_scorer.index.served, self._has_key)
+    def answered(self, path: str, status: int, started: float) -> None:
+        self._latency(path, status).observe(time.perf_counter() - started)
+
+    def specification(self) -> bytes:
+        return write_body(specification(self.live_scorer.index.served, self._has_key))
+
+    def stop(self) -> None:
+        self._pool.shutdown()
+        self.caller_fields.stop()
+        self.maintenance.stop()
+
+    def _answer(self, path: str, body: bytes, wait: bool) -> tuple[int, bytes]:
+        try:
+            return 200, write_body(ROUTES[path].handle(self, body, wait))
+        except StoreError as error:
+            return 503, write_body({"error": str(error)})
+        except InputError as error:
+            return 413 if isinstance(error, TooLarge) else 400, write_body({"error": str(error)})
