@@ -1,5 +1,6 @@
 from .api.analysis import compare as compare
 from .api.analysis import profile as profile
+from .api.backtest import backtest as backtest
 from .api.bento import build_bento as build_bento
 from .api.doctor import doctor as doctor
 from .api.evaluation import evaluate as evaluate

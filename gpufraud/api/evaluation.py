@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpufraud.analysis.html.output import check_page_name, write_page
 from gpufraud.analysis.performance.pages import evaluation_page
 from gpufraud.config import Config
@@ -63,8 +61,7 @@ def evaluate(
             raise InputError(" ".join(["no row can be measured.", *notes]))
         scores = score_table(bundle, table)
     outcomes = Outcomes.of(log, rows, mature.label[rows], scores.amount[rows], schema.currency)
-    declined = np.flatnonzero(to_host(log.declined)[rows[0] : rows[-1]]) + rows[0]
-    theirs, remarks = checked_baselines(baselines, outcomes, rows, declined)
+    theirs, remarks = checked_baselines(baselines, outcomes, rows, to_host(log.declined))
     costs = Config().updated({k: bundle.card.config.get(k) for k in ("decision", "costs")}).prices
     # The decisions are those that `score` gives, so whatever changes them there is measured here.
     decided = Decided(

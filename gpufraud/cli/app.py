@@ -24,6 +24,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(tune.tune)
 app.command()(score.score)
 app.command()(evaluation.evaluate)
+app.command()(evaluation.backtest)
 app.command()(live.serve)
 app.command()(live.ingest)
 app.command()(live.monitor)

@@ -3,13 +3,23 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import gpufraud
-from gpufraud.cli.display import aligned, print_json
-from gpufraud.cli.options import AsJson, Device, Labels, LabelsAsOf, ModelRef
+from gpufraud.cli import STARTED
+from gpufraud.cli.display import aligned, print_json, shown_progress
+from gpufraud.cli.options import (
+    AsJson,
+    Device,
+    Labels,
+    LabelsAsOf,
+    ModelRef,
+    Source,
+    given,
+    with_data_options,
+)
 
 if TYPE_CHECKING:
     from gpufraud.evaluation.performance import Assessment
@@ -55,6 +65,47 @@ def evaluate(
     )
     tables = (t for each in result.by.items() for t in segment_tables(*each, result.currency))
     _show(result, result.version, tables, out, as_json)
+
+
+@with_data_options
+def backtest(
+    source: Source,
+    options: dict[str, Any],
+    every: Annotated[str, Option(help="The length of a period.")] = "30d",
+    periods: Annotated[
+        int | None, Option(help="How many; by default they fill two thirds of the time.")
+    ] = None,
+    baseline: Baselines = None,
+    labels_as_of: LabelsAsOf = None,
+    name: Annotated[str | None, Option(hidden=True)] = None,  # so that tune's line can be reused
+    budget: Annotated[str | None, Option(help="Wall time for the whole command; 300s.")] = None,
+    trials: Annotated[
+        int | None, Option(help="Trials in each tuning, in place of a budget.")
+    ] = None,
+    from_model: Annotated[
+        str | None, Option("--from", help="Reuse this version's roles, entities and policy.")
+    ] = None,
+    scheduler: Annotated[str | None, Option(help="Work on this Dask cluster.")] = None,
+    out: Page = None,
+    as_json: AsJson = False,
+) -> None:
+    """Retrain period by period on what was known then. Nothing is registered."""
+    from gpufraud.evaluation.tables import backtest_tables
+
+    options |= given(budget=budget, trials=trials, scheduler=scheduler, labels_as_of=labels_as_of)
+    with shown_progress() as progress:
+        result = gpufraud.backtest(
+            source,
+            every=every,
+            periods=periods,
+            baseline=baseline,
+            out=out,
+            from_model=from_model,
+            progress=progress,
+            started=STARTED,
+            **options,
+        )
+    _show(result, f"Retrained every {every},", backtest_tables(result), out, as_json)
 
 
 def _show(

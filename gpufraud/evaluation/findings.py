@@ -1,14 +1,14 @@
 """The plain sentences that `evaluate` and `backtest` lead with."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gpufraud.data.io.raw import among
 from gpufraud.evaluation.baselines.comparison import Against, EqualLoad
 from gpufraud.evaluation.baselines.reading import Baseline
 from gpufraud.evaluation.figures import FEWEST_OF_EACH_CLASS
 from gpufraud.evaluation.intervals import Interval
-from gpufraud.evaluation.performance import Performance
-from gpufraud.evaluation.wording import FIGURE_NAMES, describe_savings, interval, money
+from gpufraud.evaluation.performance import NEVER, Performance
+from gpufraud.evaluation.wording import FIGURE_NAMES, describe_savings, interval, money, number
 
 
 def findings(whole: Performance, currency: str | None) -> list[str]:
@@ -39,6 +39,31 @@ def lead(name: str, baseline: Against) -> str:
         f"{opening}: {FIGURE_NAMES[comparison.decided_by]} {figure.candidate:.3f} against "
         f"{figure.baseline:.3f} (the difference, {interval(figure.interval, '+.3f')})."
     )
+
+
+def retraining_advice(
+    every: str, schedules: Mapping[str, Against], currency: str | None
+) -> list[str]:
+    """`schedules` are in the order of their intervals."""
+    never = schedules[NEVER]
+    load, figure = never.equal_load, never.comparison.figures["average_precision"]
+    worth = "" if load.saved is None else f" and {money(load.saved, currency)} more"
+    sentences = [
+        f"Retraining every {every} against never: average precision {number(figure.candidate)} "
+        f"against {number(figure.baseline)}, and at equal load {load.more_frauds:,} more "
+        f"frauds{worth}."
+    ]
+    enough = every
+    for name, rarer in schedules.items():
+        if rarer.comparison.verdict == "better":
+            advice = f"Retrain every {enough}: {_schedule(name)} ranks frauds clearly worse."
+            return [*sentences, advice]
+        enough = name
+    return [*sentences, "Over these periods, retraining does not clearly improve the ranking."]
+
+
+def _schedule(name: str) -> str:
+    return "never retraining" if name == NEVER else f"every {name}"
 
 
 def input_notes(baselines: Sequence[Baseline], used: Collection[str]) -> list[str]:

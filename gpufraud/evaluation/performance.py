@@ -22,6 +22,7 @@ from gpufraud.model.card import Figures, Savings
 from gpufraud.model.policy import APPROVE, DECLINE, REVIEW
 from gpufraud.record import Record
 
+NEVER = "never"  # the schedule that keeps the first period's model
 CURVE_POINTS = 60
 CLEARLY_REVERSED = 0.4  # an AUC
 
@@ -65,6 +66,22 @@ class Evaluation(Assessment):
     by: dict[str, dict[str, Performance]]  # by column or kind of period, then by value
 
 
+class Period(Performance):
+    trained_until: str  # the day of the last row that its model learnt from
+    tuned_until: str  # the same for the choice of features and settings
+    features: int
+    entities: list[list[str]]
+    dropped: dict[str, str]
+    never_retrained: Against
+
+
+class Backtest(Assessment):
+    every: str
+    periods: list[Period]
+    schedules: dict[str, Against]  # rarer retraining as a baseline, by its interval or "never"
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Decided:
     """Labelled rows with the model's answers and the baselines' scores."""
@@ -85,8 +102,9 @@ class Decided:
             baselines={name: score[rows] for name, score in self.baselines.items()},
         )
 
-    def against(self, baseline: np.ndarray) -> Against:
-        return against(self.outcomes, self.score, self.decision, baseline, self.costs)
+    def against(self, score: np.ndarray, decision: np.ndarray | None = None) -> Against:
+        """Another side's scores of these rows, with its decisions if it has a policy too."""
+        return against(self.outcomes, (self.score, self.decision), (score, decision), self.costs)
 
     def performance(self) -> Performance:
         outcomes, decision = self.outcomes, self.decision
@@ -122,9 +140,10 @@ def checked_baselines(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Their scores of these rows of the table, and what a reader must know of each.
 
-    `declined` are the table's declined rows in the same period.
+    `declined` marks the table's declined rows.
     """
     scores, notes = {}, []
+    both = np.concatenate([rows, rows[0] + np.flatnonzero(declined[rows[0] : rows[-1]])])
     for baseline in baselines:
         name, score = baseline.name, baseline.score
         scored = ~np.isnan(score[rows])
@@ -138,8 +157,7 @@ def checked_baselines(
                 f"{name} has no score for {(~scored).sum():,} rows, so both sides are compared on "
                 f"the other {scored.sum():,}."
             )
-        both = np.concatenate([rows, declined])
-        if blocked := blocked_from(score[both], np.arange(len(both)) >= len(rows)):
+        if blocked := blocked_from(score[both], declined[both]):
             cut = blocked[0] if score is baseline.score else -blocked[0]
             notes.append(
                 f"Declines hide outcomes where {name} is surest: {blocked[1]:,} rows from a score "

@@ -1,10 +1,10 @@
 """Performance as tables of text, which the terminal and the pages both show."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufraud.evaluation.baselines.comparison import Against
-from gpufraud.evaluation.performance import Performance
+from gpufraud.evaluation.performance import Backtest, Performance
 from gpufraud.evaluation.wording import FIGURE_NAMES, interval, money, number
 
 _VERDICTS = {"better": "model", "worse": "baseline"}
@@ -66,6 +66,19 @@ def segment_tables(
         sides = {value: part.baselines[name] for value, part in parts.items()}
         tables.append(against_table(what, name, sides, currency))
     return tables
+
+
+def backtest_tables(result: Backtest) -> list[TextTable]:
+    periods, currency = {period.start: period for period in result.periods}, result.currency
+    if len(periods) < len(result.periods):  # they are shorter than a day
+        periods = {f"{period.start} ({n})": period for n, period in enumerate(result.periods, 1)}
+    never = {start: period.never_retrained for start, period in periods.items()}
+    rarer = against_table("retrained", "retrained less often", result.schedules, currency)
+    return [
+        *segment_tables("period", periods, currency),
+        against_table("period", "never retrained", never, currency),
+        replace(rarer, title=f"Retrained every {result.every} / less often"),
+    ]
 
 
 def against_table(

@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from gpufraud.analysis.html import charts
-from gpufraud.analysis.html.charts import RED, axis, line
+from gpufraud.analysis.html.charts import BLUE, GREY, RED, axis, line
 from gpufraud.analysis.html.page import Bullets, Chart, Grid, Section, Tiles, render
-from gpufraud.evaluation.performance import Assessment, Evaluation, Performance
-from gpufraud.evaluation.tables import TextTable, equal_load_table, ranking_table, segment_tables
+from gpufraud.evaluation.performance import Assessment, Backtest, Evaluation, Performance
+from gpufraud.evaluation.tables import (
+    TextTable,
+    backtest_tables,
+    equal_load_table,
+    ranking_table,
+    segment_tables,
+)
 from gpufraud.evaluation.wording import describe_workload, interval, money, number
 
 BASELINE_COLOURS = (RED, "#2f9e44", "#7048e8", "#b08900")
@@ -20,6 +26,47 @@ def evaluation_page(result: Evaluation) -> str:
     ]
     sections = [_findings(result), *_measures(result), *parts]
     return render(f"Evaluation of {result.version}", _subtitle(result), sections)
+
+
+def backtest_page(result: Backtest) -> str:
+    trained = [
+        [p.start, p.trained_until, p.tuned_until, str(p.features), _entities(p.entities)]
+        for p in result.periods
+    ]
+    header = "Period", "Trained on rows until", "Tuned on rows until", "Features", "Entities"
+    blocks = [
+        *_over_time(result),
+        *_grids(backtest_tables(result)),
+        Grid("What each period's model knew", header, trained, wide=True),
+    ]
+    note = "Each period is scored by a model that had only the rows and labels known as it began."
+    sections = [_findings(result), Section("Period by period", blocks, note), *_measures(result)]
+    return render(f"Backtest, retraining every {result.every}", _subtitle(result), sections)
+
+
+def _entities(keys: list[list[str]]) -> str:
+    return charts.listed(map(" + ".join, keys), 4) or "none"
+
+
+def _over_time(result: Backtest) -> list[Chart]:
+    periods = result.periods
+    sides = {
+        "Retrained": (BLUE, [period.model for period in periods]),
+        "Never retrained": (GREY, [period.never_retrained for period in periods]),
+    } | {
+        name: (colour, [period.baselines[name] for period in periods])
+        for name, colour in zip(result.baselines, cycle(BASELINE_COLOURS))
+    }
+
+    def chart(key: str, title: str) -> Chart:
+        series = {name: [each[key] for each in parts] for name, (_, parts) in sides.items()}
+        starts, y = [period.start for period in periods], axis(title, min=0, max=1)
+        drawn = charts.columns(f"{title} by period", starts, series, axis(), y)
+        for bars, (colour, _) in zip(drawn.config["data"]["datasets"], sides.values(), strict=True):
+            bars["backgroundColor"] = colour
+        return drawn
+
+    return [chart("average_precision", "Average precision"), chart("roc_auc", "AUC")]
 
 
 def _subtitle(result: Performance) -> str:

@@ -44,18 +44,19 @@ class Against(Segment):
 
 def against(
     outcomes: Outcomes,
-    score: np.ndarray,
-    decision: np.ndarray,
-    baseline: np.ndarray,
+    ours: tuple[np.ndarray, np.ndarray],
+    theirs: tuple[np.ndarray, np.ndarray | None],
     costs: Costs | None,
 ) -> Against:
-    if (unscored := np.isnan(baseline)).any():
-        outcomes = outcomes.take(~unscored)
-        score, decision, baseline = score[~unscored], decision[~unscored], baseline[~unscored]
+    """Each side is its scores and its decisions, which a plain score lacks."""
+    scored = ~np.isnan(theirs[0])
+    outcomes = outcomes if scored.all() else outcomes.take(scored)
+    score, decision, baseline = ours[0][scored], ours[1][scored], theirs[0][scored]
+    priority = baseline if theirs[1] is None else baseline + (theirs[1][scored] != APPROVE)
     return Against(
         **segment_figures(outcomes.label, baseline),
         comparison=compare_scores(outcomes, score, baseline),
-        equal_load=_at_equal_load(outcomes, score, decision, baseline, costs),
+        equal_load=_at_equal_load(outcomes, score, decision, priority, costs),
     )
 
 
