@@ -13,6 +13,8 @@ from gpufraud.engine import CPU
 from gpufraud.features.feature import Feature
 from gpufraud.training.boosting import Examples
 from gpufraud.training.selection.cleaning import Screen
+from gpufraud.training.selection.column_statistics import ColumnStatistics
+from gpufraud.training.selection.leaks import copies_of_time, labels_in_disguise
 
 sys.path.insert(0, str(ROOT / "tests"))
 
@@ -31,10 +33,12 @@ def cleaning(engine):
     examples = Examples(engine.xp.asarray(values), label, np.ones(ROWS), np.arange(ROWS), engine)
     features = [Feature("row", of=(f"V{n}",)) for n in range(COLUMNS)]
 
-    def screen():
-        return Screen(features, examples, Cleaning(), (), 0)
+    def clean():
+        columns = ColumnStatistics(examples)
+        found = dict([*labels_in_disguise(columns, 0.98), *copies_of_time(columns, 0.99)])
+        return found | Screen(features, examples, Cleaning(), (), 0).useless()
 
-    return lambda: screen().false_signals() | screen().useless()
+    return clean
 
 
 if __name__ == "__main__":

@@ -95,3 +95,27 @@ class Card(Record):
     config: dict[str, Any]  # the fields of the run's `Config`
     libraries: dict[str, str]
     holdout_rival: str | None = None  # the production model whose scores the holdout also holds
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether the holdout shows a ranking that random scores would not give.
+
+        The AUC must be 2.5 of their standard errors above 0.5; a modest one needs an interval
+        above 0.5 too, since frauds come in runs. Or the average precision must be surely twice the
+        fraud rate, as it is when only some of the frauds can be told.
+        """
+        holdout, frauds = self.holdout, self.holdout.frauds
+        auc, least = holdout.roc_auc or 0, {n: i[0] or 0 for n, i in holdout.intervals.items()}
+        error = ((holdout.rows + 1) / (12 * max(1, frauds * (holdout.rows - frauds)))) ** 0.5
+        ranks = auc > 0.5 + 2.5 * error and (auc >= 0.7 or least["roc_auc"] > 0.5)
+        return ranks or least["average_precision"] > 2 * frauds / holdout.rows
+
+    @property
+    def chance_warning(self) -> str | None:
+        if self.beats_chance:
+            return None
+        return (
+            f"This model is no better than chance: AUC {self.holdout.roc_auc or 0.5:.2f} on a "
+            f"holdout with {self.holdout.frauds:,} frauds. It does not become production by "
+            "itself. Check the label, and whether the columns can tell fraud."
+        )

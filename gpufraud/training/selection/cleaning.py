@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +11,6 @@ from gpufraud.evaluation.metrics import Ranking
 from gpufraud.features.feature import Feature
 from gpufraud.training.boosting import Examples, probe
 from gpufraud.training.search.folds import forward_fold, has_both_classes
-from gpufraud.training.selection import leaks
 from gpufraud.training.selection.column_statistics import ColumnStatistics
 
 AUC_NOISE = 0.001
@@ -35,13 +33,6 @@ class Screen:
         self._protected, self._columns = protected, ColumnStatistics(examples)
         self._dropped: dict[str, str] = {}
         self._kept = list(range(len(features)))
-
-    def false_signals(self) -> dict[str, str]:
-        """Columns that would score well in training and mean nothing in the service."""
-        rules, columns = self._rules, self._columns
-        self._apply(partial(leaks.labels_in_disguise, self._features, columns), rules.leak_auc)
-        self._apply(partial(leaks.copies_of_time, columns), rules.time_correlation)
-        return self._dropped
 
     def useless(self) -> dict[str, str]:
         rules = self._rules

@@ -1,45 +1,134 @@
-"""Features that would score well in training and mean nothing in the service."""
+"""Features that would score well in training and mean nothing in the service.
 
-from collections.abc import Iterator, Sequence
+A leak is known by how it behaves on the rows before the holdout, never by its name. What is left
+out here is left out of keys, ratios, derived features and history too.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from gpufraud.config import Config
 from gpufraud.engine import Array
 from gpufraud.features.feature import Feature
+from gpufraud.model.money import money_columns
+from gpufraud.progress import Progress
+from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.column_statistics import ColumnStatistics
+from gpufraud.training.selection.snapshots import snapshots
+
+DISGUISE = "the label in disguise"
+FEWEST_FRAUDS = 10
+# The least share of frauds that a mark must be on, and how many times rarer it must be on other
+# rows. Nobody fills a field in for most frauds before they are known; a flag can be honest.
+BEING_FILLED = 0.4, 25
+BEING_UNUSUAL = 0.7, 150
 
 
-def labels_in_disguise(
-    features: Sequence[Feature], columns: ColumnStatistics, limit: float
-) -> Iterator[tuple[int, str]]:
+def without_leaks(feature_table: FeatureTable, config: Config, progress: Progress) -> FeatureTable:
+    """Leave out leaks, all that is built on them, and copies of the time. `keep` overrules."""
+    featurizer, table, rules = feature_table.featurizer, feature_table.table, config.cleaning
+    if not featurizer.features:
+        return feature_table
+    columns = ColumnStatistics(feature_table.development())
+    names = [feature.columns[0] for feature in featurizer.features]
+    leaks, counters = {}, {}
+    if rules.leak_auc:
+        leaks = {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
+        keys = {part for key in feature_table.entities.values() for part in key}
+        keys.update(table.schema.side_keys)
+        raw = [name for name in names if name in table.schema.columns and name not in leaks]
+        for name, key in snapshots(table, feature_table.periods, keys, raw):
+            leaks[name] = f"{DISGUISE}: constant for each {key}, it knows that key's later frauds"
+    if rules.time_correlation:
+        counters = {names[at]: why for at, why in copies_of_time(columns, rules.time_correlation)}
+    # The amount is known when the payment is made, however well it tells fraud.
+    money = money_columns(table, featurizer)
+    leaks = {n: why for n, why in leaks.items() if not featurizer.sources([n]) <= money}
+    found = {name: why for name, why in (counters | leaks).items() if name not in config.keep}
+    for name, reason in found.items():
+        progress.note(f"Left out {name}, {reason}. To use it, list it under `keep`.")
+    # Each reason is kept under the column's name, whatever feature described the column.
+    dropped = feature_table.dropped | found
+    own = {feature.name: "" for feature in featurizer.features if feature.columns[0] in found}
+    feature_table = replace(feature_table.without(own), dropped=dropped)
+    entities = {n: k for n, k in feature_table.entities.items() if not _leak_in(feature_table, k)}
+    built_on = built_on_leaks(feature_table, feature_table.featurizer.features)
+    return replace(feature_table.without(built_on), entities=entities)
+
+
+def barred_columns(feature_table: FeatureTable) -> set[str]:
+    """The columns that no key may be made of: those left out, and the parts of a derived amount."""
+    table = feature_table.table
+    money = money_columns(table, feature_table.featurizer) - {table.schema.given_amount}
+    currency = table.schema.currencies.column if table.schema.currencies else None
+    return {*feature_table.dropped, *table.schema.left_out, *(money - {currency})}
+
+
+def built_on_leaks(feature_table: FeatureTable, features: Iterable[Feature]) -> dict[str, str]:
+    """By name, those of these features that would bring a leak back, and why they go."""
+    found = {feature.name: _leak_in(feature_table, feature.columns) for feature in features}
+    return {name: f"built on {leak}, which is a leak" for name, leak in found.items() if leak}
+
+
+def _leak_in(feature_table: FeatureTable, names: Iterable[str]) -> str | None:
+    """A leak among these columns, or behind the derived ones."""
+    for name in names:
+        if feature_table.dropped.get(name, "").startswith(DISGUISE):
+            return name
+        expression = feature_table.featurizer.expressions.get(name)
+        if expression and (leak := _leak_in(feature_table, sorted(expression.inputs))):
+            return leak
+    return None
+
+
+def labels_in_disguise(columns: ColumnStatistics, limit: float) -> Iterator[tuple[int, str]]:
     """The place of each feature that gives the label away, and how it does."""
     label = columns.sample.label
-    if (frauds := label.sum()) < 10:
+    frauds, legitimate = int(label.sum()), int((label == 0).sum())
+    if frauds < FEWEST_FRAUDS:
         return
+
+    def tells(marked: int, others: int, share: float, times: float) -> bool:
+        """By the cautious ends of both rates, so that a small set proves less."""
+        least = (marked - np.sqrt(marked * (1 - marked / frauds)) - 1) / frauds
+        return least >= max(share, times * (others + np.sqrt(others) + 1) / legitimate)
+
+    def how(verb: str, marked: int, others: int) -> str:
+        rest = f"{others / legitimate:.2%} of other rows" if others else "on no others"
+        return f"{DISGUISE}: {verb} on {marked / frauds:.0%} of frauds and {rest}"
+
     # Rows alternate within their class, so that each half has frauds.
     half = (np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) - 1) % 2
-    aucs, unusual = columns.lone_aucs(label, half), _unusual_rows(columns)
-    for place, (auc, (marked, others)) in enumerate(zip(aucs, unusual, strict=True)):
-        if features[place].uses_history:
-            continue
+    rows = zip(columns.lone_aucs(label, half), _marked_rows(columns).tolist(), strict=True)
+    for place, (auc, (marked, others, filled, others_filled)) in enumerate(rows):
+        blank, others_blank = frauds - filled, legitimate - others_filled
         on_many = marked > 0.3 * frauds and others <= len(label) // 5000
+        only_on_frauds = on_many or (marked >= max(10, 0.05 * frauds) and not others)
         if auc - np.sqrt(auc * (1 - auc) / frauds) >= limit:
-            yield place, f"the label in disguise: AUC {auc:.3f} on its own"
-        elif on_many or (marked >= max(10, 0.05 * frauds) and not others):
-            share = f"{marked / frauds:.0%}"
-            yield place, f"the label in disguise: set on {share} of frauds and on no others"
+            yield place, f"{DISGUISE}: AUC {auc:.3f} on its own"
+        elif tells(filled, others_filled, *BEING_FILLED):
+            yield place, how("filled in", filled, others_filled)
+        elif tells(blank, others_blank, *BEING_FILLED):
+            yield place, how("blank", blank, others_blank)
+        elif only_on_frauds or tells(marked, others, *BEING_UNUSUAL):
+            yield place, how("set", marked, others)
 
 
-def _unusual_rows(columns: ColumnStatistics) -> np.ndarray:
-    """How many frauds, and how many other rows, differ from one ordinary legitimate row."""
+def _marked_rows(columns: ColumnStatistics) -> np.ndarray:
+    """How many frauds and how many other rows differ from the usual value; then, are filled."""
     sample, xp = columns.sample, columns.sample.engine.xp
     legitimate, fraud = np.flatnonzero(sample.label == 0), xp.asarray(sample.label == 1)
-    ordinary = int(legitimate[min(len(sample) // 5, len(legitimate) - 1)])
+    # Where nearly all rows share a value, it is the median of any few.
+    some = xp.asarray(legitimate[:: len(legitimate) // 15 + 1])
 
     def count(block: Array) -> Array:
         values = columns.filled(block)
-        unusual = values != values[:, ordinary, None]
-        return xp.stack([(unusual & rows).sum(axis=1) for rows in (fraud, ~fraud)], axis=1)
+        usual = xp.sort(values.take(some, axis=1), axis=1)[:, len(some) // 2, None]
+        marks = values != usual, ~xp.isnan(block)
+        counts = [(mark & rows).sum(axis=1) for mark in marks for rows in (fraud, ~fraud)]
+        return xp.stack(counts, axis=1)
 
     return columns.each(count, sample.features)
 

@@ -17,7 +17,7 @@ from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import HOLDOUT_SHARE, split_periods
 from gpufraud.training.search.study import Study
-from gpufraud.training.selection import importance
+from gpufraud.training.selection import importance, leaks
 from gpufraud.training.selection.cleaning import Screen
 from gpufraud.training.selection.entities import discover_entities, named_entities
 from gpufraud.training.selection.stored import StoredSelection
@@ -56,6 +56,8 @@ def _chosen(
     progress.stage("Building features")
     features, optional = _keyed_features(data, feature_table.plan, feature_table.entities, progress)
     features += anomaly_features(config.anomaly_score, feature_table.featurizer.features)
+    # `plus` builds nothing that is dropped already.
+    feature_table = feature_table.without(leaks.built_on_leaks(feature_table, features))
     feature_table = importance.within_reach(feature_table, optional, config, budget.left()).plus(
         features
     )
@@ -75,6 +77,7 @@ def every_feature(
     plan = Plan(data.config, data.table)
     entities, columns = plan.entities, plan.column_features()
     learnt_from = max(1, int(len(data.table) * (1 - HOLDOUT_SHARE)))
+    feature_table = None
     try:
         blank = without_features(data, hash_key, progress)
         feature_table = with_entities(blank, data.config, budget, progress)
@@ -88,6 +91,8 @@ def every_feature(
         )
     columns += anomaly_features(data.config.anomaly_score, columns)
     features = unique(columns + _keyed_features(data, plan, entities, progress)[0])
+    leaky = leaks.built_on_leaks(feature_table, features) if feature_table else {}
+    features = [feature for feature in features if feature.name not in leaky]
     featurizer = Featurizer(tuple(features), plan.derived, hash_key, data.config.delay)
     return featurizer.fitted(data.table, learnt_from)
 
@@ -110,14 +115,8 @@ def with_entities(
     """The plain columns without false signals, and the given and discovered entities."""
     feature_table = blank.plus(blank.plan.column_features())
     progress.stage("Cleaning")
-    reasons = _screen(feature_table, config).false_signals()
-    barred = {f.columns[0] for f in feature_table.featurizer.features if f.name in reasons}
-    for name, reason in reasons.items():
-        progress.note(f"Left out {name}, {reason}. To use it, list it under `keep`.")
-    feature_table, barred = (
-        feature_table.without(reasons),
-        barred.union(blank.table.schema.left_out),
-    )
+    feature_table = leaks.without_leaks(feature_table, config, progress)
+    barred = leaks.barred_columns(feature_table)
 
     wanted = config.discovery.enabled
     if not feature_table.features or not (not config.entities if wanted is None else wanted):
