@@ -101,14 +101,14 @@ class Card(Record):
         """Whether the holdout shows a ranking that random scores would not give.
 
         The AUC must be 2.5 of their standard errors above 0.5; a modest one needs an interval
-        above 0.5 too, since frauds come in runs. Or the average precision must be surely twice the
-        fraud rate, as it is when only some of the frauds can be told.
+        above 0.5 too, since frauds come in runs. Or, where only some frauds can be told, the
+        average precision must pass thrice the fraud rate by more than one lucky hit is worth.
         """
-        holdout, frauds = self.holdout, self.holdout.frauds
-        auc, least = holdout.roc_auc or 0, {n: i[0] or 0 for n, i in holdout.intervals.items()}
-        error = ((holdout.rows + 1) / (12 * max(1, frauds * (holdout.rows - frauds)))) ** 0.5
-        ranks = auc > 0.5 + 2.5 * error and (auc >= 0.7 or least["roc_auc"] > 0.5)
-        return ranks or least["average_precision"] > 2 * frauds / holdout.rows
+        holdout, rows, frauds = self.holdout, self.holdout.rows, self.holdout.frauds
+        auc, least = holdout.roc_auc or 0, holdout.intervals["roc_auc"][0] or 0
+        error = ((rows + 1) / (12 * max(1, frauds * (rows - frauds)))) ** 0.5
+        hits = ((holdout.average_precision or 0) - 3 * frauds / rows) * frauds
+        return hits >= 1.5 or (auc > 0.5 + 2.5 * error and (auc >= 0.7 or least > 0.5))
 
     @property
     def chance_warning(self) -> str | None:
