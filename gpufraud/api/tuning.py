@@ -97,6 +97,8 @@ def tune(
         check_parity(trained.bundle, loaded.last_rows, trained.last_features, trained.last_margins)
     progress.stage("Registering")
     bundle = rival.kept_in(trained.bundle) if rival else trained.bundle
+    if warning := bundle.card.chance_warning:
+        bundle.card.notes.insert(0, warning)
     write = partial(save_with_report, bundle, explain(bundle, trained.holdout))
     levels = (
         values for name, values in loaded.table.levels.items() if name in bundle.schema.columns

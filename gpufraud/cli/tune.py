@@ -38,6 +38,8 @@ def tune(
     except KeyboardInterrupt:
         print("Stopped. Finished trials are kept: run the same command to go on.", file=sys.stderr)
         raise Exit(130) from None
+    if warning := run.card.chance_warning:
+        print(f"\n{warning}", file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print_json(run.summary())
         return

@@ -36,7 +36,7 @@ MOST_CURRENCIES = 200
 def with_currency(table: AnyTable, config: Config) -> AnyTable:
     """The table with a schema whose `amount` is in one currency, or is None if it cannot be."""
     schema, rates = table.schema, config.rates
-    if not schema.amount:
+    if not (amount := schema.amount):
         if rates:
             raise InputError("rates convert the amount, and there is none; name it with --amount")
         return table
@@ -46,7 +46,7 @@ def with_currency(table: AnyTable, config: Config) -> AnyTable:
         name = found[0] if found else _currency_in(schema.amount)
         return replace(table, schema=replace(schema, currency=name))
     if not rates:
-        schema = replace(schema, amount=None, currencies=Currencies(schema.amount, column))
+        schema = replace(schema, amount=None, currencies=Currencies(amount, column))
         return replace(table, schema=schema, remarks=(*table.remarks, _advice(column, found)))
     if isinstance(rates, str):
         rate, name = f"col({_column_of_rates(table, config, rates)!r})", None

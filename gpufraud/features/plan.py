@@ -2,11 +2,12 @@
 
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Literal
 
 from gpufraud.config import Config, HistorySpec
-from gpufraud.data.infer.roles import no_such_column
+from gpufraud.data.infer.names import no_such_column
 from gpufraud.data.table import Table
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
@@ -56,8 +57,11 @@ def _built_in(table: Table) -> tuple[dict[str, str], dict[str, str]]:
         "workday": f"({day} + 3) % 7 < 5",
         "night": f"{seconds} // 3600 % 24 <= 6",
     }
-    if table.schema.amount:
-        amount = f"col({table.schema.amount!r})"
+    schema = table.schema
+    if schema.amount and schema.currencies and schema.currencies.conversion:
+        features[schema.amount] = schema.currencies.conversion
+    if schema.given_amount:
+        amount = f"col({schema.given_amount!r})"
         features["amount_cents"] = f"round(abs({amount}) * 1000) % 1000 / 10"
         helpers[AMOUNT_ROLE] = amount
     return features, helpers
@@ -122,7 +126,7 @@ class Plan:
             groups["frequency"].append(Feature("fitted", "frequency", by=by, entity=entity))
         for number, spec in enumerate(self._config.aggregates, 1):
             groups[f"aggregate {number}"] = [
-                Feature("fitted", stat, (self._column(of),), by, entity)
+                self.in_one_currency(Feature("fitted", stat, (self._column(of),), by, entity))
                 for of, (entity, by), stat in product(spec.of, map(self._key, spec.by), spec.stats)
             ]
         return {
@@ -138,7 +142,7 @@ class Plan:
     def optional_history(self, entities: Mapping[str, tuple[str, ...]]) -> dict[str, list[Feature]]:
         """By group; none where the config lists its own history."""
         chosen = dict(list(entities.items())[: len(self.entities) + MOST_OPTIONAL_ENTITIES])
-        has_amount = self._table.schema.amount
+        has_amount = self._table.schema.given_amount
         return {
             name: self._history([s for s in specs if has_amount or AMOUNT_ROLE not in s.of], chosen)
             for name, specs in OPTIONAL_HISTORY.items()
@@ -175,7 +179,8 @@ class Plan:
             if seen_as and len(seen_as) != len(by):
                 raise InputError(f"history: seen_as needs a key of as many columns as {list(by)}")
             for of in self._subjects(stat, known[stat].takes, spec.of):
-                yield Feature(kind, stat, of, by, entity, over, spec.where, seen_as, besides)
+                feature = Feature(kind, stat, of, by, entity, over, spec.where, seen_as, besides)
+                yield self.in_one_currency(feature)
 
     def _one_column(self, name: str) -> str:
         columns = self._key(name)[1]
@@ -199,7 +204,19 @@ class Plan:
         return [(name,) for name in names]
 
     def _column(self, name: str) -> str:
-        return (name == AMOUNT_ROLE and self._table.schema.amount) or name
+        schema = self._table.schema
+        is_amount = name in (AMOUNT_ROLE, schema.given_amount)
+        return (is_amount and (schema.amount or schema.given_amount)) or name
+
+    def in_one_currency(self, feature: Feature) -> Feature:
+        """Without rates, a statistic of the amount is kept for each currency apart."""
+        currencies = self._table.schema.currencies
+        if not currencies or currencies.conversion or currencies.amount not in feature.of:
+            return feature
+        if not (column := currencies.column) or column in feature.by:
+            return feature
+        seen_as = feature.seen_as and (*feature.seen_as, column)
+        return replace(feature, by=(*feature.by, column), seen_as=seen_as)
 
     def _key(self, name: str) -> tuple[str, tuple[str, ...]]:
         entities = self._config.entities

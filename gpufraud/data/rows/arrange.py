@@ -1,4 +1,4 @@
-"""From rows as the file has them to transactions: each one once, in time order."""
+"""From rows as the file has them to transactions: each once, in time order, with its currency."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -7,6 +7,7 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data.columns import shown
+from gpufraud.data.currency import with_currency
 from gpufraud.data.rows import items, repeats
 from gpufraud.data.rows.ties import time_order
 from gpufraud.data.table import ID, INPUT_ROW, Table
@@ -17,9 +18,8 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
-    """`config` is training's, which settles what a repeated id means; scoring follows the schema.
-
-    The table's `remarks` say what was done.
+    """`config` is training's, which settles what a repeated id means and what currency amounts
+    are in; scoring follows the schema. The table's `remarks` say what was done.
     """
     every, remarks = np.arange(len(table)), []
     first = every.copy()  # for each row, the first row of its transaction
@@ -39,8 +39,12 @@ def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
             items.check_no_order_column(table)
         if config.drop_identical_rows:
             first = repeats.first_identical(table)
+    if merged := int((first != every).sum()):
+        what = "are further items of an order" if table.schema.items else "repeat an earlier one"
+        remarks.insert(0, f"{merged:,} rows {what} and count once.")
     rows, remark = time_order(table, every[first == every])
     table = replace(table, remarks=tuple(filter(None, [*remarks, remark])))
+    table = with_currency(table, config) if config else table
     if np.array_equal(rows, every):
         return table
     ordered = table.take(rows)
@@ -54,8 +58,6 @@ def _of_shared_ids(
     table: Table, shared: np.ndarray, first: np.ndarray, config: Config | None
 ) -> list[str]:
     distinct, remarks = shared[first[shared] == shared], []
-    if table.schema.items and (merged := len(shared) - len(distinct)):
-        remarks.append(f"{merged:,} rows are further items of an order, and are merged into it.")
     ids, counts = np.unique(table.on_host(ID, distinct), return_counts=True)
     if reused := int((counts - 1).sum()):
         if config and config.item_rows is None:

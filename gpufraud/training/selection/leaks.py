@@ -37,7 +37,7 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
     if rules.leak_auc:
         leaks = {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
         keys = {part for key in feature_table.entities.values() for part in key}
-        keys.update(table.schema.side_keys)
+        keys.update(part for side in table.schema.sides for part in side.key)
         raw = [name for name in names if name in table.schema.columns and name not in leaks]
         for name, key in snapshots(table, feature_table.periods, keys, raw):
             leaks[name] = f"{DISGUISE}: constant for each {key}, it knows that key's later frauds"
