@@ -9,6 +9,7 @@ from gpufraud.analysis.html.output import check_page_name, write_page
 from gpufraud.analysis.performance.pages import backtest_page
 from gpufraud.cluster.backend import backend_for
 from gpufraud.data.hashing import Hasher
+from gpufraud.data.inputs import Frames
 from gpufraud.durations import parse_duration
 from gpufraud.engine import memory_advice
 from gpufraud.evaluation.baselines.reading import named, read_baselines
@@ -17,12 +18,12 @@ from gpufraud.progress import Progress
 from gpufraud.registry import Registry
 from gpufraud.training.backtest.results import run_backtest
 from gpufraud.training.budget import Budget
-from gpufraud.training.sources import configure, read_training_data
+from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 
 def backtest(
     source: Any,
-    *,
+    *side_tables: Any,
     every: str = "30d",
     periods: int | None = None,
     baseline: Any = None,
@@ -47,12 +48,13 @@ def backtest(
     check_page_name(out)
     parse_duration(every)
     progress, hash_key = progress or Progress(), secrets.token_hex(16)
-    earlier = Registry().resolve(from_model).card.config if from_model else None
-    config, frame = configure(source, data, options, earlier)
+    earlier = Registry().resolve(from_model).load() if from_model else None
+    config, frame = configure(source, data, with_side_tables(options, side_tables), earlier)
     budget = Budget.of(config.search, started)
     with memory_advice(), backend_for(config, progress) as backend:
         loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
-        sources = [config.files] * bool(config.files) if frame is None else [frame]
+        main = frame.transactions if isinstance(frame, Frames) else frame
+        sources = [config.files] * bool(config.files) if main is None else [main]
         baselines = read_baselines(named(baseline), sources, loaded.table, Hasher(hash_key))
         result = run_backtest(
             loaded, baselines, every, periods, hash_key, budget, progress, backend

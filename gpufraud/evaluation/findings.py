@@ -47,11 +47,11 @@ def retraining_advice(
     """`schedules` are in the order of their intervals."""
     never = schedules[NEVER]
     load, figure = never.equal_load, never.comparison.figures["average_precision"]
-    worth = "" if load.saved is None else f" and {money(load.saved, currency)} more"
+    worth = "" if load.saved is None else f", and saves {_gain(load.saved, currency)} it"
     sentences = [
-        f"Retraining every {every} against never: average precision {number(figure.candidate)} "
-        f"against {number(figure.baseline)}, and at equal load {load.more_frauds:,} more "
-        f"frauds{worth}."
+        f"Beside never retraining, retraining every {every} has an average precision of "
+        f"{number(figure.candidate)} against {number(figure.baseline)} within periods. At equal "
+        f"load it catches {load.model.frauds:,} frauds against {load.baseline.frauds:,}{worth}."
     ]
     enough = every
     for name, rarer in schedules.items():
@@ -86,13 +86,16 @@ def _equal_load(name: str, baseline: Against, currency: str | None) -> list[str]
         f"only {name} catches."
     ]
     if load.saved is not None:
-        gain = f"{money(abs(load.saved), currency)} {'over' if load.saved >= 0 else 'less than'}"
         chance = "" if _is_clear(load.saved_interval) else ", which may be chance"
         sentences.append(
-            f"At that load the model saves {gain} {name} "
+            f"At that load the model saves {_gain(load.saved, currency)} {name} "
             f"({interval(load.saved_interval, '+,.0f')}){chance}."
         )
     return sentences
+
+
+def _gain(saved: float, currency: str | None) -> str:
+    return f"{money(abs(saved), currency)} {'over' if saved >= 0 else 'less than'}"
 
 
 def _is_clear(ends: Interval) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data.columns import Coded, read_categories
-from gpufraud.data.infer.roles import is_identifier
+from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.raw import Reading, among
 from gpufraud.data.schema import ColumnSpec, Schema
@@ -38,7 +38,7 @@ class Segmenter:
         raw = read_source(transactions, reading) if wanted else None
         self._read = {name: read_categories(raw, name) for name in wanted if raw and raw.find(name)}
         joined = [name for name in wanted if name not in self._read and name not in schema.columns]
-        if joined and not schema.side_keys:
+        if joined and not schema.sides:
             raise InputError(f"--by {joined[0]} is no column, and not day, week or month")
         more = dict.fromkeys(joined, ColumnSpec("category"))
         self.schema = replace(schema, columns={**schema.columns, **more})  # to read the table by

@@ -77,7 +77,7 @@ def backtest_tables(result: Backtest) -> list[TextTable]:
     return [
         *segment_tables("period", periods, currency),
         against_table("period", "never retrained", never, currency),
-        replace(rarer, title=f"Retrained every {result.every} / less often"),
+        replace(rarer, title=f"Retrained every {result.every} / less often, ranked within periods"),
     ]
 
 

@@ -5,7 +5,7 @@ from itertools import cycle
 
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import BLUE, GREY, RED, axis, line
-from gpufraud.analysis.html.page import Bullets, Chart, Grid, Section, Tiles, render
+from gpufraud.analysis.html.page import Block, Bullets, Chart, Grid, Section, Tiles, render
 from gpufraud.evaluation.performance import Assessment, Backtest, Evaluation, Performance
 from gpufraud.evaluation.tables import (
     TextTable,
@@ -15,8 +15,9 @@ from gpufraud.evaluation.tables import (
     segment_tables,
 )
 from gpufraud.evaluation.wording import describe_workload, interval, money, number
+from gpufraud.model.card import Segment
 
-BASELINE_COLOURS = (RED, "#2f9e44", "#7048e8", "#b08900")
+BASELINE_COLOURS: Sequence[str] = (RED, "#2f9e44", "#7048e8", "#b08900")
 
 
 def evaluation_page(result: Evaluation) -> str:
@@ -34,7 +35,7 @@ def backtest_page(result: Backtest) -> str:
         for p in result.periods
     ]
     header = "Period", "Trained on rows until", "Tuned on rows until", "Features", "Entities"
-    blocks = [
+    blocks: list[Block] = [
         *_over_time(result),
         *_grids(backtest_tables(result)),
         Grid("What each period's model knew", header, trained, wide=True),
@@ -50,13 +51,12 @@ def _entities(keys: list[list[str]]) -> str:
 
 def _over_time(result: Backtest) -> list[Chart]:
     periods = result.periods
-    sides = {
+    sides: dict[str, tuple[str, Sequence[Segment]]] = {
         "Retrained": (BLUE, [period.model for period in periods]),
         "Never retrained": (GREY, [period.never_retrained for period in periods]),
-    } | {
-        name: (colour, [period.baselines[name] for period in periods])
-        for name, colour in zip(result.baselines, cycle(BASELINE_COLOURS))
     }
+    for name, colour in zip(result.baselines, cycle(BASELINE_COLOURS)):
+        sides[name] = colour, [period.baselines[name] for period in periods]
 
     def chart(key: str, title: str) -> Chart:
         series = {name: [each[key] for each in parts] for name, (_, parts) in sides.items()}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import LABEL
@@ -78,8 +79,11 @@ def run_backtest(
     own = answers.pop(every)
     decided = Decided(outcomes, own.score, own.decision, theirs, config.prices, schema.clock)
     whole = decided.performance()
+    # Ranked within each period, or a schedule would be judged by its models' calibration.
+    ranked = replace(decided, score=_ranks(own.score, edges))
     schedules = {
-        name: decided.against(other.score, other.decision) for name, other in answers.items()
+        name: ranked.against(_ranks(other.score, edges), other.decision)
+        for name, other in answers.items()
     }
     used = set().union(*(model.featurizer.raw_columns for model in models))
     return Backtest(
@@ -116,6 +120,11 @@ def _period(whole: Decided, never: Answers, rows: slice, model: PeriodModel) -> 
         dropped=model.card.dropped,
         never_retrained=decided.against(never.score[rows], never.decision[rows]),
     )
+
+
+def _ranks(score: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    period = np.arange(len(edges) - 1).repeat(np.diff(edges))
+    return pd.Series(score).groupby(period).rank(pct=True).to_numpy()
 
 
 def _times(every: str, multiple: int) -> str:
