@@ -207,17 +207,23 @@ def frauds(past: Past, feature: Feature) -> Array:
     return _standing(past, feature, FRAUD, NOT_FRAUD, feature.window)
 
 
+def _legitimate(past: Past, feature: Feature) -> Array:
+    return _standing(past, feature, LEGIT, NOT_LEGIT, feature.window)
+
+
 def outcomes(past: Past, feature: Feature) -> Array:
-    return frauds(past, feature) + _standing(past, feature, LEGIT, NOT_LEGIT, feature.window)
+    return frauds(past, feature) + _legitimate(past, feature)
 
 
 def fraud_share(past: Past, feature: Feature) -> Array:
-    return _divide(past, frauds(past, feature) * 1.0, outcomes(past, feature))
+    reported = frauds(past, feature)
+    return _divide(past, reported, reported + _legitimate(past, feature))
 
 
 def fraud_rate(past: Past, feature: Feature) -> Array:
-    prior = PRIOR_RATE * PRIOR_ROWS
-    return (frauds(past, feature) + prior) / (outcomes(past, feature) + PRIOR_ROWS)
+    reported = frauds(past, feature)
+    known = reported + _legitimate(past, feature)
+    return (reported + PRIOR_RATE * PRIOR_ROWS) / (known + PRIOR_ROWS)
 
 
 def _fraud_age(past: Past, feature: Feature, of_first: bool) -> Array:

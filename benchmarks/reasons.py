@@ -1,0 +1,26 @@
+"""`Model.score` on 50,000 simulated rows, with and without `explain`."""
+
+from common import best_of, report, scratch
+
+import gpufraud
+from gpufraud.data.simulate import simulate_handbook
+
+ROWS = 50_000
+
+
+def main():
+    payments = simulate_handbook(days=120, customers=1000, terminals=2000)
+    earlier, later = payments[:-ROWS], payments[-ROWS:]
+    with scratch():
+        gpufraud.tune(earlier, name="reasons", label_delay="7d", trials=1)
+        model = gpufraud.load("reasons")
+        plain = best_of(5, lambda: model.score(later))[0]
+        first = best_of(1, lambda: model.score(later, explain=True))[0]
+        explained = best_of(5, lambda: model.score(later, explain=True))[0]
+    size = {"trees": len(model.bundle.trees), "features": len(model.bundle.featurizer.features)}
+    report("score", rows=ROWS, **size, seconds=plain)
+    report("  with explain", seconds=explained, first=first, ratio=explained / plain)
+
+
+if __name__ == "__main__":
+    main()
