@@ -1,5 +1,6 @@
 """History features of many rows at once, against the row-by-row reference and the rules of time."""
 
+import math
 import random
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def use_kernels(monkeypatch):
 
     def use(block_rows):
         monkeypatch.setattr(compiling, "SMALL_JOB_SECONDS", 0)
-        monkeypatch.setattr(compiling, "LOADING_SECONDS", 0)
+        monkeypatch.setattr(compiling, "_seconds_asked", math.inf)
         monkeypatch.setattr(batch, "BLOCK_ROWS", block_rows)
         return kernels_for(CPU, 0)
 

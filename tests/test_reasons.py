@@ -49,7 +49,7 @@ def test_an_outsize_amount_is_the_first_reason(bundle):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_file_gets_the_reasons_that_the_service_gives(home, monkeypatch, compiled):
     model = gpufraud.load(register().ref)
-    monkeypatch.setattr(compiling, "LOADING_SECONDS", 0)
+    monkeypatch.setattr(compiling, "_seconds_asked", math.inf)
     monkeypatch.setattr(compiling, "SMALL_JOB_SECONDS", 0 if compiled else math.inf)
     rows = later(60)
     served = worker()[0].score(as_requests(rows), explain=True)["results"]

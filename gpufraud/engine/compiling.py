@@ -1,11 +1,14 @@
 """When to use the compiled `kernels`. Results are the same either way."""
 
 import importlib
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from gpufraud.engine.core import Engine
 
 LOADING_SECONDS = 0.5  # to import Numba and read its cache
+COMPILING_SECONDS = 4.0  # once after installation, when there is no cache
 SMALL_JOB_SECONDS = 0.005
 
 _seconds_asked = 0.0
@@ -21,6 +24,12 @@ def kernels_for(engine: Engine, seconds: float) -> Any | None:
     if engine.on_gpu or seconds < SMALL_JOB_SECONDS:
         return None
     _seconds_asked += seconds
-    if _seconds_asked < LOADING_SECONDS:
+    if _seconds_asked < _seconds_to_load():
         return None
     return importlib.import_module("gpufraud.engine.kernels")
+
+
+@cache
+def _seconds_to_load() -> float:
+    is_cached = any((Path(__file__).parent / "__pycache__").glob("kernels.*.nbi"))
+    return LOADING_SECONDS if is_cached else COMPILING_SECONDS

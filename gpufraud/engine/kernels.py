@@ -60,12 +60,12 @@ def group(
     """
     size = len(codes) if rows is None else len(rows)
     for place in range(size):
-        row = at(place if rows is None else rows[place])
+        row = place if rows is None else rows[place]
         starts[at(codes[row] + 2)] += included[row]
     for code in range(1, len(starts)):
         starts[code] += starts[code - 1]
     for place in range(size):
-        row = at(place if rows is None else rows[place])
+        row = place if rows is None else rows[place]
         if included[row]:
             code = codes[row]
             out[at(starts[at(code + 1)])] = code << bits | place
