@@ -45,7 +45,7 @@ def build_features(
         progress.stage("Building features")
         table = loaded.table
         kept = table.row_of_input >= 0
-        table, columns = backend.export(featurizer, table, table.row_of_input[kept])
+        columns = backend.export(featurizer, table, table.row_of_input[kept])
     id_name, ids = id_column(table)
     result = pa.table([ids.filter(kept), *columns], names=[id_name, *featurizer.names])
     if not out:

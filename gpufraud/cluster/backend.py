@@ -13,6 +13,7 @@ from gpufraud.cluster.local import CannotStart, cluster_of_gpus
 from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
+from gpufraud.data.inputs import Frames
 from gpufraud.data.io.files import list_parts
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import Table
@@ -50,11 +51,14 @@ class DaskBackend(Backend):
     def read(
         self, config: Config, frame: Any, hasher: Hasher, progress: Progress, needs_label: bool
     ) -> TrainingData:
-        if frame is None and len(parts := list_parts(config.files)) > 1:
+        frames = frame if isinstance(frame, Frames) else Frames(frame)
+        from_files = frames.transactions is None
+        if from_files and len(parts := list_parts(config.files)) > 1:
             from gpufraud.cluster.reading import load_partitioned
 
-            return load_partitioned(self.client, parts, config, hasher, progress)
-        if frame is None and config.search.scheduler:
+            client = self.client
+            return load_partitioned(client, parts, config, frames, hasher, progress, needs_label)
+        if from_files and config.search.scheduler:
             progress.note("The data is not in parts, so this process builds the features.")
         return super().read(config, frame, hasher, progress, needs_label)
 
@@ -70,9 +74,7 @@ class DaskBackend(Backend):
 
         return ClusterFits(feature_table, feature_table.table, config)
 
-    def export(
-        self, featurizer: Featurizer, table: Table, rows: np.ndarray
-    ) -> tuple[Table, list[pa.Array]]:
+    def export(self, featurizer: Featurizer, table: Table, rows: np.ndarray) -> list[pa.Array]:
         if not isinstance(table, PartitionedTable):
             return super().export(featurizer, table, rows)
-        return export.with_ids(table), export.feature_columns(featurizer, table, rows)
+        return export.feature_columns(featurizer, table, rows)

@@ -1,35 +1,23 @@
 """Every row's features, brought from the workers a batch at a time."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from gpufraud.cluster.connection import result
-from gpufraud.cluster.shuffle import feature_blocks, gathered
+from gpufraud.cluster.shuffle import gathered
 from gpufraud.cluster.table import PartitionedTable
-from gpufraud.data.io.files import stack_parts
 from gpufraud.features.featurizer import Featurizer
 
 BATCH_VALUES = 1 << 24
-
-
-def with_ids(table: PartitionedTable) -> PartitionedTable:
-    """With the ids as the files have them, which only an export needs."""
-    if not table.schema.id:
-        return table
-    asked = [table.parts.run(getattr, part, "input_ids") for part in table.parts.pieces]
-    ids = [pa.table({"id": result(future)}) for future in asked]
-    return replace(table, input_ids=stack_parts(table.files, ids)["id"])
 
 
 def feature_columns(
     featurizer: Featurizer, table: PartitionedTable, rows: np.ndarray
 ) -> list[pa.ChunkedArray]:
     """The features of these rows, mapped from a temporary file rather than held in memory."""
-    blocks = feature_blocks(featurizer, table.parts, np.arange(len(table)), table.device)
+    blocks = table.feature_blocks(featurizer, np.arange(len(table)))
     schema = pa.schema([(name, pa.float32()) for name in featurizer.names])
     step = BATCH_VALUES // max(1, len(schema))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

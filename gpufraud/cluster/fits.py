@@ -10,7 +10,6 @@ import xgboost.dask
 from distributed import KilledWorker
 
 from gpufraud.cluster.connection import result
-from gpufraud.cluster.shuffle import feature_blocks
 from gpufraud.cluster.spread import Spread
 from gpufraud.cluster.table import PartitionedTable
 from gpufraud.config import Config
@@ -37,8 +36,7 @@ class ClusterFits(FinalFits):
 
     @cached_property
     def _blocks(self) -> Spread:
-        featurizer = self._feature_table.featurizer
-        return feature_blocks(featurizer, self._table.parts, self._rows, self.device)
+        return self._table.feature_blocks(self._feature_table.featurizer, self._rows)
 
     def _features(self, rows: np.ndarray) -> Spread:
         return self._blocks.rows(np.searchsorted(self._rows, rows))
@@ -98,5 +96,5 @@ def _as_rows(block: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _margins(block: np.ndarray, places: np.ndarray, trees: Trees, device: str) -> np.ndarray:
-    engine = choose_engine(device)
+    engine = choose_engine(device, "pandas")
     return trees.margins(engine.xp.asarray(block[:, places]), engine)

@@ -5,6 +5,7 @@ No statistic is defined here. A shard holds whole timelines, so `History` runs o
 
 from dataclasses import replace
 from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +15,34 @@ from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import TIME, Table
 from gpufraud.engine import choose_engine, to_host
 from gpufraud.features.feature import Keying
-from gpufraud.features.featurizer import Featurizer, with_reports
+from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.history.batch import entity_key
-from gpufraud.features.history.log import EventLog
+from gpufraud.features.history.log import EventLog, Verdicts
 
 SHARD_ROWS = 1_000_000
-# In a shard, a row's id is its return address: its part, above its place in that part's block.
-PLACE_BITS = 32
 NOT_ASKED = -1
 
 Answer = tuple[np.ndarray, np.ndarray]  # places in a block, and one key's features for them
 
 
-def feature_blocks(featurizer: Featurizer, parts: Spread, rows: np.ndarray, device: str) -> Spread:
+class Share(NamedTuple):
+    """What only the driver knows of one part."""
+
+    places: np.ndarray  # of the part's rows that are in the table, and not repeats
+    rows: np.ndarray  # their numbers in the table, which give the order in time
+    verdicts: Verdicts  # by place
+
+
+class Piece(NamedTuple):
+    """One part's rows in one shard. The log's ids are the rows' numbers in the table."""
+
+    log: EventLog
+    asked: np.ndarray  # each row's place in the part's block, or NOT_ASKED
+
+
+def feature_blocks(
+    featurizer: Featurizer, parts: Spread, verdicts: Verdicts, rows: np.ndarray, device: str
+) -> Spread:
     """The features of these rows, left on the workers as one matrix for each part."""
     run, asked = parts.run, parts.rows(rows)
     places, wanted = np.empty(len(rows), np.int32), []
@@ -34,8 +50,8 @@ def feature_blocks(featurizer: Featurizer, parts: Spread, rows: np.ndarray, devi
         places[own] = np.arange(len(own))
         wanted.append(run(np.asarray, asked.place[own]))
     keys = list(dict.fromkeys(feature.keying for feature in featurizer.history_features))
-    counted = [run(np.asarray, parts.place[own]) for _, own in parts.by_piece() if keys]
-    answers = [_history(_for_key(featurizer, k), parts, counted, wanted, device) for k in keys]
+    shares = _shares(parts, verdicts) if keys else []
+    answers = [_history(_for_key(featurizer, key), parts, shares, wanted, device) for key in keys]
     shared = run(replace, replace(featurizer))  # sent once, and without its caches
     blocks = [
         run(_block, part, wanted[number], shared, [a[number] for a in answers], device)
@@ -52,12 +68,20 @@ def _columns(block: np.ndarray, places: np.ndarray) -> np.ndarray:
     return block[:, places]
 
 
+def _shares(parts: Spread, verdicts: Verdicts) -> list[Future]:
+    judged, shares = parts.rows(verdicts.row), []
+    for (_, rows), (_, own) in zip(parts.by_piece(), judged.by_piece(), strict=True):
+        of_part = Verdicts(judged.place[own], verdicts.time[own], verdicts.fraud[own])
+        shares.append(parts.run(Share, parts.place[rows], rows, of_part))
+    return shares
+
+
 def _for_key(featurizer: Featurizer, key: Keying) -> Featurizer:
     return featurizer.with_features([f for f in featurizer.history_features if f.keying == key])
 
 
 def _history(
-    featurizer: Featurizer, parts: Spread, counted: list[Future], wanted: list[Future], device: str
+    featurizer: Featurizer, parts: Spread, shares: list[Future], wanted: list[Future], device: str
 ) -> list[list[Future]]:
     """For each part, every shard's answer on one key."""
     client, run = parts.client, parts.run
@@ -67,51 +91,51 @@ def _history(
         return [client.map(getitem, lists, [at] * len(lists)) for at in range(length)]
 
     splits = [
-        run(_split, part, number, counted[number], wanted[number], featurizer, shards)
-        for number, part in enumerate(parts.pieces)
+        run(_split, *of_part, featurizer, shards)
+        for of_part in zip(parts.pieces, shares, wanted, strict=True)
     ]
-    answers = [run(_answer, logs, featurizer, device) for logs in transposed(splits, shards)]
+    answers = [run(_answer, pieces, featurizer, device) for pieces in transposed(splits, shards)]
     return transposed(answers, len(parts.pieces))
 
 
 def _split(
-    part: Table,
-    number: int,
-    counted: np.ndarray,
-    wanted: np.ndarray,
-    featurizer: Featurizer,
-    shards: int,
-) -> list[EventLog]:
-    """A part's log by shard. `counted` leaves out the rows that repeat another part's."""
-    addresses = np.full(len(part), NOT_ASKED)
-    addresses[wanted] = (number << PLACE_BITS) + np.arange(len(wanted))
-    log = replace(with_reports(featurizer.log(part), part), id=addresses)
-    keys = (entity_key(log.hashes, by, None)[counted] for by in featurizer.features[0].keying)
+    part: Table, share: Share, wanted: np.ndarray, featurizer: Featurizer, shards: int
+) -> list[Piece]:
+    """A part's log by shard."""
+    in_block = np.full(len(part), NOT_ASKED, np.int32)
+    in_block[wanted] = np.arange(len(wanted))
+    log = replace(featurizer.log(part), verdicts=share.verdicts).take(share.places, np)
+    log, in_block = replace(log, id=share.rows), in_block[share.places]
+    keys = (entity_key(log.hashes, by, None) for by in featurizer.features[0].keying)
     # A hash's lowest bit is fixed. Nobody has no history, and must not crowd one shard.
     asks, filed = (np.where(key == NOBODY, -1, (key >> 1) % shards) for key in keys)
 
-    def shard(at: int) -> EventLog:
+    def piece(at: int) -> Piece:
         """With a key in another role, a row may ask in one shard and be history in another."""
-        here = (asks == at) | (filed == at)
-        own = log.take(counted[here], np)
-        return replace(own, id=np.where(asks[here] == at, own.id, NOT_ASKED))
+        here = np.flatnonzero((asks == at) | (filed == at))
+        return Piece(log.take(here, np), np.where(asks[here] == at, in_block[here], NOT_ASKED))
 
-    return [shard(at) for at in range(shards)]
+    return [piece(at) for at in range(shards)]
 
 
-def _answer(logs: list[EventLog], featurizer: Featurizer, device: str) -> list[Answer]:
-    engine, log = choose_engine(device), _merged(logs)
-    rows = np.flatnonzero(log.id != NOT_ASKED)
+def _answer(pieces: list[Piece], featurizer: Featurizer, device: str) -> list[Answer]:
+    engine, log = choose_engine(device, "pandas"), _merged([piece.log for piece in pieces])
+    log = log.take(np.argsort(log.id, kind="stable"), np)
+    asking = [piece.asked != NOT_ASKED for piece in pieces]
+    asked = [log.id.searchsorted(p.log.id[own]) for p, own in zip(pieces, asking, strict=True)]
+    rows = np.sort(np.concatenate(asked))
     out = engine.xp.empty((len(featurizer.features), len(rows)), dtype="float32")
     if len(rows):
         history = featurizer.history(log.moved(engine.xp.asarray), engine)
         history.compute(featurizer.features, engine.xp.asarray(rows), list(out))
-    values, (part, place) = to_host(out), np.divmod(log.id[rows], 1 << PLACE_BITS)
-    return [(place[part == at], values[:, part == at]) for at in range(len(logs))]
+    values = to_host(out)
+    return [
+        (piece.asked[own], values[:, rows.searchsorted(its_rows)])
+        for piece, own, its_rows in zip(pieces, asking, asked, strict=True)
+    ]
 
 
 def _merged(logs: list[EventLog]) -> EventLog:
-    """In time order; ties stay in the order of the parts, which is the order of arrival."""
     if len(logs) == 1:
         return logs[0]
     half = len(logs) // 2

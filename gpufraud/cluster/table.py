@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +12,14 @@ from gpufraud.cluster.spread import Spread
 from gpufraud.data.columns import Coded
 from gpufraud.data.table import Table
 from gpufraud.engine import Array, Result
+from gpufraud.features.featurizer import Featurizer, with_reports
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionedTable(Table):
     """It stands in for a `Table` anywhere, by fetching the rows of a column when asked."""
 
-    files: list[Path]
-    parts: Spread  # each piece is the `Table` of one file
+    parts: Spread  # each piece is the `Table` of one file, in the file's order
     # For each category: where each part's levels begin in the list of all parts' levels, and the
     # code in `levels` of every entry of that list.
     recodes: Mapping[str, tuple[np.ndarray, np.ndarray]]
@@ -44,6 +43,16 @@ class PartitionedTable(Table):
     def take(self, rows: Array) -> Self:
         return replace(super().take(rows), parts=self.parts.rows(rows))
 
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> Self:
+        if not columns:
+            return self
+        parts, held = self.parts, {n: v for n, v in columns.items() if n in self.frame.columns}
+        pieces = [
+            parts.run(_updated, part, parts.place[rows], {n: v[rows] for n, v in columns.items()})
+            for part, rows in parts.by_piece()
+        ]
+        return replace(super().with_columns(held), parts=replace(parts, pieces=pieces))
+
     def map_parts(self, work: Callable[..., Result], *arguments: Any) -> list[Result]:
         parts = self.parts
         asked = [
@@ -53,7 +62,12 @@ class PartitionedTable(Table):
         return [result(future) for future in asked]
 
     def feature_matrix(self, featurizer: Any, rows: Array, log: Any) -> Array:
-        return gathered(feature_blocks(featurizer, self.parts, rows, self.device))
+        return gathered(feature_blocks(featurizer, self.parts, log.verdicts, rows, self.device))
+
+    def feature_blocks(self, featurizer: Featurizer, rows: np.ndarray) -> Spread:
+        """The features of these rows, left on the workers."""
+        verdicts = with_reports(featurizer.with_features([]).log(self), self).verdicts
+        return feature_blocks(featurizer, self.parts, verdicts, rows, self.device)
 
     def _fetch(self, name: str, rows: Any) -> np.ndarray:
         if super().has(name):
@@ -70,3 +84,10 @@ class PartitionedTable(Table):
 
 def _values(part: Table, places: np.ndarray, name: str) -> np.ndarray:
     return part.array(name)[places]
+
+
+def _updated(part: Table, places: np.ndarray, columns: Mapping[str, np.ndarray]) -> Table:
+    whole = {name: part.array(name).copy() for name in columns}
+    for name, values in columns.items():
+        whole[name][places] = values
+    return part.with_columns(whole)

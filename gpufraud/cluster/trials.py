@@ -25,7 +25,7 @@ class Folds(WorkerPlugin):
         self._validator, self._config = validator.on(CPU), config
 
     def setup(self, worker: Any) -> None:
-        validator = self._validator.on(choose_engine(self._config.device))
+        validator = self._validator.on(choose_engine(self._config.device, "pandas"))
         self.threads = Threads(validator, self._config.search, worker.state.nthreads)
 
     def teardown(self, worker: Any) -> None:

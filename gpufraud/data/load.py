@@ -1,6 +1,6 @@
 """From sources to a `Table`: type the columns, join side files, then arrange the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from gpufraud.data.sides import Joined, join_sides
 from gpufraud.data.spelling import learn_spelling
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
-from gpufraud.engine import Engine, map_threads
+from gpufraud.engine import Array, Engine, map_threads, to_host
 
 SAMPLE_ROWS = 200
 
@@ -31,26 +31,28 @@ class TrainingData:
 
 
 def load_for_training(
-    config: Config,
-    frame: Any,
-    engine: Engine,
-    hasher: Hasher,
-    needs_label: bool = True,
-    schema: Schema | None = None,
+    config: Config, frame: Any, engine: Engine, hasher: Hasher, needs_label: bool = True
 ) -> TrainingData:
-    """Read the config's files, or `frame` in their place, and work out how to read them.
+    """Read the config's files, or `frame` in their place, and work out how to read them."""
+    inputs, config = open_for_training(config, frame, needs_label)
+    table, joined = read_rows(inputs, engine, hasher, learns_spelling=True)
+    return training_data(table, config, joined.as_requests, inputs.remarks)
 
-    A cluster's workers each read one part, with the `schema` that was settled for all of them.
-    """
-    inputs, config = open_for_training(config, frame, needs_label, schema)
-    table, joined = read_rows(inputs, engine, hasher, learns_spelling=schema is None)
+
+def training_data(
+    table: Table,
+    config: Config,
+    as_requests: Callable[[np.ndarray], list[dict[str, Any]]],
+    remarks: Sequence[str],
+) -> TrainingData:
+    """The steps that need all rows at once, on a table in memory or on a cluster."""
     table = arranged(table, config)
     last = np.arange(len(table))[-SAMPLE_ROWS:]
-    last_rows = joined.as_requests(table.on_host(INPUT_ROW, last))
+    last_rows = as_requests(table.on_host(INPUT_ROW, last))
     if table.schema.items == "sum" and (amount := table.schema.given_amount):
         totals = table.on_host(amount, last).tolist()
         last_rows = [row | {amount: total} for row, total in zip(last_rows, totals, strict=True)]
-    return TrainingData(_with_required(table), config, last_rows, (*inputs.remarks, *table.remarks))
+    return TrainingData(_with_required(table), config, last_rows, (*remarks, *table.remarks))
 
 
 def load_for_scoring(
@@ -62,12 +64,21 @@ def load_for_scoring(
 
 
 def _with_required(table: Table) -> Table:
-    def complete(name: str) -> bool:
-        series = table.frame[name]
-        return not ((series < 0) if name in table.levels else series.isna()).any()
-
-    specs = {n: replace(spec, required=complete(n)) for n, spec in table.schema.columns.items()}
+    names = list(table.schema.columns)
+    gaps = np.any(table.map_parts(_has_gaps, names), axis=0).tolist() if names else []
+    specs = {
+        name: replace(table.schema.columns[name], required=not gap)
+        for name, gap in zip(names, gaps, strict=True)
+    }
     return replace(table, schema=replace(table.schema, columns=specs))
+
+
+def _has_gaps(part: Table, places: Array, _: Array, names: list[str]) -> np.ndarray:
+    def has_gap(name: str) -> Array:
+        values = part.array(name)[places]
+        return (values < 0 if name in part.levels else part.engine.xp.isnan(values)).any()
+
+    return to_host(part.engine.xp.stack([has_gap(name) for name in names]))
 
 
 def read_rows(

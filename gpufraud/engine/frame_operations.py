@@ -42,17 +42,15 @@ def _building(engine: Engine, columns: Columns) -> list[Any]:
 
 
 def _reducing(engine: Engine, columns: Columns) -> list[Any]:
-    frame = engine.frame(columns)
-    found = [bool(frame[name].isna().any()) for name in ("number", "single")]
-    ends = [int(frame["time"].min()), int(frame["time"].max())] if len(frame) else []
-    return [*found, bool((frame["code"] < 0).any()), *ends]
+    times = engine.frame(columns)["time"]
+    return [int(times.min()), int(times.max())] if len(times) else []
 
 
-def _sorting(engine: Engine, columns: Columns) -> list[Any]:
+def _changing(engine: Engine, columns: Columns) -> list[Any]:
     frame = engine.frame(columns)
-    ordered = frame.sort_values(["time", "row"], ignore_index=True)
-    in_order = [bool(each["time"].is_monotonic_increasing) for each in (frame, ordered)]
-    return in_order + _arrays(engine, ordered)
+    changed = frame.copy(deep=False)
+    changed["number"] = engine.frame({"number": -columns["number"]})["number"]
+    return _arrays(engine, changed.drop(columns=["flag"])) + _arrays(engine, frame)
 
 
 def _taking(engine: Engine, columns: Columns) -> list[Any]:
@@ -60,10 +58,8 @@ def _taking(engine: Engine, columns: Columns) -> list[Any]:
 
 
 def _deduplicating(engine: Engine, columns: Columns) -> list[Any]:
-    frame = engine.frame(columns)
-    repeated = frame.duplicated(subset=["key", "number"])
-    alone = engine.array(engine.frame({"key": columns["key"]}).duplicated())
-    return [alone, bool(repeated.any()), *_arrays(engine, frame[~repeated].reset_index(drop=True))]
+    keys = engine.frame({"key": columns["key"]})
+    return [engine.array(keys.duplicated()), engine.array(keys.duplicated(keep=False))]
 
 
 def _joining(engine: Engine, columns: Columns) -> list[Any]:
@@ -90,7 +86,7 @@ def _deviations(engine: Engine, columns: Columns) -> list[Any]:
 OPERATIONS: dict[str, Callable[[Engine, Columns], list[Any]]] = {
     "building a frame": _building,
     "reducing a column": _reducing,
-    "sorting": _sorting,
+    "changing columns": _changing,
     "taking rows": _taking,
     "finding duplicates": _deduplicating,
     "joining": _joining,

@@ -34,12 +34,10 @@ class Backend:
     def final_fits(self, feature_table: FeatureTable, config: Config) -> FinalFits:
         return FinalFits(feature_table, config)
 
-    def export(
-        self, featurizer: Featurizer, table: Table, rows: np.ndarray
-    ) -> tuple[Table, list[pa.Array]]:
-        """The table with its source's ids, and the features of these rows as Arrow columns."""
+    def export(self, featurizer: Featurizer, table: Table, rows: np.ndarray) -> list[pa.Array]:
+        """The features of these rows as Arrow columns."""
         matrix = to_host(featurizer.transform(table))
-        return table, [pa.array(values[rows], from_pandas=True) for values in matrix]
+        return [pa.array(values[rows], from_pandas=True) for values in matrix]
 
 
 IN_PROCESS = Backend()

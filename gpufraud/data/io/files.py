@@ -26,6 +26,8 @@ from gpufraud.errors import InputError
 
 def read_source(source: Any, reading: Reading) -> Raw:
     """Read a file, a folder of parts, a list of parts or a data frame."""
+    if isinstance(source, Raw):
+        return source
     if isinstance(source, str | Path):
         source = [source]
     if not isinstance(source, list | tuple):

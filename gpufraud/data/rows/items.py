@@ -30,8 +30,6 @@ def first_items(table: Table, rows: np.ndarray) -> np.ndarray:
 def as_orders(table: Table, rows: np.ndarray) -> Table:
     """The table with a schema that merges items: without their columns, and knowing whether the
     amount is an item's or already the order's."""
-    if table.row_limit is not None:
-        raise InputError("item_rows cannot be merged on a cluster; leave --scheduler out")
     schema = table.schema
     if schema.amount and schema.amount not in schema.columns:
         raise InputError("item_rows needs an amount that is a column, not one that is derived")
@@ -41,7 +39,7 @@ def as_orders(table: Table, rows: np.ndarray) -> Table:
     items = "sum" if schema.amount in varied else "total"
     schema = replace(schema, items=items, left_out={**schema.left_out, **of_items})
     levels = {name: own for name, own in table.levels.items() if name in schema.columns}
-    frame = table.frame.drop(columns=list(of_items))
+    frame = table.frame.drop(columns=[name for name in table.frame.columns if name in of_items])
     return replace(table, frame=frame, levels=levels, schema=schema)
 
 
