@@ -115,7 +115,7 @@ SENTENCES = [
         2,
         "2 payments by this card where amount is at least 500",
     ),
-    (card("history", "count", seen_as=("payee_id",)), 2, "2 payments by this card as payee"),
+    (card("history", "count", seen_as=("payeeId",)), 2, "2 payments by this card as payee"),
     (
         card("label", "sum", besides="device_id"),
         1,
@@ -166,7 +166,7 @@ def test_definitions(bundle):
     assert [definition(feature, bundle) for feature in features] == [
         "The mean amount by this card in the last 7 days.",
         "Whether billing differs from ship to.",
-        "`TX_AMOUNT / items`.",
+        "The value of `TX_AMOUNT / items`.",
         "The payment's V1.",
     ]
 

@@ -10,6 +10,7 @@ from gpufraud.model.bundle import Bundle
 
 _UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 _KEY_SUFFIX = re.compile(r"(?<=.)[_ ](id|number|num|no|hash|token|fingerprint)$", re.IGNORECASE)
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(ID$|[A-Z](?=[a-z]))")
 _SHORT_FORMS = {"cc": "card", "pan": "card", "ip": "IP address", "ip address": "IP address"}
 _COMPARISONS = {
     ast.Eq: ("is", "is not"),
@@ -40,7 +41,8 @@ class Names:
 
     def thing(self, name: str) -> str:
         """What a key stands for: `merchant_id` is a merchant."""
-        words = _KEY_SUFFIX.sub("", self.column(name)).replace("_", " ")
+        spaced = _CAMEL_HUMP.sub(lambda hump: f" {hump[0].lower()}", self.column(name))
+        words = _KEY_SUFFIX.sub("", spaced).replace("_", " ")
         return _SHORT_FORMS.get(words.lower(), words.lower() if words.isupper() else words)
 
     def things(self, name: str) -> str:

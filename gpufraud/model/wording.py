@@ -74,7 +74,7 @@ WORDS = {
             "the standard deviation of {of} by {who}", "{of} by {who} varies by {number}",
             _TOO_FEW, (0, "every payment by {who} has the same {of}"), compared=True),
         "ratio": Words(
-            "{of} over the mean of earlier payments by {who}",
+            "the ratio of {of} to the mean of earlier payments by {who}",
             "{of} is {number} times the average of {who}", _NO_EARLIER,
             (1, "{of} equals the average of {who}"), _USUAL),
         "zscore": Words(
@@ -90,7 +90,7 @@ WORDS = {
             "{of} by {who} varied {number} times as much as usual", _TOO_FEW,
             (1, _UNCHANGED), _USUAL),
         "change": Words(
-            "{of} less that of the previous payment by {who}",
+            "the change in {of} from the previous payment by {who}",
             "{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER,
             (0, "the same {of} as the previous payment by {who}")),
         "last": Words(
@@ -103,7 +103,7 @@ WORDS = {
             "the smallest earlier {of} by {who}",
             "the smallest earlier {of} by {who} was {number}", _NO_EARLIER, compared=True),
         "max_ratio": Words(
-            "{of} over the largest earlier one by {who}",
+            "the ratio of {of} to the largest earlier one by {who}",
             "{of} is {number} times the largest earlier one by {who}", _NO_EARLIER,
             (1, "{of} equals the largest earlier one by {who}")),
         "share": Words(
@@ -204,7 +204,7 @@ class Wording:
             return Words("kilometres between {words}", "{number} km between {words}", missing)
         # A column that is nearly always 0 or 1 is taken for a flag.
         self._is_flag = bool(deciles) and deciles[0] == 0 and set(deciles) <= {0, 1}
-        definition = "`{source}`" if source else "the payment's {of}"
+        definition = "the value of `{source}`" if source else "the payment's {of}"
         return Words(definition, "{of} is {number}", missing, compared=True)
 
     def _built_in(self, name: str, source: str) -> Words | None:
@@ -235,8 +235,7 @@ class Wording:
     @property
     def definition(self) -> str:
         text = self.words.definition.format_map(self._fields)
-        is_name = self.words.definition.startswith("{")  # a column keeps its letter case
-        return f"{text if is_name else text[0].upper() + text[1:]}."
+        return f"{text[0].upper()}{text[1:]}."
 
     @property
     def is_dull_when_missing(self) -> bool:
