@@ -1,14 +1,11 @@
-"""The report, the profile and the demo page, in a real browser without a network."""
-
-import json
+"""The report and the profile, in a real browser without a network."""
 
 import numpy as np
 import pytest
-import serving_kit
 from analysis_cases import CARD_PREFIX, MARKUP, ROLES, SHOP_VALUES, payments
 from browser_kit import chromium, drawn_charts, opened
 from playwright.sync_api import expect
-from serving_kit import CARD, ID, LABEL
+from serving_kit import CARD, LABEL
 
 import gpufraud
 from gpufraud.registry import Registry
@@ -125,37 +122,3 @@ def test_the_profile_points_to_an_anomaly_without_labels(browser, tmp_path):
         assert (
             page.locator("figure", has_text="most unusual").locator("td").first.inner_text() == "42"
         )
-
-
-def test_the_demo_page_scores_and_records_nothing(browser, home):
-    serving_kit.register()
-    rows = serving_kit.later(1)
-    (row,), (score,) = serving_kit.as_requests(rows), serving_kit.batch_scores(rows)
-    with serving_kit.service("gpufraud", "serve", "pay", GPUFRAUD_API_KEY="sesame") as server:
-        address, key = str(server.client.base_url), {"Authorization": "Bearer sesame"}
-        assert server.client.get("/demo", headers=key).status_code == 200
-        with opened(
-            browser, f"{address}/demo", address, ("status of 401", "status of 400")
-        ) as page:
-            page.fill("#key", "sesame")
-            page.press("#key", "Enter")
-            page.wait_for_function("document.querySelector('textarea').value")
-            page.click("button")
-            expect(page.locator("#model")).to_have_text("pay:1")
-
-            page.fill("textarea", json.dumps(row))
-            page.click("button")
-            expect(page.locator("#answer")).to_be_visible()
-            assert float(page.inner_text("#score")[:-1]) == pytest.approx(100 * score, rel=0.01)
-
-            page.fill("textarea", json.dumps(row | {"TX_AMOUNT": 900}))
-            page.click("button")
-            expect(page.locator("#reasons")).to_contain_text("amount")
-            assert page.inner_text("#decision") in ("approve", "review")
-
-            page.fill("textarea", json.dumps(row | {"TX_AMOUNT": "<img src=x>"}))
-            page.click("button")
-            expect(page.locator("#error")).to_contain_text("TX_AMOUNT")
-            assert not page.locator("img").count()
-        labels = {"labels": [{"id": row[ID], "fraud": True}]}
-        assert server.client.post("/label", json=labels, headers=key).json()["unknown"] == [row[ID]]

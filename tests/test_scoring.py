@@ -1,6 +1,6 @@
 """Scores of a really tuned model: nothing later changes them, nor how the rows are cut up."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from gpufraud.errors import InputError
 from gpufraud.model.batch import merged_log, score_table
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parity import ParityError, check_parity
+from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.row import RowScorer
 
 PAYMENTS = simulate_awkward(days=70, customers=40, seed=1)
@@ -80,6 +81,24 @@ def test_later_rows_change_no_score(bundle, engine, cut):
     for later in rest, others:
         found = scored(bundle, pa.concat_tables([LATER[:cut], later]), engine)
         np.testing.assert_array_equal(found[:cut], expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_call_is_parsed_by_column_as_its_rows_are_alone(bundle, seed):
+    random, parser = np.random.default_rng(seed), TransactionParser(bundle)
+    rows = LATER[:200].to_pylist()
+    odd = {"amount": [None, "12.50", 7], "customer": [None, "7", 7.0, True, 2**70, "new", "NA"]}
+    for name, values in list(odd.items())[:seed]:
+        for row in rows[::3]:
+            row[name] = values[random.integers(len(values))]
+    for ours, alone in zip(parser._parse_by_column(rows), map(parser.parse, rows), strict=True):
+        np.testing.assert_equal(*(asdict(each.event) for each in (ours, alone)))
+        np.testing.assert_equal(*([t.id, t.id_hash, t.amount] for t in (ours, alone)))
+        places = bundle.featurizer.history_places
+        np.testing.assert_equal(*(np.delete(t.own_features, places) for t in (ours, alone)))
+    rows[150]["amount"] = [1]
+    with pytest.raises(InputError, match=r"transactions\[150\]: the field 'amount'"):
+        parser.parse_many(rows)
 
 
 def test_a_label_changes_scores_from_the_moment_that_it_is_known(bundle, engine):

@@ -32,7 +32,8 @@ class Hasher:
 
     def integers(self, values: Array) -> Array:
         # One permutation could be run backwards to the card number; the sum of two cannot.
-        first, second = (_scramble((values ^ mask) & _MASK) for mask in self._masks)
+        first = _scramble((values ^ self._masks[0]) & _MASK)
+        second = _scramble((values ^ self._masks[1]) & _MASK)
         return ((first + _scramble(second)) & _MASK) | 1
 
     def numbers(self, values: Array, xp: Any) -> Array:

@@ -19,6 +19,7 @@ LATEST = 250_000_000_000 * SECOND  # about the year 9900
 ISO = "ISO 8601"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH, _MICROSECOND = _EPOCH.replace(tzinfo=None), timedelta(microseconds=1)
 _PLAUSIBLE = range(788_918_400 * SECOND, 4_102_444_800 * SECOND)  # 1995 to 2100
 _DATES = [
     *(
@@ -71,6 +72,9 @@ class Clock:
 
     def parse(self, value: Any) -> int:
         """Microseconds since the origin, or NO_TIME for a missing value."""
+        is_iso = type(value) is str and self.format == ISO and not self.unit and "-" in value
+        if is_iso and (moment := _read(value, ISO)):  # the usual case in a request, quickly
+            return _microseconds(moment)
         if is_missing(value):
             return NO_TIME
         if isinstance(value, date):
@@ -188,5 +192,4 @@ def _read(text: str, pattern: str) -> datetime | None:
 def _microseconds(moment: date) -> int:
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day)
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return (aware - _EPOCH) // timedelta(microseconds=1)
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND

@@ -67,6 +67,8 @@ def is_missing(value: Any) -> bool:
 
 def canonical(value: Any) -> Level:
     """`7`, `7.0` and `"7"` are one value. `"007"` is another."""
+    if type(value) is int:
+        return value
     if is_missing(value):
         return None
     if isinstance(value, int):

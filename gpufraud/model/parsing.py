@@ -118,7 +118,7 @@ class FieldReader:
         levels: dict[Level, int] = {None: -1}
         codes = {v: levels.setdefault(level, len(levels) - 1) for v, level in distinct.items()}
         coded = np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
-        return Coded(coded, np.array([*levels][1:], object))
+        return Coded(coded, _as_array([*levels][1:]))
 
 
 class TransactionParser:
@@ -166,7 +166,7 @@ class TransactionParser:
         amount = self._schema.amount
         amounts = inputs.numbers(amount) if amount else np.full(len(rows), math.nan)
         events = map(Event, times, hashes, numbers, declined)
-        id_hashes = map(featurizer.hasher.level, ids)
+        id_hashes = featurizer.hasher.levels(_as_array(ids)).tolist()
         return list(map(Transaction, rows, ids, id_hashes, amounts, events, features.T.copy()))
 
     def _complete(self, given: Fields) -> Fields:
@@ -221,6 +221,12 @@ def _plain_numbers(values: list[Any]) -> np.ndarray | None:
     except OverflowError:
         return None
     return None if np.count_nonzero(abs(numbers) > LARGEST) else numbers
+
+
+def _as_array(levels: Sequence[Level]) -> np.ndarray:
+    """Of int64 where that holds them all, since those are hashed at once."""
+    is_whole = all(type(level) is int and abs(level) < 2**63 for level in levels)
+    return np.array(levels, np.int64 if is_whole else object)
 
 
 def _by_row(names: list[str], columns: Iterable[Array], size: int) -> list[dict[str, Any]]:

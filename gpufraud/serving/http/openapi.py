@@ -3,10 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, Field, create_model
 
 from gpufraud.data.schema import Schema
 from gpufraud.durations import UNITS
+from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import mandatory_fields
 from gpufraud.serving.http.routes import ROUTES, Route
 from gpufraud.serving.http.schemas import Error, Value
@@ -22,7 +24,7 @@ _ERRORS = {
 def specification(served: Served, has_key: bool) -> dict[str, Any]:
     schema = served.bundle.schema
     transaction = _transaction_model(schema)
-    example = example_transaction(schema, int(served.bundle.log.time[-1]))
+    example = example_transaction(served.bundle)
     paths = {
         **{path: {"post": _call(route, transaction, example)} for path, route in ROUTES.items()},
         "/readyz": {"get": {"security": [], "responses": {"200": {"description": "Ready"}}}},
@@ -37,8 +39,9 @@ def specification(served: Served, has_key: bool) -> dict[str, Any]:
     }
 
 
-def example_transaction(schema: Schema, time: int) -> dict[str, Any]:
+def example_transaction(bundle: Bundle) -> dict[str, Any]:
     """Made up, since the bundle holds no raw row."""
+    schema, time = bundle.schema, int(bundle.log.time[-1])
     example: dict[str, Any] = {schema.id: "example"} if schema.id else {}
     if schema.clock.unit and not schema.clock.calendar:
         example[schema.time[0]] = time // UNITS[schema.clock.unit] + 1
@@ -49,7 +52,16 @@ def example_transaction(schema: Schema, time: int) -> dict[str, Any]:
     for name, spec in schema.columns.items():
         filled = "example" if spec.kind == "category" else 25.0 if name == schema.amount else 1
         example[name] = filled if spec.required or name == schema.amount else None
-    return example
+    return example | _keys_with_history(bundle)
+
+
+def _keys_with_history(bundle: Bundle) -> dict[str, int]:
+    """Where keys are small numbers, ones in recent use, since a new key's score says little."""
+    hashes, found = bundle.featurizer.hasher.integers(np.arange(1000)), {}
+    for name in bundle.log.hashes.keys() & bundle.schema.columns.keys():
+        is_recent = np.isin(hashes, bundle.log.hashes[name][-10_000:])
+        found |= {name: int(is_recent.argmax())} if is_recent.any() else {}
+    return found
 
 
 def _transaction_model(schema: Schema) -> type[BaseModel]:

@@ -1,0 +1,74 @@
+"""The service's two pages, in a real browser, behind an API key."""
+
+import json
+
+import pytest
+import serving_kit as kit
+from browser_kit import chromium, opened
+from playwright.sync_api import expect
+
+KEY = {"Authorization": "Bearer sesame"}
+REFUSALS = ("status of 401", "status of 400")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def client(browser, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BENTOML_HOME", str(tmp_path_factory.mktemp("home")))
+        kit.register()
+        with kit.service("gpufraud", "serve", "pay", GPUFRAUD_API_KEY="sesame") as server:
+            yield server.client
+
+
+def test_the_front_page_asks_for_the_key_and_then_runs_its_example(browser, client):
+    address = str(client.base_url)
+    with opened(browser, f"{address}/", address, REFUSALS) as page:
+        for key, words in ("sesam", "wrong key"), ("sesame", "Score transactions"):
+            page.click(".auth-wrapper .authorize")
+            page.fill(".modal-ux input", key)
+            page.click(".modal-ux .auth-btn-wrapper .authorize")
+            expect(page.locator("#docs")).to_contain_text(words)
+            if key == "sesam":
+                page.click(".modal-ux >> text=Logout")
+            page.click(".close-modal")
+        page.click("text=Score transactions")
+        page.click("text=Try it out")
+        page.click("text=Execute")
+        expect(page.locator(".live-responses-table")).to_contain_text("pay:1")
+
+
+def test_the_demo_page_scores_explains_mistakes_and_records_nothing(browser, client):
+    rows, address = kit.later(1), str(client.base_url)
+    (row,), (score,) = kit.as_requests(rows), kit.batch_scores(rows)
+    with opened(browser, f"{address}/demo", address, REFUSALS) as page:
+
+        def submit(text):
+            page.fill("textarea", text)
+            page.click("button")
+
+        for key, words in ("sesam", "That is the wrong key."), ("sesame", ""):
+            page.fill("#key", key)
+            page.press("#key", "Enter")
+            expect(page.locator("#error")).to_have_text(words)
+        page.wait_for_function("document.querySelector('textarea').value")
+        example = json.loads(page.input_value("textarea"))
+        assert example[kit.CARD] in kit.days(40, 50)[kit.CARD].tolist()
+        submit(json.dumps(example | {"TX_AMOUNT": 50_000}))
+        expect(page.locator("#decision")).to_have_text("review")
+        expect(page.locator("#reasons")).to_contain_text("amount")
+
+        submit(json.dumps(row))
+        expect(page.locator("#answer")).to_be_visible()
+        assert float(page.inner_text("#score")[:-1]) == pytest.approx(100 * score, rel=0.01)
+        for typed in "12,50", '"<img src=x>"':
+            submit(json.dumps(row | {"TX_AMOUNT": "?"}).replace('"?"', typed))
+            expect(page.locator("#error")).to_contain_text("'TX_AMOUNT'")
+        assert not page.locator("img").count()
+        labels = {"labels": [{"id": row[kit.ID], "fraud": False}]}
+        assert client.post("/label", json=labels, headers=KEY).json()["accepted"] == 0
