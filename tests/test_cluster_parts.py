@@ -14,6 +14,7 @@ from distributed import Client, WorkerPlugin
 import gpufraud
 from gpufraud.cluster.backend import DaskBackend
 from gpufraud.data.simulate import simulate_handbook
+from gpufraud.data.simulate.processor import DOLLARS, simulate_processor
 from gpufraud.errors import InputError
 from gpufraud.evaluation.gate.stored import RIVAL_SCORE
 from gpufraud.progress import Progress
@@ -117,6 +118,34 @@ def test_features_equal_those_of_one_process(case, scheduler, tmp_path):
     assert "4 parts are read by the Dask workers" in progress.notes[0]
     assert any(name.startswith("fraud_share_by") for name in spread.columns), progress.notes
     pd.testing.assert_frame_equal(spread, gpufraud.build_features(config), check_exact=True)
+
+
+def test_a_processors_export_is_read_alike_from_a_sample(scheduler, tmp_path):
+    """With side tables, currencies, declines, disputes, and orders that span parts."""
+    files = {name: table.to_pandas() for name, table in simulate_processor(200, 250).items()}
+    frame = files["payments.csv"].assign(sku="first")
+    frame = pd.concat([frame, frame.iloc[::7].assign(sku="second", amount=5.0)])
+    frame["billing_country"] = frame["billing_country"].mask(frame.index % 9 == 0, "fr")
+    (tmp_path / "parts").mkdir()
+    for number in range(3):
+        frame.iloc[number::3].to_csv(tmp_path / "parts" / f"{number}.csv", index=False)
+    files["disputes.csv"].to_csv(tmp_path / "disputes.csv", index=False)
+    files["merchants.csv"].to_csv(tmp_path / "merchants.csv", index=False)
+    options = {
+        "side_files": [tmp_path / "merchants.csv", files["customers.csv"]],
+        "labels": tmp_path / "disputes.csv",
+        "fraud_values": ["fraudulent"],
+        "rates": DOLLARS,
+        "item_rows": True,
+        "entity": ["customer_id", "merchant_id"],
+    }
+    alone = gpufraud.build_features(tmp_path / "parts", **options, progress=(here := Progress()))
+    options |= {"scheduler": scheduler, "driver_rows": 1000, "progress": (there := Progress())}
+    spread = gpufraud.build_features(tmp_path / "parts", **options)
+    assert {"days_since_signup_date", "mcc", "amount_in_usd"} <= set(spread.columns)
+    assert not {"sku", "status"} & set(spread.columns)
+    assert there.notes[1:] == here.notes[1:]
+    pd.testing.assert_frame_equal(spread, alone, check_exact=True)
 
 
 def test_the_driver_holds_no_data_column(scheduler, tmp_path):
