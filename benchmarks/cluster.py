@@ -1,6 +1,8 @@
 """Tune on a data set that none of the cluster's memory-capped workers could hold.
 
 .venv/bin/python benchmarks/cluster.py [--size small|large]
+
+The driver's memory for each row is the growth of its peak from a quarter of the parts to all.
 """
 
 import argparse
@@ -56,7 +58,10 @@ def main():
         # Elsewhere, since a child's peak memory starts from its parent's.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(write_parts, (data, days, parts))
-        tune = ["tune", data, "--entity", "CUSTOMER_ID", "--entity", "TERMINAL_ID", "--json"]
+        (quarter := folder / "quarter").mkdir()
+        for part in sorted(data.iterdir())[::4]:
+            (quarter / part.name).hardlink_to(part)
+        tune = ["--entity", "CUSTOMER_ID", "--entity", "TERMINAL_ID", "--json"]
         tune += ["--label-delay", "7d", "--trials", 2, "--device", "cpu"]
         for setting in ("max_trees=60", "folds=2", "driver_rows=50000"):
             tune += ["--set", setting]
@@ -71,14 +76,17 @@ def main():
         )
         with cluster, Client(cluster) as client:
             started = set(client.nthreads())
-            spread = gpufraud(*tune, "--name", "spread", "--scheduler", cluster.scheduler_address)
+            on_cluster = [*tune, "--scheduler", cluster.scheduler_address]
+            fewer, spread = (gpufraud("tune", source, *on_cluster) for source in (quarter, data))
             peaks = client.run(peak_gigabytes)
         held = spread.json["rows"] * EXTRA_COLUMNS * 4 / 1e9
         report("data", rows=spread.json["rows"], parts=parts, gigabytes_as_float32=held)
         lost = len(started.difference(peaks))
         report("workers", count=workers, cap_gb=cap, highest_peak_gb=max(peaks.values()), lost=lost)
         report_run("tune on the cluster", spread)
-        report_run("tune in one process", alone := gpufraud(*tune, "--name", "alone"))
+        growth = (spread.gigabytes - fewer.gigabytes) / (spread.json["rows"] - fewer.json["rows"])
+        report("the driver", bytes_for_each_row=round(1e9 * growth))
+        report_run("tune in one process", alone := gpufraud("tune", data, *tune, "--name", "alone"))
     ratios = {"time": spread.seconds / alone.seconds, "memory": spread.gigabytes / alone.gigabytes}
     report("cluster's driver over one process", **ratios)
     if held <= cap:

@@ -1,45 +1,76 @@
-"""Every GPU test and benchmark, on simulated data.
+"""Every GPU test and benchmark in one call, on simulated data.
 
-Needs CuPy and XGBoost's CUDA build, but neither cuDF nor BentoML.
+Times are of whole commands or include the copies both ways. Each stands beside its peer on the same
+machine. It needs the dev dependencies, Polars and CuPy; cuDF is used if it is there.
 """
 
 import argparse
 import subprocess
 import sys
-import time
 
 from common import ROOT, gpufraud, report, scratch
 
-GPU_TESTS = [f"tests/test_{n}.py" for n in ("gpu", "features", "history_batch", "expressions")]
+ROWS_PER_CUSTOMER = 355  # in the Handbook's simulation
 
 
 def python(*arguments):
-    return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT)
+    if subprocess.call([sys.executable, *map(str, arguments)], cwd=ROOT):
+        sys.exit(f"{' '.join(map(str, arguments))} failed")
 
 
-def main(size, trials):
-    began = time.perf_counter()
-    with scratch() as folder:
-        tests = python("-m", "pytest", "-q", "-m", "gpu", "--numprocesses=6", *GPU_TESTS)
-        # 225 days leave six whole months before the holdout.
-        shape = "--like", "ieee-cis", "--days", 225, "--customers", round(200_000 * size)
-        gpufraud("simulate", *shape, "--out", folder)
-        if tests.wait():
-            return "the GPU tests failed"
-        on_gpu = "--data", folder, "--device", "cuda"
-        done = gpufraud("tune", "ieee-cis", *on_gpu, "--trials", trials, "--json")
+def tests(folder, options):
+    python("-m", "gpufraud", "doctor", "--device", options.device)
+    python("-m", "pytest", "-q", "-m", "gpu", "--numprocesses=6")
+
+
+def trials(folder, options):
+    """A search of 6 folds at IEEE-CIS's full shape, then the race with a plain script."""
+    # 225 days leave six whole months before the holdout.
+    shape = "--like", "ieee-cis", "--days", 225, "--customers", round(200_000 * options.size)
+    gpufraud("simulate", *shape, "--out", folder)
+    on_gpu = "--data", folder, "--device", options.device
+    done = gpufraud("tune", "ieee-cis", *on_gpu, "--trials", options.trials, "--json")
+    run = done.json
+    counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
+    report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
+    python("benchmarks/search.py", *on_gpu, "--seconds", 45 * options.size)
+
+
+def large(folder, options):
+    """A whole tune on 50 million rows, with the same work on the GPU and on the CPU."""
+    customers, file = round(50e6 * options.size / ROWS_PER_CUSTOMER), folder / "large.parquet"
+    gpufraud("simulate", "--customers", customers, "--terminals", 2 * customers, "--out", file)
+    seconds = []
+    for number, device in enumerate([options.device, "cpu"]):
+        same = "--label-delay", "7d", "--trials", 3, "--json"
+        done = gpufraud("tune", file, *same, "--device", device, "--name", f"large-{number}")
         run = done.json
-        counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
-        report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
-        failed = python("benchmarks/search.py", *on_gpu, "--seconds", 45).wait()
-    rows = round(100e6 * size)
-    failed |= python("benchmarks/windows.py", "--device", "cuda", "--rows", rows).wait()
-    report("everything", seconds=time.perf_counter() - began)
-    return failed
+        report(
+            f"tune on {device}",
+            rows=run["rows"],
+            seconds=done.seconds,
+            host_gb=done.gigabytes,
+            average_precision=run["holdout"]["average_precision"],
+        )
+        seconds.append(done.seconds)
+    report("  over the CPU", ratio=seconds[1] / seconds[0])
 
+
+def windows(folder, options):
+    python(
+        "benchmarks/windows.py", "--device", options.device, "--rows", round(20e6 * options.size)
+    )
+
+
+PARTS = {part.__name__: part for part in (tests, trials, large, windows)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--size", type=float, default=1, help="the share of the rows to use")
-    parser.add_argument("--trials", type=int, default=30, help="of the whole tune")
-    sys.exit(main(**vars(parser.parse_args())))
+    parser.add_argument("--trials", type=int, default=100, help="of the search of 6 folds")
+    parser.add_argument("--device", default="cuda", help="cpu tries the script without a GPU")
+    options = parser.parse_args()
+    for name in options.only:
+        with scratch() as folder:
+            PARTS[name](folder, options)
