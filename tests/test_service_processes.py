@@ -17,6 +17,7 @@ import serving_kit as kit
 import gpufraud
 from gpufraud.registry import Registry
 from gpufraud.serving.http.bentoml_internals import replace_dead_workers
+from gpufraud.serving.settings import Settings
 
 
 def decisions_counted(server):
@@ -76,6 +77,15 @@ def test_a_worker_that_cannot_start_gives_one_message_and_an_exit(
     )
     assert done.returncode == 2 and "Traceback" not in done.stdout
     assert done.stdout.count("belongs to another model") == 1
+
+
+def test_an_image_does_not_start_where_its_history_would_be_lost(monkeypatch):
+    from gpufraud.serving.service import _start_worker
+
+    monkeypatch.setenv("BENTOML_CONTAINERIZED", "true")
+    monkeypatch.setenv("BENTO_PATH", "/home/bentoml/bento")
+    with pytest.raises(gpufraud.InputError, match="set GPUFRAUD_STATE to a folder on a volume"):
+        _start_worker(Settings(), None)
 
 
 def test_bentomls_private_names_are_in_one_module_and_have_not_moved():

@@ -6,7 +6,7 @@ import pytest
 import xgboost
 
 from gpufraud.engine import CPU
-from gpufraud.model.trees import averaged
+from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 
 
@@ -91,6 +91,17 @@ def test_category_splits_give_xgboosts_margins_and_contributions(settings):
     np.testing.assert_allclose(one_by_one, saabas[:, :-1], atol=1e-4)
     for count in 1, 10**9:  # the second is worth compiling
         np.testing.assert_allclose(trees.contributions_for(count)(rows), one_by_one, atol=1e-12)
+
+
+def test_the_services_compiled_walk_gives_the_same_margins(monkeypatch):
+    monkeypatch.setattr(Trees, "_compiled_walk", None)
+    large = trained(0, rounds=300, max_depth=8, min_child_weight=0.01)[1]
+    cases = (large, probes(large)), (trained_on_categories(0)[1], category_probes())
+    expected = [trees.margins_of_rows(rows).tolist() for trees, rows in cases]
+    large.prepare_to_serve(5)
+    for (trees, rows), margins in zip(cases, expected, strict=True):
+        assert trees.margins_of_rows(rows).tolist() == [*map(trees.margin, rows)] == margins
+    assert len(Trees._compiled_walk.signatures) == 1  # a promotion compiles nothing
 
 
 def test_trees_with_and_without_category_splits_are_averaged(engine):

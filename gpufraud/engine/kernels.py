@@ -196,3 +196,41 @@ def add_path_gains(
                     node_of[place], moved, row = child, moved | (child != node), row + width
                 if not moved:
                     break
+
+
+@_compiled
+def sum_leaves(
+    nodes: np.ndarray,
+    trees: int,
+    depth: int,
+    values: np.ndarray,
+    slots: np.ndarray,
+    sets: np.ndarray,
+) -> np.ndarray:
+    """Each row's leaves, added in order and in float32. Arguments are as for `add_path_gains`,
+    but without category splits `sets` is empty, so that one compiled version serves every model.
+
+    Here sixty-four trees go in step, which is as quick for one row as for many.
+    """
+    fields, width, has_sets = at(nodes.shape[1]), at(values.shape[1]), len(sets) > 0
+    integers, value = nodes.ravel().view(np.uint32), values.ravel()
+    numbers, node_of = integers.view(np.float32), np.empty(64, np.uint64)
+    sums = np.zeros(len(values), np.float32)
+    for first in range(0, trees, 64):
+        size = at(min(64, trees - first))
+        for row in range(len(values)):
+            start, total = at(row) * width, sums[row]
+            for place in range(size):
+                node_of[place] = (at(first) + place) * fields
+            for _ in range(depth):
+                for place in range(size):
+                    node = node_of[place]
+                    cell = start + integers[node]
+                    goes_right = value[cell] >= numbers[node + at(1)]
+                    if has_sets:
+                        goes_right |= sets[integers[node + at(4)] + at(slots[cell])]
+                    node_of[place] = (integers[node + at(2)] + at(goes_right)) * fields
+            for place in range(size):
+                total += numbers[node_of[place] + at(3)]
+            sums[row] = total
+    return sums

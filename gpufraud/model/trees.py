@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import orjson
@@ -19,10 +19,14 @@ _COLUMN, _THRESHOLD, _LEFT, _VALUE, _SET = range(5)
 _FIRST_CODE = 2
 _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the cache
 _SECONDS_SAVED_PER_STEP = 10e-9  # by the compiled walk, roughly
+_FEWEST_STEPS_TO_COMPILE = 2000  # trees times levels; with fewer, a row takes under 40 microseconds
+_NO_SLOTS, _NO_SETS = np.zeros(0, np.int32), np.zeros(0, bool)
 
 
 class Trees:
     """Trained with `base_score` 0.5, so a row's margin is the sum of its leaves."""
+
+    _compiled_walk: ClassVar[Callable[..., np.ndarray] | None] = None
 
     def __init__(self, document: bytes, layout: Mapping[str, np.ndarray] | None = None) -> None:
         self.document, self._layout = document, layout
@@ -51,12 +55,27 @@ class Trees:
         margins = self.booster(engine.device).inplace_predict(matrix.T, predict_type="margin")
         return to_host(margins).astype(np.float64)
 
+    def prepare_to_serve(self, features: int) -> None:
+        """If these trees are large, spend half a second now on walking all trees faster."""
+        if len(self) * len(self.layout["sizes"]) >= _FEWEST_STEPS_TO_COMPILE:
+            from gpufraud.engine.kernels import sum_leaves
+
+            Trees._compiled_walk = sum_leaves
+            self.margin(np.zeros(features, np.float32))
+
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""
+        if Trees._compiled_walk:
+            return float(self.margins_of_rows(features[None])[0])
         return float(self._summed_leaves(features))
 
     def margins_of_rows(self, rows: np.ndarray) -> np.ndarray:
         """`margin` of each row. For hundreds of rows, in a process that does not load XGBoost."""
+        if walk := Trees._compiled_walk:
+            layout, rows = self.layout, np.ascontiguousarray(rows, np.float32)
+            slots = self._slots(rows).ravel() if "sets" in layout else _NO_SLOTS
+            shape, sets = (len(self), len(layout["sizes"]) - 1), layout.get("sets", _NO_SETS)
+            return walk(layout["nodes"], *shape, _both_ways(rows), slots, sets).astype(np.float64)
         return np.concatenate([*map(self._summed_leaves, self._blocks(rows))], dtype=np.float64)
 
     def _summed_leaves(self, features: np.ndarray) -> np.ndarray:

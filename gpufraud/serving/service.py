@@ -8,6 +8,7 @@ os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 
 import bentoml
 
+from gpufraud.errors import InputError
 from gpufraud.registry import Registry, Version
 from gpufraud.serving.http import bentoml_internals, supervisor
 from gpufraud.serving.http.middleware import Middleware
@@ -75,6 +76,13 @@ def _start_worker(settings: Settings, pinned_folder: str | None) -> "Worker":
     from gpufraud.serving import versions
     from gpufraud.serving.http.worker import Worker
 
+    if not settings.state and os.environ.keys() >= {"BENTOML_CONTAINERIZED", "BENTO_PATH"}:
+        raise InputError(
+            "live history would be lost with this container; set GPUFRAUD_STATE to a folder on a "
+            "volume, or to a redis:// URL"
+        )
     ref = "" if pinned_folder else supervisor.served_reference(settings)
     version = Version.from_folder(pinned_folder) if pinned_folder else Registry().resolve(ref)
-    return Worker(versions.load(version), replace(settings, model=ref))
+    served = versions.load(version)
+    served.bundle.trees.prepare_to_serve(len(served.bundle.featurizer.features))
+    return Worker(served, replace(settings, model=ref))
