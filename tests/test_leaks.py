@@ -1,0 +1,88 @@
+"""Leaks are known by how they behave, and honest columns that look alike stay."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from training_kit import loaded
+
+from gpufraud.features.feature import Feature
+from gpufraud.progress import Progress
+from gpufraud.training.selection.leaks import built_on_leaks, without_leaks
+from gpufraud.training.selection.pipeline import without_features
+
+
+def payments(random, size=20_000, customers=2000):
+    seconds = np.sort(random.integers(200 * 86400, size=size))
+    return pd.DataFrame(
+        {
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"),
+            "who": [f"u{n}" for n in random.integers(customers, size=size)],
+            "amount": random.lognormal(3, 1, size).round(2),
+            "fraud": random.random(size) < 0.015,
+        }
+    )
+
+
+def screened(frame, **settings):
+    data = loaded(frame, {"entities": {}, **settings})
+    blank = without_features(data, "test", Progress())
+    return without_leaks(blank.plus(blank.plan.column_features()), data.config, Progress())
+
+
+def on(random, frame, of_frauds, of_others):
+    return random.random(len(frame)) < np.where(frame.fraud, of_frauds, of_others)
+
+
+def test_being_filled_is_a_leak_while_a_strong_flag_and_the_amount_stay():
+    random = np.random.default_rng(0)
+    frame = payments(random)
+    names = random.choice(["ann", "bo", "cy"], len(frame))
+    frame = frame.assign(
+        a=np.where(on(random, frame, 0.9, 0.002), names, None),
+        b=np.where(on(random, frame, 0.6, 0.01), frame.amount, np.nan),
+        c=np.where(on(random, frame, 0.8, 0.005), None, names),
+        d=np.where(on(random, frame, 0.9, 0.002), names, "nobody"),
+        flag=on(random, frame, 0.7, 0.02),
+        sparse=np.where(on(random, frame, 0.6, 0.1), names, None),
+        amount=frame.amount + 5000 * frame.fraud,
+    )
+    found = screened(frame, derived={"e": "(a == 'ann') + amount"}, entities={"k": ["who", "a"]})
+    assert set(found.dropped) == {*"abcde"} and not found.entities
+    assert "filled in on 9" in found.dropped["a"] and "blank on" in found.dropped["c"]
+    history = [Feature("history", "mean", (of,), ("who",)) for of in ("b", "e", "amount")]
+    assert list(built_on_leaks(found, history)) == [feature.name for feature in history[:2]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_strong_signal_in_a_small_set_stays(seed):
+    random = np.random.default_rng(seed)
+    frame = payments(random, 1500)
+    assert not screened(frame.assign(flag=on(random, frame, 0.85, 0.01))).dropped
+
+
+@pytest.mark.parametrize("taken", ["2024-03-01", "2024-12-01"])
+def test_a_snapshot_that_knows_a_keys_later_frauds_is_found(taken):
+    frame = payments(np.random.default_rng(1))
+    known = frame[frame.fraud & (frame.time < taken)].groupby("who").size()
+    count = frame.who.map(known).fillna(0)
+    found = screened(frame.assign(a=count, b=np.where(count > 0, "shut", "open")))
+    assert set(found.dropped) == {"a", "b"}
+    assert "constant for each who" in found.dropped["a"]
+
+
+def test_a_busy_keys_share_of_frauds_is_found():
+    random = np.random.default_rng(2)
+    frame = payments(random, customers=80)
+    frame["fraud"] = random.random(len(frame)) < 0.1 * frame.who.str[1:].astype(int) / 80
+    assert set(screened(frame.assign(a=frame.groupby("who").fraud.transform("mean"))).dropped) == {
+        "a"
+    }
+
+
+@pytest.mark.parametrize(("customers", "rate"), [(2000, 0.03), (2000, 0.15), (200, 0.05)])
+def test_a_true_attribute_of_a_key_stays_even_if_all_frauds_have_it(customers, rate):
+    random = np.random.default_rng(3)
+    frame = payments(random, customers=customers)
+    frame["risky"] = frame.who.str.endswith("7")
+    frame["fraud"] = frame.risky & (random.random(len(frame)) < rate)
+    assert not screened(frame).dropped

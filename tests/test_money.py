@@ -1,0 +1,141 @@
+"""Amounts: derived ones, currencies and rates, in training, scoring and the service."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from reading_kit import load
+from training_kit import loaded, trained
+
+from gpufraud import InputError
+from gpufraud.data.load import load_for_scoring
+from gpufraud.engine import CPU
+from gpufraud.features.featurizer import Featurizer
+from gpufraud.features.plan import Plan
+from gpufraud.model.batch import score_table
+from gpufraud.model.bundle import Bundle
+from gpufraud.model.money import amounts
+from gpufraud.model.row import RowScorer
+from gpufraud.model.unseen import unseen_columns
+
+RATES = {"USD": 1, "EUR": 1.25, "JPY": 0.01}
+SETTINGS = {
+    "entities": {"card": "card"},
+    "history": [{"of": "amount", "stats": "sum", "over": "1d"}],
+    "cleaning.importance_kept": None,
+    "search.max_trees": 10,
+}
+
+
+def payments(size=1500):
+    random = np.random.default_rng(0)
+    unit, dollars = random.choice(list(RATES), size), random.integers(1, 100, size) * 5.0
+    shop = random.choice(["Corner Shop", "eMart", "PETROL 24"], size)
+    frame = {
+        "id": range(size),
+        "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(range(size), "h"),
+        "card": [f"Card {n}x" for n in random.integers(5, size=size)],
+        "amount": dollars / [RATES[name] for name in unit],
+        "unit": unit,
+        "shop": shop,
+        "fraud": random.random(size) < 0.03 + 0.3 * (dollars > 350) + 0.3 * (shop == "eMart"),
+    }
+    return pd.DataFrame(frame), dollars
+
+
+def money(frame, **settings):
+    data = loaded(frame, {"entities": {}, **settings})
+    derived = Plan(data.config, data.table).derived
+    return amounts(data.table, Featurizer((), derived, "test", 1)), data
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    trained(payments()[0][:1400], SETTINGS | {"rates": RATES}).save(folder)
+    return Bundle.load(folder)
+
+
+def scored(bundle, frame):
+    table = load_for_scoring([frame], bundle.schema, CPU, bundle.featurizer.hasher)
+    scorer = RowScorer(bundle, bundle.log)
+    rows = list(map(scorer.parse, frame.astype({"time": str}).to_dict("records")))
+    scores = score_table(bundle, table)
+    served = [scorer.decide(row, scorer.features(row, record=True))[0] for row in rows]
+    np.testing.assert_allclose(served, scores.score, atol=1e-6)
+    np.testing.assert_array_equal([row.amount for row in rows], scores.amount)
+    return scores, list(unseen_columns(bundle, table))
+
+
+def test_rates_convert_history_figures_and_requests(converted):
+    frame, dollars = payments()
+    assert converted.schema.currency == "USD"
+    np.testing.assert_allclose(converted.log.numbers["amount_in_usd"], dollars[:1400])
+    frame.loc[1499, "unit"], dollars[1499] = "CHF", np.nan
+    np.testing.assert_allclose(scored(converted, frame[1400:])[0].amount, dollars[1400:])
+
+
+def test_without_rates_nothing_is_added_across_currencies():
+    frame = payments()[0]
+    amount, data = money(frame)
+    assert np.isnan(amount).all() and "rates={" in data.remarks[0]
+    bundle = trained(frame, SETTINGS)
+    assert [feature.by for feature in bundle.featurizer.history_features] == [("card", "unit")]
+    assert bundle.card.holdout.at_threshold.money_caught is None
+    with pytest.raises(InputError, match="rates"):
+        trained(frame, SETTINGS | {"decision.review_cost": 5})
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        (lambda f: f.assign(unit=f.unit.str.lower()), {"rates": RATES}),
+        (lambda f: f.assign(fx=f.unit.map(RATES)), {"rates": "fx"}),
+        (
+            lambda f: f.assign(ccy=f.pop("unit").map({"USD": 840, "EUR": 978, "JPY": 392})),
+            {"rates": {840: 1, 978: 1.25, 392: 0.01}},
+        ),
+        (lambda f: f.assign(amount_usd=f.pop("amount") * f.unit.map(RATES)), {}),
+    ],
+)
+def test_ways_to_one_currency(change, settings):
+    frame, dollars = payments(60)
+    frame = change(frame.copy()).drop(columns=["unit"] * ("840" in str(settings)), errors="ignore")
+    np.testing.assert_allclose(money(frame, **settings)[0], dollars, rtol=1e-6)
+
+
+def test_a_missing_rate_and_an_unclear_currency_are_named():
+    frame = payments(60)[0]
+    with pytest.raises(InputError, match="also holds JPY"):
+        load(frame, rates={"USD": 1, "EUR": 1.25})
+    with pytest.raises(InputError, match="'other' or 'unit'.*currency=COLUMN"):
+        load(frame.assign(other=frame.unit[::-1].to_numpy()))
+    with pytest.raises(InputError, match="cannot be added"):
+        load(frame.assign(amount=["$5", "¥700"] * 30))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"amount": "Debit,Credit"}, {"amount": "net", "derived": {"net": "price * 2"}}],
+)
+def test_a_derived_amount(settings):
+    frame, dollars = payments(60)
+    out = frame.index % 3 > 0
+    frame = frame.drop(columns=["amount", "unit"]).assign(
+        Debit=np.where(out, dollars, np.nan), Credit=np.where(out, 0, dollars), price=dollars / 2
+    )
+    amount, data = money(frame, **settings)
+    assert amount.tolist() == dollars.tolist() and data.config.amount != "price"
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper, str.swapcase])
+def test_categories_in_other_letter_case_get_the_same_scores(converted, case):
+    later = payments()[0][1400:]
+    respelt = later.assign(**{name: later[name].map(case) for name in ("card", "unit", "shop")})
+    scores, unseen = scored(converted, respelt)
+    assert scores.score.tolist() == scored(converted, later)[0].score.tolist() and not unseen
+
+
+def test_mostly_unseen_columns_are_named(converted):
+    later = payments()[0][1400:]
+    unseen = scored(converted, later.assign(shop=later.shop + " Ltd", card=later.card + "y"))[1]
+    assert [sentence.split("'")[1] for sentence in unseen] == ["card", "shop"]
