@@ -109,7 +109,7 @@ def orders():
 
 @pytest.mark.parametrize("given", [{}, {"id": "order_id"}])
 def test_a_row_for_each_item_is_asked_about(given):
-    with pytest.raises(InputError, match="items of an order.*item_rows=true"):
+    with pytest.raises(InputError, match=r"items of an order.*item_rows=true"):
         load(orders()[1], **given)
     assert len(load(orders()[1], item_rows=False, **given)) == len(orders()[1])
 

@@ -107,7 +107,7 @@ def test_a_missing_rate_and_an_unclear_currency_are_named():
     frame = payments(60)[0]
     with pytest.raises(InputError, match="also holds JPY"):
         load(frame, rates={"USD": 1, "EUR": 1.25})
-    with pytest.raises(InputError, match="'other' or 'unit'.*currency=COLUMN"):
+    with pytest.raises(InputError, match=r"'other' or 'unit'.*currency=COLUMN"):
         load(frame.assign(other=frame.unit[::-1].to_numpy()))
     with pytest.raises(InputError, match="cannot be added"):
         load(frame.assign(amount=["$5", "¥700"] * 30))
