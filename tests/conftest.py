@@ -33,3 +33,15 @@ def engine(request):
         pytest.skip(gpu_obstacle())
     else:
         yield CPU if request.param == "numpy" else choose_engine("cuda")
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes text or bytes to a scratch file, and returns its path."""
+
+    def saved(content, name="f.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return saved

@@ -18,9 +18,9 @@ def load(source, **settings):
     return read_training_data(config, frame, KEY, Progress()).table
 
 
-def load_as(table, source):
+def load_as(table, *sources, labels=None):
     """As `score` would, for a model trained on `table`."""
-    return load_for_scoring([source], table.schema, CPU, Hasher(KEY))
+    return load_for_scoring(sources, table.schema, CPU, Hasher(KEY), labels)
 
 
 def contents(table):

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from reading_kit import contents, load, load_as
 
-from gpufraud.data.table import ID, LABEL
+from gpufraud.data.table import LABEL
 from gpufraud.errors import InputError
+from gpufraud.model.parsing import FieldReader
 
 CLEAN = """id,time,card,shop,amount,fraud
 a,2024-01-13 10:00:00,4532015112830366123,Café Müller,1234.5,0
@@ -53,6 +54,10 @@ FORMS = {
     "pipes.dat": FRAME.to_csv(sep="|", index=False),
     "hint.csv": "sep=;\n" + FRAME.to_csv(sep=";", index=False),
     "title.csv": "Card report,,,,,\nRun on 1 May, by ops\n\n" + CLEAN,
+    "described.csv": "Payment ref,When it was,Card number,Shop name,Paid in euros,Is it fraud\n"
+    + CLEAN,
+    "units.csv": HEADER + ",UTC,,,EUR,0/1\n" + "".join(LINES),
+    "types.csv": HEADER + "text,datetime,text,text,number,boolean\n" + "".join(LINES),
     "gaps.csv": HEADER + LINES[0] + "\n,,,,,\n" + "".join(LINES[1:]) + ",,,,,\n\n",
     "total.csv": CLEAN + "Total,,,,1246.25,\n",
     "footer.csv": CLEAN + "(3 rows)\n",
@@ -63,6 +68,7 @@ FORMS = {
     "guarded.csv": CLEAN.replace("0032015112830367", '="0032015112830367"'),
     "day-first.csv": re.sub(r"2024-01-(..)", r"\1/01/2024", CLEAN),
     "windows.csv": CLEAN.encode("cp1252"),
+    "unmarked.txt": FRAME.to_csv(sep="\t", index=False).encode("utf-16-le"),
     "unicode.txt": FRAME.to_csv(sep="\t", index=False).encode("utf-16"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "packed.csv.bz2": bz2.compress(CLEAN.encode()),
@@ -75,16 +81,6 @@ FORMS = {
     "records.json": FRAME.to_json(orient="records", indent=1),
     "book.xlsx": written(lambda f: FRAME.to_excel(f, startrow=2, engine="xlsxwriter")),
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    def saved(content, name="f.csv"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return saved
 
 
 @pytest.fixture
@@ -114,6 +110,42 @@ def test_a_folder_is_its_parts_with_rows(save):
     save("id,time\nz,2024-01-16\n", "parts/4.csv")
     with pytest.raises(InputError, match=r"4.csv and .*1.csv differ in the column 'amount'"):
         load(folder)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shops"),
+    [
+        ("cp1251", ["Пятёрочка", "Аптека", "Кафе Москва"]),
+        ("cp1252", ["São Paulo", "Crème", "Peña €"]),
+        ("cp1252", ["£286.43", "£370.41"]),
+        ("cp1250", ["Żabka Łódź", "Księgarnia"]),
+        ("shift_jis", ["東京ストア", "セブンイレブン", "山田商店", "大阪駅前店", "ローソン"]),
+    ],
+)
+def test_a_code_page_is_found_however_late_it_shows(save, encoding, shops):
+    lines = [f"2024-01-13,0,{shop}\n" for shop in ["Bar"] * 20_000 + shops]
+    table = load(save("".join(["time,fraud,shop\n", *lines]).encode(encoding)))
+    assert set(table.levels["shop"]) == {"Bar", *shops}
+    for saved_as in encoding, "utf-8":  # one name would be too few to tell the code page by
+        scored = load_as(table, save(f"time,shop\n2024-01-14,{shops[1]}\n".encode(saved_as)))
+        assert contents(scored)["shop"] == [shops[1]]
+
+
+def test_rows_may_stop_at_their_last_filled_field(save):
+    text = "time,fraud,shop,note\n2024-01-13,0,a,x\n2024-01-14,1\n2024-01-15,0,b"
+    found = contents(load(save(text)))
+    assert (found["shop"], found["note"]) == (["a", None, "b"], ["x", None, None])
+    with pytest.raises(InputError, match="line 3 has 2 fields"):  # here others keep theirs
+        load(save(text + ",\n"))
+
+
+def test_na_is_namibia_among_country_codes_only(file_with):
+    table = load(file_with(country=["ZA", "NA", "DE", ""], shop=["Bar", "NA", "Inn", "NULL"]))
+    assert contents(table)["country"] == ["ZA", "NA", "DE", None]
+    assert contents(table)["shop"] == ["Bar", None, "Inn", None]
+    assert contents(load_as(table, file_with(country=["NA"], shop=["NA"])))["country"] == ["NA"]
+    request = FieldReader(table.schema.columns).read({"country": "NA", "shop": "NA"})
+    assert (request["country"].level, request["shop"].level) == ("NA", None)
 
 
 def test_another_code_page_is_read_once_it_is_named(save):
@@ -166,6 +198,7 @@ def test_a_column_of_chargeback_dates_is_the_label_and_its_time(save):
         (["1\N{NO-BREAK SPACE}234,50", "EUR 7"], [1234.5, 7]),
         (["1'234.50", "CHF 2"], [1234.5, 2]),
         (["Rs. 1,23,456.50", "N/A", "-", "?"], [123456.5, None, None, None]),
+        (["12.00 CR", "8.50 DR", "$1,200.00Dr", "3"], [-12, 8.5, 1200, 3]),
         (["5000000001.25", "1.0E7"], [5000000001.25, 1e7]),
     ],
 )
@@ -220,13 +253,21 @@ def test_card_numbers_that_a_spreadsheet_rounded_are_never_a_key(file_with):
         *("2024-01-13 14:05:00 UTC", "2024-01-13 06:05:00.000 -0800", "2024/01/13 14:05"),
         *("1705154700", "1705154700000", "1705154700.0", "20240113140500", "13.01.2024 14:05"),
         *("1/13/2024 2:05 PM", "13/01/24 14:05:00", "Jan 13, 2024, 2:05 PM", "13JAN2024:14:05:00"),
-        "13-JAN-24 02.05.00.000000 PM",
+        *("13-JAN-24 02.05.00.000000 PM", "'2024-01-13 14:05:00.000'", "2024-1-13 14:05:00"),
+        *("13/01/2024 16:05:00 CEST", "2024-01-13 9:05:00 EST", "2024-01-13 19:35 GMT+05:30"),
+        *("Sat, 13 Jan 2024 14:05:00 +0000", "Sat Jan 13 06:05:00 PST 2024", "45304.586805556"),
+        "January 13th, 2024 2:05 PM",
     ],
 )
 def test_times_are_read_as_meant(file_with, time):
     table = load(file_with(time=[time]))
     assert contents(table)["time"] == ["2024-01-13 14:05:00"]
     assert table.schema.clock.parse(time) == 1705154700 * 10**6
+
+
+def test_an_hour_may_lack_its_zero(file_with):
+    table = load(file_with(time=["2024-01-01 0:05:42", *["2024-01-01 10:05:42"] * 2]))
+    assert contents(table)["time"][0] == "2024-01-01 00:05:42"
 
 
 def test_date_and_time_may_stand_apart(file_with):
@@ -266,25 +307,6 @@ def test_a_step_number_needs_its_unit(file_with):
     with pytest.raises(InputError, match="--time-unit"):
         load(file_with(time=[1, 25]))
     assert load(file_with(time=[1, 25]), time_unit="h").span == 86_400 * 10**6
-
-
-def test_a_side_file_joins_by_id_and_never_multiplies_rows(save):
-    side = save("id,device\nc,phone\na,pc\nc,phone\nz,pc\n", "side.csv")
-    table = load(save(CLEAN), side_files=[{"file": str(side)}])
-    assert contents(table) == MEANT | {"device": ["pc", None, "phone"]}
-    save("id,device\nc,phone\nc,pc\n", "side.csv")
-    with pytest.raises(InputError, match=r"side.csv, line 3.*'c' appears twice"):
-        load(save(CLEAN), side_files=[{"file": str(side)}])
-
-
-@pytest.mark.parametrize(
-    "reports", ["ref\nb\n", "Case,Original Txn ID,Received,Respond By\n1,b,2024-02-01,2024-03-01\n"]
-)
-def test_a_chargeback_file_may_name_the_id_in_its_own_way(save, reports):
-    table = load(save(CLEAN), labels=save(reports, "cb.csv"))
-    assert table.reports.id.tolist() == [table.array(ID)[1]]
-    assert table.schema.label_time == ("Received" if "Received" in reports else None)
-    assert "fraud" not in table.schema.columns
 
 
 def test_two_columns_of_one_name_are_both_read(save):

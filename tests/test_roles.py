@@ -108,6 +108,18 @@ def test_doubt_is_a_question_that_names_the_flag(header, message):
         resolve_roles(raw_of(header), Config())
 
 
+def test_a_long_list_of_columns_has_the_likely_ones_first_and_says_how_many_more():
+    raw = raw_of(", ".join([*(f"x{n}:n" for n in range(38)), "time:at", "checked:yn"]))
+    with pytest.raises(InputError, match=r"the columns are 'checked', .* and 20 more$"):
+        resolve_roles(raw, Config())
+
+
+def test_every_open_question_is_in_one_message(save):
+    file = save('time,is_fraud,fraud_flag,size\n2020-08-03,0,0,"1,234"\n')
+    with pytest.raises(InputError, match=r"(?s)^3 things.*--id.*--label.*--set decimal="):
+        load(file, id="ref")
+
+
 def test_flags_win_in_any_spelling_and_an_empty_one_means_none():
     raw = raw_of("id:key, time:at, Booked At:later, fraud:01, amount:n")
     config = resolve_roles(raw, Config(time="booked_at", id=""))
@@ -124,12 +136,15 @@ def test_flags_win_in_any_spelling_and_an_empty_one_means_none():
             "status newbalanceDest newBalRecipient balance_after isFlaggedFraud",
         ),
         ("after the decision", "chargeback_reason TX_FRAUD_SCENARIO Laundering_type is_refunded"),
+        ("after the decision", "IsDispute has_dispute refund_flag chargeback_received wasReversed"),
+        ("protected", "Age AgeOfPolicyHolder insured_age account_holder_age member_age"),
+        (None, "AgeOfVehicle age_days card_age prior_disputes merchant_refund_rate fraud_score"),
         (None, "account_age oldbalanceOrg merchant_name nameOrig ip_address addr1 previous_frauds"),
     ],
 )
 def test_columns_are_left_out_by_name(reason, names):
     for name in names.split():
-        found = reason_to_leave_out(Raw("f.csv", pa.table({name: [1, 2]})), name)
+        found = reason_to_leave_out(Raw("f.csv", pa.table({name: [31, 52]})), name)
         assert reason in found if reason else found is None, name
 
 
@@ -169,3 +184,27 @@ def test_only_a_date_that_came_before_becomes_an_age():
     ]
     expected = (time - opened) / pd.Timedelta(days=1)
     assert features.days_since_account_opened.tolist() == pytest.approx(expected.tolist())
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda days: days.strftime("%Y-%m-%d").where(days.day != 2, "0000-00-00"),
+        lambda days: days.strftime("%m/%d/%Y").where(days.day != 2, ""),
+        lambda days: days.strftime("%Y%m%d").where(days.day != 2, ""),
+        lambda days: (days - pd.Timestamp("1899-12-30")).days.where(days.day != 2),
+        lambda days: (days - pd.Timestamp(0)).total_seconds().where(days.day != 2),
+    ],
+)
+def test_an_earlier_date_gives_the_same_age_in_any_spelling(save, spelt):
+    time = pd.date_range("2024-01-13", periods=20, freq="7h")
+    days = pd.date_range("2023-03-01", periods=20)
+    frame = pd.DataFrame({"time": time, "fraud": 0, "open_date": spelt(days)})
+    ages = ((time - days) / pd.Timedelta(days=1)).where(days.day != 2).tolist()
+    features = gpufraud.Features().fit(save(frame.to_csv(index=False)))
+    for dates in frame.open_date, days.strftime("%d %b %Y").where(days.day != 2, ""):
+        scored = features.transform(save(frame.assign(open_date=dates).to_csv(index=False)))
+        assert scored.days_since_open_date.tolist() == pytest.approx(ages, nan_ok=True)
+    frame["open_date"] = [*frame.open_date[:-1], "soon"]
+    with pytest.raises(InputError, match="line 21, row 20, column 'open_date'"):
+        features.transform(save(frame.to_csv(index=False)))

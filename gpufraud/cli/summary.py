@@ -1,26 +1,32 @@
 """A model's card in an analyst's words."""
 
+import re
 from typing import Any
 
 from gpufraud.model.card import Card, Savings
 
-MOST_ENTITIES = 4
+# The run's notes that a user must check, by how they begin, and the advice that follows them.
+_CHECKS = {
+    "Roles: ": "Roles",
+    "Fraud: ": "Fraud",
+    "Declined: ": "Declined",
+    "Left out ": "Left out",
+}
+_ADVICE = re.compile(r"\.( To use .*| They have no .*| [\d,]+ of [\d,]+ chargeback .*)?$")
 
 
 def describe_card(card: Card) -> list[str]:
     holdout, cv = card.holdout, card.cv
     duplicates = f", without {card.duplicates:,} duplicates" if card.duplicates else ""
-    keys = [" + ".join(key) for key in card.entities]
-    more = [f"and {len(keys) - MOST_ENTITIES} more"] * (len(keys) > MOST_ENTITIES)
-    entities = "; ".join(keys[:MOST_ENTITIES] + more) or "none"
     search = f"{card.trials} trial{'' if card.trials == 1 else 's'} on {card.device}"
     if cv["folds"]:
         optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"
         search += f"; AUC {cv['roc_auc']:.3f} under {cv['scheme']}{optimistic}"
     return [
+        *describe_checks(card),
+        "",
         f"Read       {card.rows:,} labelled transactions, {' to '.join(card.period)}"
         f"{duplicates}; {card.frauds:,} frauds ({card.frauds / card.rows:.2%})",
-        f"Entities   {entities}",
         f"Features   {card.features} used, {len(card.dropped)} dropped",
         f"Search     {search}",
         "",
@@ -37,6 +43,18 @@ def describe_card(card: Card) -> list[str]:
         *describe_flagged(holdout["at_threshold"]),
         *describe_saved(holdout.savings),
     ]
+
+
+def describe_checks(card: Card) -> list[str]:
+    """What only the user can confirm. If one of these is wrong, so is every figure."""
+    lines = [
+        f"{heading:<11}{_ADVICE.sub('', note.removeprefix(start))}"
+        for start, heading in _CHECKS.items()
+        for note in card.notes
+        if note.startswith(start)
+    ]
+    entities = "; ".join(" + ".join(key) for key in card.entities) or "none"
+    return [*lines[:1], f"Entities   {entities}", *lines[1:]]
 
 
 def describe_figures(figures: dict[str, Any]) -> list[str]:

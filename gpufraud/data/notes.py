@@ -1,6 +1,7 @@
 """What reading decided or adapted, in words for the user."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gpufraud.data.columns import shown
 from gpufraud.data.infer.ages import AGE_PREFIX
 from gpufraud.data.infer.names import some
 from gpufraud.data.load import TrainingData
-from gpufraud.data.schema import Schema
+from gpufraud.data.schema import Schema, Side
 from gpufraud.data.table import DECLINED, ID, LABEL, Table
 from gpufraud.data.times import ISO
 from gpufraud.data.values import ANY_VALUE
@@ -20,23 +21,21 @@ from gpufraud.errors import InputError
 def reading_notes(data: TrainingData) -> Iterator[str]:
     """What a user must check comes first: the roles, what counts as fraud, what is left out."""
     table, schema = data.table, data.table.schema
-    yield f"Roles: {describe_roles(data.config)}."
-    if fraud := describe_fraud(data.config, schema):
+    yield f"Roles: {_roles(data.config)}."
+    if fraud := _fraud(data.config, schema):
         yield f"Fraud: {fraud}.{_matched_reports(table, str(data.config.labels))}"
     if schema.declined and table.has(DECLINED):
         yield _declined(table)
     for given, side in zip(data.config.side_files, schema.sides, strict=True):
-        dated = f" as of {side.valid_from}" if side.valid_from else ""
-        added = some(side.columns or ()) or "no new column"
-        yield f"Joined {given.file} by {' + '.join(side.key)}{dated}: {added}."
+        yield _joined(table, Path(given.file).name, side)
     unread = {n: why for n, why in schema.left_out.items() if n not in schema.columns}
     if unread:
-        yield f"Left out {describe_left_out(unread)}. To use one anyway, list it under `keep`."
+        yield f"Left out {_left_out(unread)}. To use one anyway, list it under `keep`."
     yield from data.remarks
     yield from _adaptations(data)
 
 
-def describe_roles(config: Config) -> str:
+def _roles(config: Config) -> str:
     roles = {
         "label": config.label or config.labels,
         "time": " + ".join(config.time),
@@ -46,7 +45,7 @@ def describe_roles(config: Config) -> str:
     return ", ".join(f"{role} = {name or 'none'}" for role, name in roles.items())
 
 
-def describe_fraud(config: Config, schema: Schema) -> str:
+def _fraud(config: Config, schema: Schema) -> str:
     """What counts as fraud; nothing where there are no labels."""
     values = " or ".join(map(shown, schema.fraud_values)) or "true"
     state = "is filled in" if ANY_VALUE in schema.fraud_values else f"is {values}"
@@ -59,9 +58,25 @@ def describe_fraud(config: Config, schema: Schema) -> str:
     return f"{', and '.join(sources)}, known from {known}" if sources else ""
 
 
-def describe_left_out(reasons: Mapping[str, str]) -> str:
+def _left_out(reasons: Mapping[str, str]) -> str:
     groups = {why: [n for n in reasons if reasons[n] == why] for why in reasons.values()}
     return "; ".join(f"{some(names)}: {why}" for why, names in groups.items())
+
+
+def _joined(table: Table, file: str, side: Side) -> str:
+    def is_empty(name: str) -> bool:
+        values = table.on_host(name)
+        return bool((values < 0 if name in table.levels else np.isnan(values)).all())
+
+    key, own_key = " + ".join(side.key), " + ".join(side.own_key)
+    dated = f" as of {side.valid_from}" if side.valid_from else ""
+    read = [name for name in side.columns or () if name in table.schema.columns]
+    if read and all(map(is_empty, read)):
+        raise InputError(
+            f"{file}: none of its {own_key!r} gives a value to a transaction's {key!r}{dated}; "
+            "check that the two are written alike, or leave the file out"
+        )
+    return f"Joined {file} by {key}{dated}: {some(side.columns or ()) or 'no new column'}."
 
 
 def _declined(table: Table) -> str:

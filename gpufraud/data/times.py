@@ -39,6 +39,7 @@ _CLOCKS = [
     *("", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)),
     *(":%H:%M:%S", " %H", " %H %M", " %H.%M", " %H.%M.%S"),
 ]
+_NO_DATE = re.compile(r"'?0[-0/.: T]*Z?'?")  # as databases write a date that is not set
 _UNIX = "%b %d %H:%M:%S %Y"
 # Hours from UTC. Where an abbreviation is shared, it is the zone in most payments' exports.
 _ZONES = {
@@ -82,6 +83,8 @@ class Clock:
         if self.unit:
             return self._parse_count(value)
         written = str(canonical(value))
+        if _NO_DATE.fullmatch(written):
+            return NO_TIME
         for text, offset in dict.fromkeys([_without_zone(written), (written, 0)]):
             for pattern in _forms_of(self.format):
                 if (moment := _read(text, pattern)) is not None:

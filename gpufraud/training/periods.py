@@ -140,10 +140,8 @@ def _note_left_out(left_out: LeftOut, config: Config, progress: Progress) -> Non
         final = left_out.labels_as_of == "final"
         moment = "final" if final else f"of {left_out.labels_as_of} ({left_out.why})"
         progress.note(f"Labels are taken as {'of today' if left_out.why == 'today' else moment}.")
-    if unusable := left_out.unlabelled + left_out.declined:
-        progress.note(
-            f"{unusable:,} unlabelled or declined rows feed history but are not trained on."
-        )
+    if unlabelled := left_out.unlabelled:
+        progress.note(f"{unlabelled:,} unlabelled rows feed history but are not trained on.")
     if left_out.immature:
         progress.note(
             f"{left_out.immature:,} rows are younger than the label delay ({config.label_delay}), "

@@ -24,7 +24,7 @@ _BY_NAME = {
     PROTECTED: (
         r"(.* )?(gender|sex[eo]?|race|ethnicity|religion|nationality|marital|disability|dob"
         r"|birth\w*|geschlecht|geburts\w+|genero|naissance|nacimiento)( .*)?|alter|edad|idade"
-        rf"|{_PERSON}?age( (group|band|range|bucket|(in )?years))?"
+        rf"|(?!card age){_PERSON}?age( (group|band|range|bucket|(in )?years))?"
     ),
     "a person's name or address": (
         rf"{_PERSON}?((first|last|middle|full|given|family|sur) ?name|first|last|street( \w+)?"

@@ -149,7 +149,7 @@ class Joiner:
             key=lambda m: (m.is_sure, m.values, m.is_named, m.met.similarity),
             reverse=True,
         )
-        if not matches and named:  # `join_sides` refuses it if no row at all is found
+        if not matches and named:  # refused later, if indeed no transaction has a row
             return _Match(*named[0], True, 0, Overlap(0, 0, 0, False))
         if not matches:
             raise _NoKeyError(

@@ -197,8 +197,8 @@ def _with_verdict(file: ReportFile, schema: Schema) -> ReportFile:
     named = [n for n in plain if mentions(n, _VERDICT_WORDS) and not mentions(n, _REVERSED_WORDS)]
     worded = [n for n in plain if any(mentions(str(v), "fraud|legit\\w*") for v in values[n])]
     tiers = [n for n in named if mentions(n, r"(is ?)?fraud\w*")], worded, named
-    if found := next(filter(None, tiers), None):
-        return replace(file, verdict=_only(raw, found))
+    if any(tiers):
+        return replace(file, verdict=_only(raw, next(tier for tier in tiers if tier)))
     if ANY_VALUE in given:
         return file
     reasons = [name for name in values if name not in plain and _are_reasons(name, values[name])]

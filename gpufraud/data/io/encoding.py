@@ -9,6 +9,7 @@ UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 # Those that Windows and spreadsheets write. Every rarer one that is allowed causes wrong guesses.
 CODE_PAGES = (*(f"cp{page}" for page in range(1250, 1258)), "cp932", "gb18030", "cp949", "big5")
 _BLOCK = 1 << 18
+_NUMBER = re.compile(rb"\d[\d.]*")
 _FIELD = re.compile(rb"[^,;|\t\r\n]+")
 
 
@@ -38,4 +39,5 @@ def _telling_bytes(content: Path | pa.Buffer) -> bytes:
             block = stream.read(_BLOCK)
         fields = _FIELD.findall(block + stream.read(_BLOCK))
     fields = fields[:-1] if len(block) == _BLOCK else fields  # the last one may be cut short
-    return b" ".join(dict.fromkeys(field for field in fields if not field.isascii()))
+    words = (_NUMBER.sub(b"1", field) for field in fields if not field.isascii())
+    return b" ".join(dict.fromkeys(words))
