@@ -38,8 +38,8 @@ def show_model(model: str) -> ShownVersion:
     """
     version = Registry().resolve(model)
     version.verify()
-    place = {"tag": version.tag, "path": str(version.path)}
-    return ShownVersion(**_aliased(version), **place, **vars(version.card))
+    fields = _aliased(version) | vars(version.card)
+    return ShownVersion(**fields, tag=version.tag, path=str(version.path))
 
 
 def model_history(name: str) -> list[Event]:

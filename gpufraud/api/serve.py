@@ -32,9 +32,11 @@ def serve(
         raise InputError(f"set {variable('api_key')} to serve other machines on {host}")
     # Workers would find these too, but a second later.
     Registry().resolve(model).verify()
-    if shadow := shadow or settings.shadow:
-        # Its alias may be unset: a promotion must not stop the next start.
-        Registry().resolve(shadow.partition("@")[0])
+    shadow = shadow or settings.shadow
+    if "@" in shadow:  # the alias may be unset: a promotion must not stop the next start
+        Registry().versions(shadow.partition("@")[0])
+    elif shadow:
+        Registry().resolve(shadow)
     host = "127.0.0.1" if host == "localhost" else host
     _check_address(host, port)
     given = {"model": model, "workers": workers, "shadow": shadow, "state": state}

@@ -50,7 +50,7 @@ class Registry:
         query = f"SELECT {', '.join(_EVENT)} FROM events WHERE name = ? ORDER BY rowid"
         if not (rows := self._rows(query, name)):
             raise self._unknown(name)
-        return [Event(**dict(zip(_EVENT, row, strict=True), forced=bool(row[-1]))) for row in rows]
+        return [Event.parse(dict(zip(_EVENT, row, strict=True))) for row in rows]
 
     def resolve(self, ref: str) -> Version:
         """`ref` is `NAME:3`, `NAME@alias`, or `NAME` for its production version."""

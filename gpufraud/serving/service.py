@@ -32,7 +32,7 @@ def create_service(pinned: Any = None) -> Any:
         model = pinned
 
         @bentoml.on_deployment
-        def prepare() -> None:  # type: ignore[misc]  # BentoML calls it on the class
+        def prepare() -> None:  # BentoML calls it on the class
             supervisor.prepare(Settings.read())
 
         def __init__(self) -> None:

@@ -68,7 +68,8 @@ def _against_rival(side: Side, rival: Version) -> Paired | None:
 
 
 def _outcomes(bundle: Bundle) -> Outcomes:
-    return Outcomes.of(bundle.log, *(bundle.holdout[key] for key in ("row", "label", "amount")))
+    holdout = bundle.holdout
+    return Outcomes.of(bundle.log, holdout["row"], holdout["label"], holdout["amount"])
 
 
 def _holdout_rows(bundle: Bundle) -> tuple[np.ndarray, ...]:

@@ -81,8 +81,9 @@ def _judge_ranking(verdict: Verdict, comparison: VersionComparison, is_refitted:
         f"{comparison.rows:,} rows: {comparison.decided_by} {figure.candidate:.3f} against "
         f"{figure.baseline:.3f}"
     )
-    if None not in figure.interval:
-        finding += " (95% of the difference: {:+.3f} to {:+.3f})".format(*figure.interval)
+    low, high = figure.interval
+    if low is not None and high is not None:
+        finding += f" (95% of the difference: {low:+.3f} to {high:+.3f})"
     if word != "worse":
         verdict.findings.append(finding)
     elif is_refitted:

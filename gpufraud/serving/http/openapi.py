@@ -57,7 +57,7 @@ def example_transaction(bundle: Bundle) -> dict[str, Any]:
 
 def _keys_with_history(bundle: Bundle) -> dict[str, int]:
     """Where keys are small numbers, ones in recent use, since a new key's score says little."""
-    hashes, found = bundle.featurizer.hasher.integers(np.arange(1000)), {}
+    hashes, found = bundle.featurizer.hasher.integers(np.arange(1000)), dict[str, int]()
     for name in bundle.log.hashes.keys() & bundle.schema.columns.keys():
         is_recent = np.isin(hashes, bundle.log.hashes[name][-10_000:])
         found |= {name: int(is_recent.argmax())} if is_recent.any() else {}
