@@ -12,6 +12,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import ThreadpoolController
 
 from gpufraud.durations import DAY
 from gpufraud.evaluation.metrics import FIGURES, Ranking, places_in_ranking
@@ -25,6 +26,7 @@ LARGEST_ENTITY = 0.05  # a value on more of the rows, such as a country, is nobo
 Z = 1.96
 
 Interval = list[float | None]
+_thread_pools = cache(ThreadpoolController)
 
 
 def ranking_intervals(outcomes: Outcomes, score: np.ndarray) -> dict[str, Interval]:
@@ -94,7 +96,10 @@ def _resampled(
 ) -> np.ndarray:
     """Each ranking figure in each resample."""
     table = np.bincount(group * places + place, weight, GROUPS * places).astype(np.float32)
-    ranking = Ranking.of_places((_draws() @ table.reshape(GROUPS, places)).astype(np.float64))
+    # On a busy machine, BLAS's threads wait far longer for each other than this product takes.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        drawn = _draws() @ table.reshape(GROUPS, places)
+    ranking = Ranking.of_places(drawn.astype(np.float64))
     return np.array([measure(ranking) for measure in FIGURES.values()])
 
 
