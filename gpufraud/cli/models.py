@@ -244,6 +244,7 @@ def _describe_comparison(comparison: "VersionComparison") -> list[str]:
 
 def _decision_rows(changes: "dict[str, DecisionChange]") -> Iterable[list[str]]:
     groups = {"of_all": "all payments", "of_legitimate": "legitimate ones", "of_frauds": "frauds"}
+    done = {"review": "reviewed", "decline": "declined"}
     for name, change in changes.items():
         for key, group in groups.items():
             ours, theirs = change.candidate[key], change.baseline[key]
@@ -251,7 +252,7 @@ def _decision_rows(changes: "dict[str, DecisionChange]") -> Iterable[list[str]]:
             if change.candidate.of_all or change.baseline.of_all:
                 difference = "" if ours is None else f"{ours - theirs:+.2%}{note}"
                 yield [
-                    f"{name}s of {group}",
+                    f"{group} {done[name]}",
                     *(_number(v, ".2%") for v in (ours, theirs)),
                     difference,
                 ]

@@ -100,8 +100,10 @@ class FieldReader:
             values += map(given.get, names)
         if (numbers := _plain_numbers(values)) is None:
             for place, value in enumerate(values):
-                name = names[place % len(names)]
-                values[place] = self.field(name, value, parse_number, self._specs[name].decimal)
+                is_plain = type(value) in (float, int) and -LARGEST <= value <= LARGEST
+                if not is_plain and value is not None:
+                    name = names[place % len(names)]
+                    values[place] = self.field(name, value, parse_number, self._specs[name].decimal)
             numbers = np.array(values, np.float64)
         numbers = numbers.reshape(len(rows), len(names))
         numbers[:, : self._narrow] = numbers[:, : self._narrow].astype(np.float32)
