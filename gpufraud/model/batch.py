@@ -6,11 +6,11 @@ import numpy as np
 
 from gpufraud.data.rows.identity import match_rows
 from gpufraud.data.table import Table
-from gpufraud.engine import Array, to_host
+from gpufraud.engine import Array
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
-from gpufraud.model import money
 from gpufraud.model.bundle import Bundle, FittedFeatures
+from gpufraud.model.money import amounts
 from gpufraud.model.policy import DecisionInput
 
 
@@ -46,13 +46,7 @@ def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = No
     return featurizer.matrix(inputs, len(places), history, places)
 
 
-def amounts(table: Table) -> np.ndarray:
-    """Each row's amount; 1 where the data has none, so that money counts rows."""
-    name = table.schema.amount
-    return to_host(table.array(name)) if name and table.has(name) else np.ones(len(table))
-
-
 def score_table(bundle: Bundle, table: Table) -> Scores:
-    features, amount = table_features(bundle, table), money.amounts(table, bundle.featurizer)
+    features, amount = table_features(bundle, table), amounts(table, bundle.featurizer)
     score = bundle.policy.score(bundle.trees.margins(features, table.engine))
     return Scores(score, bundle.policy.decision(DecisionInput(score, amount)), amount, features)

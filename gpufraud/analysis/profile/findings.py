@@ -84,7 +84,7 @@ def _entities(sample: Sample, plan: Plan, feature_table: FeatureTable | None) ->
     keys = [
         name
         for name, column in sample.even.items()
-        if name != sample.data.table.schema.amount
+        if name != sample.data.table.schema.given_amount
         and FEWEST_KEYS <= column.nunique() <= column.count() / 2
         and (name in sample.data.table.levels or _is_code(column.dropna()))
     ]

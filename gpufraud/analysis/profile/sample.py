@@ -15,7 +15,9 @@ from gpufraud.data.load import TrainingData
 from gpufraud.data.table import TIME
 from gpufraud.durations import DAY
 from gpufraud.engine import map_threads, to_host
-from gpufraud.model.batch import amounts
+from gpufraud.features.featurizer import Featurizer
+from gpufraud.features.plan import Plan
+from gpufraud.model.money import amounts
 from gpufraud.training.periods import HOLDOUT_SHARE
 
 MOST_ROWS = 30_000
@@ -54,7 +56,9 @@ class Sample:
 
     @cached_property
     def amount(self) -> np.ndarray | None:
-        return amounts(self.data.table) if self.data.table.schema.amount else None
+        table, config = self.data.table, self.data.config
+        featurizer = Featurizer((), Plan(config, table).derived, "", config.delay)
+        return amounts(table, featurizer) if table.schema.amount else None
 
     @cached_property
     def even(self) -> pd.DataFrame:

@@ -36,8 +36,11 @@ def as_orders(table: Table, rows: np.ndarray) -> Table:
     varied = _varied(table, rows, first_items(table, rows), list(schema.columns))
     of_items = {name: OF_AN_ITEM for name in varied if name != schema.amount}
     schema = schema.restricted(set(schema.columns).difference(of_items))
-    items = "sum" if schema.amount in varied else "total"
-    schema = replace(schema, items=items, left_out={**schema.left_out, **of_items})
+    schema = replace(
+        schema,
+        items="sum" if schema.amount in varied else "total",
+        left_out={**schema.left_out, **of_items},
+    )
     levels = {name: own for name, own in table.levels.items() if name in schema.columns}
     frame = table.frame.drop(columns=[name for name in table.frame.columns if name in of_items])
     return replace(table, frame=frame, levels=levels, schema=schema)

@@ -11,9 +11,10 @@ from gpufraud.engine import to_host
 
 def sharing_an_id(table: Table) -> np.ndarray:
     """The rows whose id is on another row too."""
-    engine = table.engine
-    shared = engine.frame({ID: table.array(ID)}).duplicated(keep=False)
-    return np.flatnonzero(to_host(engine.array(shared)))
+    xp, ids = table.engine.xp, table.array(ID)
+    ordered = xp.sort(ids)  # several times quicker than a hash table, and mostly all that is needed
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    return to_host(xp.flatnonzero(xp.isin(ids, shared))) if len(shared) else np.zeros(0, np.int64)
 
 
 def first_copies(table: Table, rows: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from gpufraud.data.rows.identity import IdsAndTimes, content, labelled_rows
 from gpufraud.data.table import ID, INPUT_ROW, LABEL, TIME, Table
 
 TELLING_Z = 4.0  # standard deviations; chance passes it once in 15,000 tests
-MOST_TESTED_ROWS = 200_000
+MOST_TESTED_ROWS = 100_000
 MOST_TESTED_KEYS = 20
 _SAMPLED_IDS = 2000
 _PLAIN = Hasher("")
@@ -81,17 +81,22 @@ def _blind_keys(table: Table, rows: np.ndarray, time: np.ndarray) -> list[np.nda
 def _tells_the_label(table: Table, rows: np.ndarray, time: np.ndarray) -> bool:
     """Whether frauds have a place of their own among tied rows, or among one key's tied rows."""
     fraud = _reported_frauds(table)[rows]
-    with_fraud = np.flatnonzero(np.isin(time, time[fraud]))
-    if not len(with_fraud):
+    if not fraud.any():
         return False
-    rows, time, fraud = rows[with_fraud], time[with_fraud], fraud[with_fraud]
     if _rank_tells(time, fraud):
         return True
-    rows, time, fraud = (values[:MOST_TESTED_ROWS] for values in (rows, time, fraud))
-    moments = _PLAIN.integers(time)
-    return any(
-        _rank_tells(combine([moments, _PLAIN.integers(key)]), fraud) for key in _keys(table, rows)
-    )
+    # Each key needs a sort, so only the rows of evenly spaced times with frauds are tried.
+    moments = np.unique(time[fraud])
+    starts, ends = time.searchsorted(moments), time.searchsorted(moments, "right")
+    step = (ends - starts).sum() // MOST_TESTED_ROWS + 1
+    some = np.concatenate(list(map(np.arange, starts[::step], ends[::step])))
+    hashed = _PLAIN.integers(time[some])
+    for key in _keys(table, rows[some]):
+        group = combine([hashed, _PLAIN.integers(key)])
+        order = np.argsort(group, kind="stable")
+        if _rank_tells(group[order], fraud[some[order]]):
+            return True
+    return False
 
 
 def _reported_frauds(table: Table) -> np.ndarray:
@@ -113,23 +118,23 @@ def _keys(table: Table, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _rank_tells(group: np.ndarray, fraud: np.ndarray) -> bool:
-    """A permutation test of whether frauds lie early or late in their groups, at both ends, or in
-    some other steady pattern: the first three Legendre polynomials of the rank."""
-    kept = np.flatnonzero(np.isin(group, group[fraud]))
-    order = kept[np.argsort(group[kept], kind="stable")]
-    _, starts, sizes = np.unique(group[order], return_index=True, return_counts=True)
-    if not len(order):
-        return False
-    rank = (2 * (np.arange(len(order)) - starts.repeat(sizes)) + 1) / sizes.repeat(sizes) - 1
-
-    def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = values - (np.add.reduceat(values, starts) / sizes).repeat(sizes)
-        return values, np.add.reduceat(values**2, starts)
-
-    label, label_spread = centred(fraud[order].astype(np.float64))
-    for shape in rank, rank**2, rank * (rank**2 - 0.6):
-        place, spread = centred(shape)
-        variance = (label_spread * spread / np.maximum(sizes - 1, 1)).sum()
-        if abs((label * place).sum()) > TELLING_Z * np.sqrt(variance) + 1e-9:
+    """A permutation test of whether frauds lie early or late in their sorted groups, at both ends,
+    or in some other steady pattern: the first three orthogonal polynomials of the rank."""
+    places = np.flatnonzero(fraud)
+    own = group[places]
+    start = group.searchsorted(own)
+    size = (group.searchsorted(own, "right") - start).astype(np.float64)
+    frauds = own.searchsorted(own, "right") - own.searchsorted(own)
+    rank, square = places - start - (size - 1) / 2, size**2
+    shapes = [
+        (rank, (square - 1) / 12),
+        (rank**2 - (square - 1) / 12, (square - 1) * (square - 4) / 180),
+        (rank**3 - rank * (3 * square - 7) / 20, (square - 1) * (square - 4) * (square - 9) / 2800),
+    ]
+    for shape, variance in shapes:
+        varies = (variance > 0) & (frauds < size)
+        total = (shape[varies] / np.sqrt(variance[varies])).sum()
+        spread = ((size - frauds)[varies] / (size[varies] - 1)).sum()  # drawn without replacement
+        if abs(total) > TELLING_Z * np.sqrt(spread):
             return True
     return False
