@@ -51,6 +51,20 @@ def best_of(times, work):
     return min(seconds), result
 
 
+def best_with_cpu(times, work):
+    """`best_of`, with the least CPU seconds second. Other programs disturb those less."""
+    used = []
+
+    def counted():
+        began = time.process_time()
+        result = work()
+        used.append(time.process_time() - began)
+        return result
+
+    seconds, result = best_of(times, counted)
+    return seconds, min(used), result
+
+
 @contextmanager
 def scratch():
     """A folder for files, with an empty registry in it."""

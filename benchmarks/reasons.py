@@ -1,6 +1,6 @@
 """`Model.score` on 50,000 simulated rows, with and without `explain`."""
 
-from common import best_of, report, scratch
+from common import best_of, best_with_cpu, report, scratch
 
 import gpufraud
 from gpufraud.data.simulate import simulate_handbook
@@ -14,12 +14,12 @@ def main():
     with scratch():
         gpufraud.tune(earlier, name="reasons", label_delay="7d", trials=1)
         model = gpufraud.load("reasons")
-        plain = best_of(5, lambda: model.score(later))[0]
+        plain, plain_cpu, _ = best_with_cpu(5, lambda: model.score(later))
         first = best_of(1, lambda: model.score(later, explain=True))[0]
-        explained = best_of(5, lambda: model.score(later, explain=True))[0]
+        explained, cpu, _ = best_with_cpu(5, lambda: model.score(later, explain=True))
     size = {"trees": len(model.bundle.trees), "features": len(model.bundle.featurizer.features)}
-    report("score", rows=ROWS, **size, seconds=plain)
-    report("  with explain", seconds=explained, first=first, ratio=explained / plain)
+    report("score", rows=ROWS, **size, seconds=plain, cpu=plain_cpu)
+    report("  with explain", seconds=explained, cpu=cpu, first=first, ratio=explained / plain)
 
 
 if __name__ == "__main__":

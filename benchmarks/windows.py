@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from common import best_of, report
+from common import best_of, best_with_cpu, report
 
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
@@ -105,18 +105,18 @@ def polars_seconds(source, keys, matrix):
         seconds = [best_of(2, lambda job=job: peer.build(frame, [job]))[0] for job in ways]
         report(f"    Polars on {key} alone", grouped=seconds[0], sorted=seconds[1])
         jobs.append(ways[int(np.argmin(seconds))])
-    seconds, frames = best_of(REPEATS, lambda: peer.build(frame, jobs))
+    seconds, cpu, frames = best_with_cpu(REPEATS, lambda: peer.build(frame, jobs))
     check(matrix, [column for part in frames for column in part])
-    return seconds
+    return seconds, cpu
 
 
 def compare(source, history, keys, device):
     table, ours = load(source, history)
     first = best_of(1, lambda: ours(table))[0]
-    seconds, matrix = best_of(REPEATS, lambda: ours(table))
-    report(f"{len(matrix)} window features, CPU", rows=len(table), seconds=seconds, first=first)
-    peer = polars_seconds(source, keys, matrix)
-    report("  Polars", seconds=peer, ratio=peer / seconds)
+    seconds, cpu, matrix = best_with_cpu(REPEATS, lambda: ours(table))
+    report(f"{len(matrix)} window features", rows=len(table), seconds=seconds, cpu=cpu, first=first)
+    peer, peer_cpu = polars_seconds(source, keys, matrix)
+    report("  Polars", seconds=peer, cpu=peer_cpu, ratio=peer / seconds, cpu_ratio=peer_cpu / cpu)
     if device == "cuda":
         on_host = replace(table, engine=choose_engine("cuda"))
         gpu, from_gpu = best_of(REPEATS, lambda: to_host(ours(on_host)))
