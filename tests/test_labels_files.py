@@ -36,7 +36,7 @@ def labelled(save):
         ("id,attempt\ndp_1,5\ndp_2,6\n", [(5, True), (6, True)]),
         ("id,chargeback\n1,FALSE\n2,TRUE\n", [(1, False), (2, True)]),
         ("id,fraud_flag,livemode\n1,0,true\n2,1,false\n", [(1, False), (2, True)]),
-        ("id,finding\n1,legit\n2,fraud\n3,\n", [(1, False), (2, True)]),
+        ("id,finding\n1,legit\n2,Fraud.\n3,\n", [(1, False), (2, True)]),
         ("id,reason,livemode\n1,fraudulent,true\n2,stolen card,false\n", [(1, True), (2, True)]),
     ],
 )

@@ -84,6 +84,7 @@ def test_frames_stand_in_for_every_file(joined):
             ["tin", None, "gold", None],
         ),
         ("payer,tier,valid_from\ncus_a,tin,2024-03-15\n", [None, None, "tin", None]),
+        ("payer,tier,valid_from\ncus_a,tin,45366\n", [None, None, "tin", None]),
         # A day's snapshot knows the end of that day.
         ("payer,tier,as_of\ncus_a,x,2024-03-15\ncus_c,y,2024-03-15\n", [None, None, None, "y"]),
         ("payer,tier,listed_on\ncus_a,bad,2024-02-01\n", [None, None, "bad", None]),

@@ -145,6 +145,8 @@ def is_declined(value: Any, declined_values: Sequence[str] = ()) -> bool:
 
 
 def plain_word(value: Any) -> Level:
-    """A label's or a status's value, whatever its letter case."""
-    level = canonical(value.strip().strip("'") if isinstance(value, str) else value)
+    """A label's or a status's value, whatever its letter case, quotes or final period."""
+    level = canonical(
+        value.strip().strip("'").removesuffix(".") if isinstance(value, str) else value
+    )
     return level.lower() if isinstance(level, str) else level

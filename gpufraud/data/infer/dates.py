@@ -17,7 +17,10 @@ from gpufraud.data.times import Clock, clock_of_numbers, clock_of_texts
 from gpufraud.data.values import is_missing
 from gpufraud.errors import InputError
 
-DATE_WORDS = rf"{MOMENT}|time|\w*date|\w*datum|fecha|created|opened|joined|registered|sign ?up"
+DATE_WORDS = (
+    rf"{MOMENT}|time|\w*date|\w*datum|fecha|created|opened|joined|registered|sign ?up"
+    r"|valid|effective|as ?of|snapshot|since|until|updated|reported"
+)
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
     r"'?((?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"

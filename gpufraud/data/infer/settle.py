@@ -25,7 +25,7 @@ from gpufraud.data.infer.reports import ReportFile, infer_reports, matching_id
 from gpufraud.data.infer.roles import resolve_roles
 from gpufraud.data.infer.types import infer_columns
 from gpufraud.data.io.raw import Raw, loose
-from gpufraud.data.schema import Schema, Side
+from gpufraud.data.schema import ColumnSpec, Schema, Side
 from gpufraud.data.times import Clock
 from gpufraud.errors import InputError
 
@@ -154,8 +154,10 @@ def _with_columns(
     # The order of columns decides ties in cleaning and in trees, so it must not be the file's.
     names.sort(key=loose)
     read = {n: owners[n] for n in names if n in listed or n in dates or n not in left_out}
-    schema = replace(schema, columns=infer_columns(read, config, questions))
-    return with_ages(config, dates, sample), replace(schema, left_out=left_out, dates=dates)
+    specs = infer_columns(read, config, questions)
+    specs |= {name: ColumnSpec("category") for name, own in dates.items() if not own.unit}
+    schema = replace(schema, columns=specs, left_out=left_out, dates=dates)
+    return with_ages(config, dates, sample), schema
 
 
 def _may_be_age(name: str, listed: set[str], config: Config) -> bool:
