@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from time import time as now
 
 import numpy as np
 import orjson
@@ -27,11 +28,12 @@ from servers import (
 )
 
 from gpufraud.model.row import RowScorer
+from gpufraud.serving.state.follower import folder_of
 from gpufraud.serving.state.ingest import ingest
-from gpufraud.serving.state.live_log import read_records
-from gpufraud.serving.state.records import encode, heading, table
+from gpufraud.serving.state.reading import read_records
+from gpufraud.serving.state.records import blank, encode, heading
 from gpufraud.serving.state.retention import BLOCKS_MERGED
-from gpufraud.serving.state.stores import open_store
+from gpufraud.serving.state.stores import Cursor, Origin, open_store
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
@@ -61,15 +63,14 @@ def fill_state(served, rows, place=None):
     """Scoring this many rows would take minutes, so ingest them and give each a blank answer."""
     store = open_store(served.name, place)
     ingest(served, store, [rows], None)
-    records = read_records(store)
-    ids = np.concatenate([layout["id"] for layout in records.layouts("rows")])
-    [(title, answers)] = table(heading("answers", 10), len(ids)).items()
-    answers["id"] = ids
-    answers["position"] = records.position + 1 + np.arange(len(ids)) // BLOCKS_MERGED
-    blocks = np.split(answers, range(BLOCKS_MERGED, len(ids), BLOCKS_MERGED))
-    with store.write_lock():
-        store.append(records.position, [encode({title: block}) for block in blocks])
-    store.flush()
+    logged = np.concatenate(read_records(store, kinds=["rows"]).layouts("rows"))
+    answers = blank(title := heading("answers", 10), len(logged))
+    answers["id"], answers["time"], answers["version"] = logged["id"], logged["time"], served.number
+    answers["answered_at"] = now() * 1e6
+    for block in np.split(answers, range(BLOCKS_MERGED, len(answers), BLOCKS_MERGED)):
+        store.append(Cursor(), encode({title: block}, Origin.COMPACTION))
+    store.check()
+    folder_of(served, store).update(here=True)
 
 
 def wrk(url, rows, seconds, connections, folder, **flags):

@@ -7,6 +7,7 @@ from .api.evaluation import evaluate as evaluate
 from .api.features import build_features as build_features
 from .api.init_config import config_schema as config_schema
 from .api.init_config import init as init
+from .api.live import Ingested as Ingested
 from .api.live import decisions as decisions
 from .api.live import ingest as ingest
 from .api.live import monitor as monitor

@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import httpx
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -95,8 +96,8 @@ def as_labels(frame):
     return [{"id": own, "fraud": True} for own in frame.loc[frame[LABEL] == 1, ID].tolist()]
 
 
-def batch_scores(frame, model="pay"):
-    return gpufraud.load(model).score(frame)["score"].tolist()
+def batch_scores(frame, model="pay", labels=None):
+    return gpufraud.load(model, live=False).score(frame, labels=labels)["score"].tolist()
 
 
 def worker(model="pay", **settings):
@@ -110,6 +111,25 @@ def scores(live_scorer, frame, size=1, **flags):
     rows = as_requests(frame) if isinstance(frame, pd.DataFrame) else frame
     calls = (live_scorer.score(rows[at : at + size], **flags) for at in range(0, len(rows), size))
     return [result["score"] for call in calls for result in call["results"]]
+
+
+def unlabelled(frame):
+    return frame.assign(**{LABEL: 0})
+
+
+def same(expected):
+    return pytest.approx(list(expected), abs=1e-9)
+
+
+def history_features(live_scorer, frame):
+    """Scores can hide a wrong feature that no tree looks at."""
+    live_scorer.refresh()
+    scorer = live_scorer.index.scorer
+    return np.array([scorer.features(scorer.parse(row), False) for row in as_requests(frame)])
+
+
+def assert_same_history(one, other, frame):
+    np.testing.assert_array_equal(history_features(one, frame), history_features(other, frame))
 
 
 def wait_until(condition, seconds=90):
@@ -192,8 +212,8 @@ def service(*arguments, cwd=None, **environment):
 
 
 @contextmanager
-def redis_server(folder):
-    """Gives the server, with its `url`."""
+def redis_server(folder, *more):
+    """Gives the server, with its `url`. `more` are further options."""
     program = shutil.which("valkey-server") or shutil.which("redis-server")
     if not program:
         assert not os.environ.get("CI"), "CI must install redis-server"
@@ -205,6 +225,6 @@ def redis_server(folder):
         with suppress(redis.RedisError), redis.Redis.from_url(f"redis://127.0.0.1:{port}") as own:
             return own.ping()
 
-    with Server([program, *options, "--dir", str(folder)], is_ready).running() as server:
-        server.url = f"redis://127.0.0.1:{port}"
+    with Server([program, *options, *more, "--dir", str(folder)], is_ready).running() as server:
+        server.url, server.port = f"redis://127.0.0.1:{port}", port
         yield server

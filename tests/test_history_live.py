@@ -16,20 +16,47 @@ from history_cases import (
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.featurizer import with_reports
-from gpufraud.features.history.live_timeline import INDEXING
+from gpufraud.features.history.batch import History
+from gpufraud.features.history.keyed_lists import merged
+from gpufraud.features.history.layers import SORTING, filings, new_segment
+from gpufraud.features.history.live import LiveHistory
 from gpufraud.features.inputs import Category, RowInputs
 
 FEATURIZER = featurizer_of()
+
+
+def copied(rows):
+    return [{**row, "verdicts": list(row["verdicts"])} for row in rows]
 
 
 class Service:
     """A live history on the index of some rows, and the same rows as plain dicts."""
 
     def __init__(self, indexed, featurizer=FEATURIZER):
-        table = table_of(indexed or random_rows(0, 1))
-        log = with_reports(featurizer.log(table), table).take(np.arange(len(indexed)), np)
-        self.featurizer, self.history = featurizer, featurizer.live_history(log)
-        self.rows = [{**row, "verdicts": list(row["verdicts"])} for row in indexed]
+        self.featurizer, self.rows, self.segments = featurizer, copied(indexed), []
+        self.indexed = []
+        self.flush()
+
+    def log(self, rows):
+        table = table_of(rows or random_rows(0, 1))
+        return with_reports(self.featurizer.log(table), table).take(np.arange(len(rows)), np)
+
+    def flush(self, merge=0):
+        """Put all changes into a new segment, then merge some of the last ones."""
+        own, pairs = self.featurizer, list(zip(self.indexed, self.rows, strict=False))
+        changed = [pair for pair in pairs if repr(pair[0]) != repr(pair[1])]
+        before, after = [old for old, _ in changed], [new for _, new in changed]
+        logs = self.log(before), self.log(after + self.rows[len(pairs) :])
+        needed = filings(logs[0], own.history_features, own.scales)
+        sides = (History(log, own.delay, own.scales, SORTING) for log in logs)
+        self.segments.append(new_segment(self.segments, needed, *sides))
+        if merge > 1:
+            last = self.segments[-merge:]
+            self.segments[-merge:] = [{n: next(merged([s[n] for s in last], 0)) for n in last[0]}]
+        self.history = LiveHistory(
+            self.segments, needed, own.history_features, own.delay, own.scales
+        )
+        self.indexed = copied(self.rows)
 
     def event(self, row):
         fields = {name: Category(row[name]) for name in ("card", "shop", "country")}
@@ -42,20 +69,25 @@ class Service:
         event.verdicts = [(NO_TIME if at is None else at, fraud) for at, fraud in row["verdicts"]]
         return event
 
-    def features(self, row, record=True, logged_row=None):
+    def features(self, row, record=True):
         event = self.event(row)
         view = self.history.view(event)
-        values = np.array(self.history.features(view, logged_row), np.float32)
+        values = np.array(self.history.features(view), np.float32)
         if record:
             self.history.record(event, view)
-            self.rows.append({**row, "verdicts": list(row["verdicts"])})
+            self.rows += copied([row])
         return values
 
+    def features_in_place(self, place):
+        row = self.rows[place]
+        ties = [self.event(own) for own in self.rows[:place] if own["time"] == row["time"]]
+        return np.array(self.history.features_in_place(self.event(row), lambda: ties), np.float32)
+
     def judge(self, row, verdict=None, declined=False):
-        given = verdict and (NO_TIME if verdict[0] is None else verdict[0], verdict[1])
-        self.history.rejudge(self.event(row), given, declined)
+        event = self.event(row)
         row["verdicts"] += [verdict] if verdict else []
         row["declined"] |= declined
+        self.history.rejudge(event, self.event(row).verdicts, row["declined"])
 
 
 @pytest.mark.parametrize("indexed", [0, 1, 7, 25, 40, 59])
@@ -79,21 +111,23 @@ def test_late_rows_with_labels_and_declines_for_indexed_and_served_rows(seed):
                 service.judge(service.rows[number], verdict)
         if service.rows and rng.random() < 0.15:
             service.judge(rng.choice(service.rows), declined=True)
+        if rng.random() < 0.2:
+            service.flush(merge=rng.choice([0, 0, 2, 3]))
         served = service.features(row)
         if rng.random() < 0.3 or row is rows[-1]:
             assert_same(served, batch_features(service.rows, only=[-1]))
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_an_indexed_row_sees_neither_itself_nor_the_rows_after_it(seed):
+def test_a_recorded_row_sees_neither_itself_nor_the_rows_after_it(seed):
     rows = random_rows(seed, 60)
     indexed = in_time_order(rows[:40])
     service = Service(indexed)
     for served in [], rows[40:]:
         for row in served:
             service.features(row)
-        found = [service.features(r, record=False, logged_row=at) for at, r in enumerate(indexed)]
-        assert_same(found, batch_features(service.rows)[:40])
+        found = [service.features_in_place(place) for place in range(len(service.rows))]
+        assert_same(found, batch_features(service.rows))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -103,8 +137,10 @@ def test_a_rehearsal_scores_as_recording_does_and_leaves_no_trace(seed):
     for row in rows[25:40]:
         for service in rehearsed, plain, recorded:
             service.features(row)
-    with pytest.raises(KeyError), rehearsed.history.rehearsal():
-        tried = [rehearsed.features(row) for row in rows[40:55]]
+    with rehearsed.history.rehearsal(so_far := {}):
+        tried = [rehearsed.features(row) for row in rows[40:47]]
+    with pytest.raises(KeyError), rehearsed.history.rehearsal(so_far):
+        tried += [rehearsed.features(row) for row in rows[47:55]]
         raise KeyError  # a request may fail half way
     assert_same(tried, [recorded.features(row) for row in rows[40:55]])
     assert_same(*([each.features(row) for row in rows[55:]] for each in (rehearsed, plain)))
@@ -135,5 +171,5 @@ def test_totals_that_overflow_64_bits_still_give_right_windows():
 
 def test_hashes_that_differ_only_in_their_last_bits_are_different_keys():
     hashes = np.array([2**62 + 3, 0, 2**62 + 1, 2**63 - 1, 2**62 + 3, 2**62 + 1, 5])
-    codes, distinct = INDEXING.factorize(hashes)
+    codes, distinct = SORTING.factorize(hashes)
     assert distinct.tolist() == sorted(set(hashes.tolist())) and (distinct[codes] == hashes).all()

@@ -31,7 +31,7 @@ def test_a_healthy_service_has_its_precision_and_recall_and_no_problem(live_scor
     report = json.loads(result.stdout)
     assert result.exit_code == 0 and report["problems"] == []
     assert report["batch"]["compared"] == len(rows)
-    flagged, fraud = gpufraud.load("pay").score(rows)["decision"] != "approve", rows[LABEL] == 1
+    flagged, fraud = gpufraud.decisions("pay")["decision"] != "approve", rows[LABEL] == 1
     so_far, mature = report["performance"]["so_far"], report["performance"]["mature"]
     assert so_far["precision"] == pytest.approx(fraud[flagged].mean())
     assert so_far["recall"] == pytest.approx(flagged[fraud].mean())
@@ -43,6 +43,8 @@ def test_a_healthy_service_has_its_precision_and_recall_and_no_problem(live_scor
 
 def test_an_unused_model_has_nothing_to_report(home, tmp_path):
     register()
+    assert "serve the model first" in str(run("monitor", "pay").exception)
+    worker()
     result = run("monitor", "pay")
     assert result.exit_code == 0 and "gave 0 answers" in result.stdout
     assert "Wrote 0 decisions" in run("decisions", "pay", "--out", tmp_path / "log.csv").stdout

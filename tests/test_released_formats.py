@@ -162,10 +162,11 @@ def test_the_service_goes_on_from_the_state(live):
     state, recorded = live
     first = sorted(recorded["answers"], key=lambda answer: answer["id"])
     served = sorted(kit.requests("served.csv"), key=lambda row: row[ID])
-    retries = [row | {"TX_AMOUNT": 999} for row in served]
+    retries = served
     latest = kit.requests("latest.csv")
     with kit.service(NAME, "--state", state) as client:
-        assert_keeps(kit.answers(client, retries, size=500), first, "retries")
+        repeats = [answer | {"repeat": True} for answer in first]
+        assert_keeps(kit.answers(client, retries, size=500), repeats, "retries")
         assert_keeps(kit.answers(client, kit.requests("later.csv")), recorded["later"], "later")
 
         cli("models", "promote", SECOND, "--force")

@@ -55,7 +55,7 @@ def served(bundle, rows):
         lines.append([*features, scorer.decide(transaction, features)[0]])
         if row.get("fraud"):
             reported = bundle.schema.label_clock.parse(row["reported"])
-            scorer.history.rejudge(transaction.event, (reported, True), False)
+            scorer.history.rejudge(event := transaction.event, [(reported, True)], event.declined)
     return np.array(lines)
 
 

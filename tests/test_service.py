@@ -31,8 +31,8 @@ from gpufraud.home import home as gpufraud_home
 from gpufraud.registry.usage import SentFields
 from gpufraud.serving.http.access import refusal
 from gpufraud.serving.http.bodies import MOST_BYTES, MOST_ITEMS
-from gpufraud.serving.state.live_log import read_records
-from gpufraud.serving.state.stores import open_store
+from gpufraud.serving.state.reading import read_records
+from gpufraud.serving.state.stores import Cursor, open_store
 
 CARD_NUMBER = 4111_1111_1111_1111
 ROW = as_requests(later(1))[0] | {ID: "refused"}
@@ -59,9 +59,9 @@ def test_rows_sent_one_at_a_time_get_the_scores_of_the_score_command(server, tmp
         answer = server.client.post("/score", json={"transactions": [text], "explain": True}).json()
         results += answer["results"]
         if is_fraud:
-            posted = server.client.post(
-                "/label", json={"labels": [{"id": text[ID], "fraud": True}]}
-            )
+            after_the_delay = str(pd.Timestamp(text["TX_DATETIME"]) + pd.Timedelta(days=7))
+            label = {"id": text[ID], "fraud": True, "label_time": after_the_delay}
+            posted = server.client.post("/label", json={"labels": [label]})
             assert posted.json() == {"accepted": 1, "unknown": []}
 
     assert answer["model"] == "pay:1" and len(results) > 1000 and as_labels(rows)
@@ -189,7 +189,7 @@ def test_metrics_count_answers_and_nothing_holds_a_card_number(server):
         'missing_values_total{feature="TX_AMOUNT"',
     ):
         assert f"gpufraud_{name}" in metrics
-    stored = b"".join(block.data for block in open_store("pay").read(0))
+    stored = b"".join(block.data for block in open_store("pay").read(Cursor(), 1 << 30))
     for spelling in str(CARD_NUMBER).encode(), CARD_NUMBER.to_bytes(8, "little"):
         assert spelling not in stored + metrics.encode() + server.log().encode()
 

@@ -1,7 +1,8 @@
 """The rules of live history, each held against batch scoring."""
 
 import gc
-import os
+import shutil
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import redis
 from serving_kit import (
     CARD,
     ID,
@@ -17,23 +17,28 @@ from serving_kit import (
     TIME,
     as_labels,
     as_requests,
+    assert_same_history,
     batch_scores,
     days,
     later,
     redis_server,
     register,
+    same,
     scores,
+    unlabelled,
     worker,
 )
 
 import gpufraud
-from gpufraud.data.times import NO_TIME
+from gpufraud.features.expressions import Expression
 from gpufraud.registry import Registry
-from gpufraud.registry import home as own_folder
 from gpufraud.serving import maintenance as maintenance_module
-from gpufraud.serving.state.index import Index
-from gpufraud.serving.state.live_log import read_records, unlogged_columns
-from gpufraud.serving.state.stores import StoreError, open_store
+from gpufraud.serving.state import retention
+from gpufraud.serving.state.index import folder as folder_module
+from gpufraud.serving.state.live_log import unlogged_columns
+from gpufraud.serving.state.logged_columns import own_columns
+from gpufraud.serving.state.reading import position_at, read_records
+from gpufraud.serving.state.stores import open_store
 
 
 @pytest.fixture
@@ -51,48 +56,38 @@ def any_store(request, first, tmp_path, monkeypatch):
             yield server
 
 
-def new_worker(model="pay", **settings):
-    return worker(model, state=os.environ.get("GPUFRAUD_STATE", ""), **settings)
-
-
-def same(expected):
-    return pytest.approx(list(expected), abs=1e-9)
-
-
-def unlabelled(frame):
-    return frame.assign(**{LABEL: 0})
-
-
-def history_features(live_scorer, frame):
-    """Scores can hide a wrong feature that no tree looks at."""
-    live_scorer.refresh()
-    scorer = live_scorer.index.scorer
-    return np.array([scorer.features(scorer.parse(row), False) for row in as_requests(frame)])
-
-
-def assert_same_history(one, other, frame):
-    np.testing.assert_array_equal(history_features(one, frame), history_features(other, frame))
-
-
-def test_workers_restarts_rebuilds_and_call_sizes_change_no_score(any_store, monkeypatch):
-    monkeypatch.setattr(maintenance_module, "MOST_EXTENSIONS", 300)
-    rows, served, workers = days(50, 62), [], [new_worker(), new_worker()]
-    built_first = workers[0][0].index
+def test_workers_restarts_segments_and_call_sizes_change_no_score(any_store, monkeypatch):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 100)
+    rows, served, workers = days(50, 62), [], [worker(), worker()]
+    reports = pd.DataFrame(as_labels(rows))
+    reports["label_time"] = (rows[TIME][rows[LABEL] == 1] + pd.Timedelta("49h")).astype(str).values
+    workers[0][0].label(reports[::2].to_dict("records"))  # these come before their rows
     for turn, part in enumerate(np.array_split(np.arange(len(rows)), 12)):
         live_scorer, maintenance = workers[turn % 2]
         served += scores(live_scorer, rows.iloc[part], size=[1, 7, 1000][turn % 3])
-        live_scorer.label(as_labels(rows.iloc[part]))
+        own = reports[1::2][reports["id"][1::2].isin(rows[ID].iloc[part])]
+        live_scorer.label(own.to_dict("records"))
         maintenance.run_once()
         if turn == 6:
-            workers[1] = new_worker()
-    assert served == same(batch_scores(rows))
-    assert workers[0][0].index is not built_first
+            workers[1] = worker()
+    assert served == same(batch_scores(unlabelled(rows), labels=reports))
+    assert 2 <= len(live_scorer.index.segments) < 6 and live_scorer.index.size == 0
     assert served != same(batch_scores(unlabelled(rows)))
+    assert gpufraud.monitor("pay")["batch"]["different"] == 0
+
+
+def test_large_jobs_run_in_a_process_of_their_own(first, monkeypatch):
+    monkeypatch.setattr(folder_module, "SMALL_BYTES", 1000)
+    rows, (live_scorer, _) = unlabelled(later(900)), worker()
+    scores(live_scorer, rows[:800], size=400)
+    restarted = worker()[0]
+    assert len(restarted.index.segments) == 2 and restarted.index.size == 0
+    assert scores(restarted, rows[800:]) == same(batch_scores(rows)[800:])
 
 
 def test_concurrent_requests_on_one_card_lose_no_update(any_store):
     rows = later(120).assign(**{CARD: 7, TIME: later(1)[TIME][0]})
-    live_scorers = [new_worker()[0] for _ in range(2)]
+    live_scorers = [worker()[0] for _ in range(2)]
     with ThreadPoolExecutor(4) as pool:  # every row twice, to both workers at once
         answers = list(pool.map(lambda n: scores(live_scorers[n % 2], rows[n // 2 :: 2]), range(4)))
     assert answers[0] == answers[1] and answers[2] == answers[3]
@@ -108,13 +103,41 @@ def test_concurrent_requests_on_one_card_lose_no_update(any_store):
     }
 
 
-def test_a_repeated_id_gets_its_first_answer_even_after_a_restart(first):
-    live_scorer, rows = worker()[0], as_requests(later(40))
-    answer = live_scorer.score(rows, explain=True)
-    assert live_scorer.score(rows, explain=True) == answer == worker()[0].score(rows, explain=True)
-    changed = rows[0] | {ID: str(rows[0][ID]), "TX_AMOUNT": 9999}
-    assert scores(worker()[0], [changed, changed], size=2) == [answer["results"][0]["score"]] * 2
+@pytest.mark.parametrize("longest_tail", [1, 1000])
+def test_a_retry_gets_its_first_answer_even_after_a_restart(first, monkeypatch, longest_tail):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", longest_tail)
+    (live_scorer, maintenance), rows = worker(), as_requests(later(40))
+    answers = live_scorer.score(rows, explain=True)["results"]
+    assert not any(answer["repeat"] for answer in answers)
+    maintenance.run_once()
+    for own in live_scorer, worker()[0]:
+        assert own.score(rows, explain=True)["results"] == [a | {"repeat": True} for a in answers]
+    stamped_anew = {ID: str(rows[0][ID]), TIME: str(later(1)[TIME][0] + pd.Timedelta("5s"))}
+    assert scores(worker()[0], [rows[0] | stamped_anew] * 2, size=2) == [answers[0]["score"]] * 2
     assert gpufraud.monitor("pay")["live_rows"] == 40
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_an_id_that_is_used_again_is_another_transaction(first, monkeypatch, size):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    rows, (live_scorer, maintenance) = unlabelled(later(300)), worker()
+    dearer = rows[-1:].assign(TX_AMOUNT=5000.0)  # the same id, card and time
+    expected = batch_scores(pd.concat([rows, dearer]).assign(**{ID: np.arange(301) + 10**7}))
+    rows = pd.concat([rows, dearer]).assign(**{ID: [*range(7)] * 42 + [0, 1, 2, 3, 4, 5, 5]})
+    served = scores(live_scorer, rows[:150], size)
+    maintenance.run_once()
+    assert served + scores(live_scorer, rows[150:], size) == same(expected)
+    for _ in range(2):
+        retried = live_scorer.score(as_requests(rows))["results"]
+        assert [own["score"] for own in retried if own["repeat"]] == same(expected)
+        maintenance.run_once()
+    assert gpufraud.decisions("pay")["score"].tolist() == same(expected)
+    assert gpufraud.monitor("pay")["batch"] | {"features": 0} == {
+        "compared": 301,
+        "overtaken": 0,
+        "different": 0,
+        "features": 0,
+    }
 
 
 def test_a_call_is_read_like_a_file_in_any_order_and_with_duplicates(first):
@@ -126,7 +149,6 @@ def test_a_call_is_read_like_a_file_in_any_order_and_with_duplicates(first):
 def test_a_dry_run_scores_as_a_real_one_and_leaves_nothing(first):
     live_scorer, rows = worker()[0], later(300)
     assert scores(live_scorer, rows, size=300, dry_run=True) == same(batch_scores(rows))
-    assert live_scorer.index.extensions == 300  # so a rebuild frees what they left in memory
     assert_same_history(live_scorer, worker()[0], days(60, 61))
     assert gpufraud.monitor("pay")["live_rows"] == 0
 
@@ -146,109 +168,30 @@ def test_a_late_row_sees_what_came_before_it_and_then_takes_its_place(first):
     assert scores(live_scorer, rows[400:]) == same(expected[400:])
 
 
-def test_late_corrected_and_declined_labels_count_from_then_on(any_store):
-    rows, probe, (live_scorer, _) = days(50, 60), days(60, 61), new_worker()
-    scores(live_scorer, rows, size=500)
-    untouched = history_features(live_scorer, probe)
-    ids = [*days(49, 50)[ID][days(49, 50)[LABEL] == 0][:30].tolist(), *rows[ID][:30].tolist()]
-    assert live_scorer.label([{"id": own, "fraud": True} for own in [*ids, "nobody"]]) == {
-        "accepted": 60,
-        "unknown": ["nobody"],
-    }
-    reported = pd.DataFrame({ID: ids})
-    expected = gpufraud.load("pay").score(unlabelled(days(50, 61)), labels=reported)["score"]
-    assert scores(live_scorer, probe, size=1000, dry_run=True) == same(expected[len(rows) :])
-    assert not np.array_equal(history_features(live_scorer, probe), untouched, equal_nan=True)
-
-    live_scorer.label([{"id": own, "fraud": False} for own in ids])
-    np.testing.assert_array_equal(history_features(live_scorer, probe), untouched)
-    live_scorer.label([{"id": own, "declined": True} for own in ids])
-    assert not np.array_equal(history_features(live_scorer, probe), untouched, equal_nan=True)
-    assert_same_history(live_scorer, new_worker()[0], probe)
-
-
-@pytest.mark.parametrize("trained_with_times", [False, True])
-def test_a_labels_time_counts_only_if_training_had_such_times(first, trained_with_times):
-    bundle, rows = first.load(), unlabelled(days(50, 53))
-    if trained_with_times:
-        schema = replace(bundle.schema, label_time="label_time", label_clock=bundle.schema.clock)
-        bundle = replace(bundle, schema=schema)
-    ref = Registry().register("pay", bundle)[0].ref
-    live_scorer = worker(ref)[0]
-    served = scores(live_scorer, rows[:100])
-    reports = pd.DataFrame({"id": rows[ID][:50], "fraud": True, "label_time": str(rows[TIME][200])})
-    live_scorer.label(reports.to_dict("records"))
-    served += scores(live_scorer, rows[100:])
-    assert served == same(gpufraud.load(ref).score(rows, labels=reports)["score"])
-    assert (served != same(batch_scores(rows))) == trained_with_times
-
-
-def test_a_row_from_the_future_changes_no_other_score(first):
-    rows, (live_scorer, maintenance) = unlabelled(later(300)), worker()
-    scores(live_scorer, rows[:1].assign(**{ID: -1, TIME: pd.Timestamp("2024-01-01")}))
+def test_a_call_with_a_wrong_clock_deletes_and_blocks_nothing(first):
+    rows, (live_scorer, maintenance) = unlabelled(later(1300)), worker(retention="180d")
+    served = scores(live_scorer, rows[:200], size=100)
+    ahead = rows[300:].assign(**{TIME: rows[TIME][300:] + pd.Timedelta(days=6 * 365)})
+    scores(live_scorer, ahead, size=1000)
+    live_scorer.label([{"id": own, "fraud": True} for own in rows[ID][:200].tolist()])
     maintenance.run_once()
-    assert scores(live_scorer, rows) == same(batch_scores(rows))
-    assert gpufraud.monitor("pay")["problems"] == []
-
-
-def test_a_failed_write_is_undone(first, monkeypatch):
-    rows, live_scorer = unlabelled(later(200)), worker()[0]
-    with monkeypatch.context() as patch, pytest.raises(StoreError):
-        patch.setattr(live_scorer.index, "position", 0)
-        patch.setattr(live_scorer.store, "read", lambda after: [])
-        scores(live_scorer, rows, size=200)
-    assert scores(live_scorer, rows) == same(batch_scores(rows))
-
-
-def test_nothing_is_scored_while_the_store_is_down(first, tmp_path):
-    rows = unlabelled(later(200))
-    with redis_server(tmp_path) as server:
-        live_scorer, maintenance = worker(state=server.url)
-        served = scores(live_scorer, rows[:100])
-        server.kill()
-        with pytest.raises(StoreError):
-            scores(live_scorer, rows[100:], dry_run=True)
-        maintenance.run_once()
-        assert live_scorer.outage
-        server.start()
-        maintenance.run_once()
-        assert served + scores(live_scorer, rows[100:]) == same(batch_scores(rows))
-
-
-def test_a_deleted_state_file_stops_the_scoring(first):
-    live_scorer, maintenance = worker()
-    (own_folder() / "state" / "pay.sqlite").unlink()
     maintenance.run_once()
-    with pytest.raises(StoreError, match="holds less"):
-        scores(live_scorer, later(1))
+    reports = pd.DataFrame({ID: rows[ID][:200], "reported": rows[TIME][199]})
+    expected = batch_scores(rows[:300], labels=reports)[200:]
+    assert scores(live_scorer, rows[200:300]) == same(expected) != batch_scores(rows[:300])[200:]
+    assert gpufraud.decisions("pay")["score"][:200].tolist() == served
 
 
-def test_an_emptied_server_stops_the_scoring_even_when_its_log_is_long_again(first, tmp_path):
-    with redis_server(tmp_path) as server, redis.Redis.from_url(server.url) as client:
-        live_scorer, maintenance = worker(state=server.url)
-        client.flushall()
-        maintenance.run_once()
-        scores(worker(state=server.url)[0], later(3))
-        maintenance.run_once()
-        with pytest.raises(StoreError, match="holds less"):
-            scores(live_scorer, later(1))
-
-
-def test_a_replaced_index_is_freed_without_the_collector(first, request):
+def test_a_replaced_index_is_freed(first, monkeypatch, request):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    monkeypatch.setattr(gc, "collect", lambda: None)
     gc.disable()
     request.addfinalizer(gc.enable)
-    gpufraud.ingest("pay", later(10))
-    live_scorer = worker()[0]
+    live_scorer, maintenance = worker()
     scores(live_scorer, later(20))
-    [stream, *_] = live_scorer.index.scorer.history.entities[0].streams.values()
-    held = [
-        weakref.ref(stream),
-        weakref.ref(live_scorer.index.live.log.time),
-        weakref.ref(live_scorer.index),
-    ]
-    del stream, _
-    live_scorer.switch(Index(live_scorer.index.served, live_scorer.store))
-    assert [reference() is None for reference in held] == [True] * 3
+    held = weakref.ref(live_scorer.index), weakref.ref(live_scorer.index.history)
+    maintenance.run_once()
+    assert [reference() for reference in held] == [None, None]
 
 
 def test_another_models_state_is_refused(first, tmp_path, monkeypatch):
@@ -260,11 +203,12 @@ def test_another_models_state_is_refused(first, tmp_path, monkeypatch):
         worker(state=folder)
 
 
-@pytest.mark.parametrize("last_day", [52, 70])  # taken in row by row, and by a new index
-def test_ingest_any_number_of_times_reaches_a_running_service(any_store, last_day):
-    live_scorer, gap, rows = new_worker()[0], days(45, last_day), days(45, last_day + 1)
+@pytest.mark.parametrize("added", [20, 3000])  # taken in row by row, and through segments
+def test_ingest_any_number_of_times_reaches_a_running_service(any_store, added):
+    rows = pd.concat([days(48, 50), later(added + 200)])
+    live_scorer, gap = worker()[0], rows[:-200]
     summary = gpufraud.ingest("pay", gap)
-    assert summary["added"] == len(days(50, last_day))
+    assert summary["added"] == added
     position = read_records(open_store("pay")).position
     again = gpufraud.ingest("pay", gap, labels=pd.DataFrame(as_labels(gap)))
     assert again == summary | {"added": 0, "labels": 0}
@@ -275,19 +219,12 @@ def test_ingest_any_number_of_times_reaches_a_running_service(any_store, last_da
     assert scores(live_scorer, gap[-50:]) == same(expected[len(gap) - 50 : len(gap)])
 
 
-def test_an_old_file_does_not_undo_a_correction(first):
-    rows = later(100).assign(**{LABEL: 1})
-    gpufraud.ingest("pay", rows)
-    worker()[0].label([{"id": own, "fraud": False} for own in rows[ID].tolist()])
-    assert gpufraud.ingest("pay", rows)["labels"] == 0
-
-
 def test_ingest_refuses_an_absurd_time_and_records_nothing(first):
     rows = later(5)
     rows.loc[3, TIME] = pd.Timestamp("1970-01-01")
     with pytest.raises(gpufraud.InputError, match="row 4, column 'TX_DATETIME'"):
         gpufraud.ingest("pay", rows)
-    assert open_store("pay").read(0) == []
+    assert not open_store("pay").exists()
 
 
 def test_without_ids_answers_get_one_and_ingest_still_counts_once(home):
@@ -302,7 +239,7 @@ def test_without_ids_answers_get_one_and_ingest_still_counts_once(home):
 
 
 def test_a_new_version_asks_for_its_columns_and_a_rollback_finds_its_own(any_store):
-    rows, (live_scorer, maintenance) = unlabelled(later(900)), new_worker()
+    rows, (live_scorer, maintenance) = unlabelled(later(900)), worker()
     scores(live_scorer, rows[:200])
     second = register("second")
     assert unlogged_columns("pay", second.load()) == ["REGION"]
@@ -355,29 +292,62 @@ def test_a_shadows_alias_may_be_unset_as_it_is_after_a_promotion(first, caplog):
     assert gpufraud.decisions("pay")["shadow_version"].tolist() == [2] * 5
 
 
-def test_old_rows_expire_and_labels_are_accepted_for_180_days(any_store, caplog):
-    old, recent = unlabelled(days(50, 70)), unlabelled(days(70, 90))
-    recent = recent.assign(**{TIME: recent[TIME] + pd.Timedelta(days=100)})
-    newest = unlabelled(days(90, 100))
-    newest = newest.assign(**{TIME: newest[TIME] + pd.Timedelta(days=245)})
-    live_scorer, _ = new_worker()
-    for rows in old, recent, newest[:-100]:
-        scores(live_scorer, rows, size=1000)
+@pytest.mark.parametrize("indexed", [False, True])
+def test_batch_scoring_uses_live_history_and_changes_nothing(first, indexed):
+    rows, model = unlabelled(later(1500)), gpufraud.load("pay")
+    expected = batch_scores(rows)
+    assert model.score(rows[:1])["score"].tolist() == same(expected[:1])
+    with pytest.warns(UserWarning, match="ends on 2018-05-20, \\d days before the first row"):
+        assert model.score(rows[-20:])["score"].tolist() != same(expected[-20:])
 
-    def size():
-        return sum(len(block.data) for block in open_store("pay").read(0))
+    live_scorer, store = worker()[0], open_store("pay")
+    scores(live_scorer, rows[:1400], size=1000)
+    if not indexed:
+        shutil.rmtree(store.index_folder)
+    before = sorted(store.index_folder.rglob("*")), read_records(store).position
+    for part in slice(1300, 1500), slice(700, 701):
+        assert model.score(rows[part])["score"].tolist() == same(expected[part])
+    assert before == (sorted(store.index_folder.rglob("*")), read_records(store).position)
 
-    before, (live_scorer, maintenance) = size(), new_worker(retention="180d")
-    assert live_scorer.index.live.horizon == NO_TIME
-    maintenance.run_once()
-    maintenance.run_once()
-    assert size() < 0.8 * before and "Lifetime windows" in caplog.text
-    assert gpufraud.monitor("pay")["expired_before"]
-    ids = [int(old[ID].iloc[-1]), int(recent[ID][0])]
-    assert live_scorer.label([{"id": own, "fraud": False} for own in ids])["unknown"] == ids[:1]
-    assert scores(live_scorer, newest[-100:]) == same(
-        batch_scores(pd.concat([recent, newest]))[-100:]
-    )
-    with pytest.raises(gpufraud.InputError, match="is outside"):
-        scores(live_scorer, old[:1])  # its first answer is gone, so it would count twice
-    assert gpufraud.ingest("pay", old)["expired"] == len(old)
+    scores(live_scorer, rows[1400:-1], size=1000)
+    assert model.score(rows[-1:])["score"].tolist() == same(expected[-1:])
+    second = register("second").ref  # it needs a column that only the file has
+    assert gpufraud.load(second).score(rows)["score"].tolist() == same(batch_scores(rows, second))
+
+
+def test_another_versions_expression_cannot_refuse_a_row(first, monkeypatch):
+    column = replace(own_columns(first.load())[0], name="odd", derived={"odd": "TX_AMOUNT + 1"})
+    live_scorer, rows = worker()[0], unlabelled(later(3))
+    live_scorer.write(live_scorer.index.logged_columns.unannounced([column]))
+    expected, evaluate = batch_scores(rows), Expression.__call__
+
+    def refusing(expression, inputs):
+        if expression.source == "TX_AMOUNT + 1":
+            raise gpufraud.InputError("a bad value")
+        return evaluate(expression, inputs)
+
+    monkeypatch.setattr(Expression, "__call__", refusing)
+    assert live_scorer.index.logged_columns.others == [column]
+    assert scores(live_scorer, rows) == same(expected)
+
+
+def test_old_answers_expire_by_the_servers_clock_and_no_score_changes(any_store, monkeypatch):
+    monkeypatch.setattr(retention, "BLOCKS_MERGED", 20)
+    monkeypatch.setattr(maintenance_module, "BLOCKS_MERGED", 20)
+    monkeypatch.setattr(maintenance_module, "_UNCOMPACTED", 0)
+    rows, (live_scorer, maintenance), now = unlabelled(later(400)), worker(), time.time()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now - 400 * 86400)
+        scores(live_scorer, rows[:199])
+    scores(live_scorer, rows[199:300])
+    store, recent = open_store("pay"), rows[ID][199:300].tolist()
+    since = read_records(store, position_at(store, int(now - 86400) * 10**6)).of("answers")
+    assert 101 <= len(since) <= 120
+    for _ in range(3):
+        maintenance.run_once()
+    assert gpufraud.decisions("pay")["id"].tolist() == recent
+    report = gpufraud.monitor("pay")
+    assert report["expired_before"] and (report["live_rows"], report["problems"]) == (300, [])
+    for path in store.index_folder.glob("*/*.segment"):  # as on a new host
+        path.unlink()
+    assert scores(worker()[0], rows[300:]) == same(batch_scores(rows)[300:])

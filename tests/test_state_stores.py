@@ -7,22 +7,33 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+import redis
 from serving_kit import free_port, redis_server
 
 from gpufraud import InputError
-from gpufraud.serving.state.records import FORMAT, Records, encode, heading, table
+from gpufraud.serving.state.reading import holds, pages, read_records
+from gpufraud.serving.state.records import Records, encode, heading, table
 from gpufraud.serving.state.retention import BLOCKS_MERGED, compact
-from gpufraud.serving.state.stores import Block, StoreError, open_store, sqlite
+from gpufraud.serving.state.stores import (
+    Block,
+    Cursor,
+    Diverged,
+    Origin,
+    StoreError,
+    open_store,
+    sqlite,
+)
+from gpufraud.serving.state.stores.blocks import FORMAT, HEADER_BYTES, sealed
 
 
-@pytest.fixture(scope="module", params=["sqlite", "redis"])
+@pytest.fixture(scope="module", params=["sqlite", "redis", "redis with an archive"])
 def place(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
     if request.param == "sqlite":
         yield str(folder)
     else:
         with redis_server(folder) as server:
-            yield server.url
+            yield server.url + (f"?archive={folder}" if "archive" in request.param else "")
 
 
 @pytest.fixture
@@ -30,88 +41,99 @@ def connect(place):
     return partial(open_store, secrets.token_hex(4), place)
 
 
-def append(store, after, *blocks):
-    with store.write_lock():
-        store.append(after, blocks)
+def append(store, *blocks):
+    return [Block(store.append(Cursor(), data)[0], data) for data in blocks]
 
 
-def test_blocks_come_back_in_order_to_every_reader(connect):
+def test_blocks_come_back_in_order_to_every_reader(connect, place):
+    assert not connect().exists()
+    blocks = append(connect(), *map(sealed, (b"same", b"same", b"\0\xff")))
+    assert connect().read(Cursor()) == blocks and [own.position for own in blocks] == [1, 2, 3]
+    assert connect().read(blocks[1].cursor) == blocks[2:]
+    assert connect().read(blocks[2].cursor) == []
+    assert connect().exists() and not open_store("another", place).exists()
+
+
+def test_a_writer_learns_what_came_before_its_block(connect):
     store = connect()
-    assert store.read(0) == []
-    append(store, 0, b"same", b"same")
-    append(store, 2, b"\0\xff")
-    assert connect().read(0) == [(1, b"same"), (2, b"same"), (3, b"\0\xff")]
-    assert connect().read(2) == [(3, b"\0\xff")]
-    assert connect().read(3) == []
+    first, second = append(store, sealed(b"a"), sealed(b"b"))
+    assert store.append(first.cursor, sealed(b"c"), only_next=True) == (0, [second])
+    assert store.append(first.cursor, third := sealed(b"c")) == (3, [second])
+    assert store.append(Block(3, third).cursor, sealed(b"d"), only_next=True) == (4, [])
 
 
-def test_names_do_not_share_a_log(connect, place):
-    append(connect(), 0, b"mine")
-    assert open_store("another", place).read(0) == []
+@pytest.mark.parametrize("cursor", [Cursor(1, b"another!"), Cursor(2, b"too long")])
+def test_a_log_that_has_lost_blocks_is_not_read_as_if_nothing_were_new(connect, cursor):
+    append(connect(), sealed(b"a"))
+    with pytest.raises(Diverged):
+        connect().read(cursor)
+    assert not holds(connect(), cursor)
 
 
-@pytest.mark.parametrize("after", [0, 1, 3])
-def test_a_writer_that_has_not_read_to_the_end_writes_nothing(connect, after):
-    store = connect()
-    append(store, 0, b"a", b"b")
-    with pytest.raises(StoreError, match="does not end"):
-        append(store, after, b"c", b"d")
-    append(connect(), 2, b"e")  # and its turn is over
-    assert [block.data for block in store.read(0)] == [b"a", b"b", b"e"]
+def test_concurrent_writers_lose_nothing(connect):
+    def write(store):
+        return append(store, *(sealed(b"a") for _ in range(25)))
 
-
-def test_a_log_that_has_lost_blocks_is_not_read_as_if_nothing_were_new(connect):
-    append(connect(), 0, b"a")
-    with pytest.raises(StoreError, match="holds less"):
-        connect().read(2)
-
-
-def test_writers_take_turns(connect):
-    def count(store):
-        for _ in range(25):
-            with store.write_lock():
-                seen = len(store.read(0))
-                store.append(seen, [b"%d" % (seen + 1)])
-
+    connect().check()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(count, [connect() for _ in range(4)]))
-    assert [int(block.data) for block in connect().read(0)] == list(range(1, 101))
+        written = [own for part in pool.map(write, [connect() for _ in range(4)]) for own in part]
+    assert connect().read(Cursor()) == sorted(written) and max(written).position == 100
 
 
-def test_of_two_overlapping_merges_one_stands(connect):
+def test_a_files_blocks_are_read_in_pages_or_passed_over(connect, place):
     store = connect()
-    append(store, 0, b"a", b"b", b"c", b"d")
-    assert store.merge([1, 2, 3], b"abc")
-    assert not store.merge([1, 2], b"ab") and not store.merge([2, 3, 4], b"bcd")
-    assert store.read(1) == [(3, b"abc"), (4, b"d")]
+    blocks = append(store, *(sealed(bytes(600_000), Origin.FILE) for _ in range(5)))
+    assert [len(page) for page in pages(store)] in ([2, 2, 1], [3, 2])
+    assert [block for page in pages(store) for block in page] == blocks
+    assert store.read(Cursor(), files=False) == [(at, own[:HEADER_BYTES]) for at, own in blocks]
+    if "archive" in place:
+        client = redis.Redis.from_url(place.partition("?")[0])
+        assert client.memory_usage(f"gpufraud:{store.name}:log") < 1000
+
+
+def test_of_two_overlapping_replacements_one_stands(connect):
+    store = connect()
+    blocks = append(store, *map(sealed, (b"a", b"b", b"c", b"d")))
+    assert store.replace(blocks[:3], merged := sealed(b"abc", Origin.COMPACTION))
+    assert not store.replace(blocks[:2], merged) and not store.replace(blocks[1:], merged)
+    assert store.read(Cursor(1)) == [(3, merged), blocks[3]]
 
 
 def test_compaction_changes_nothing_for_a_reader_at_any_position(connect):
     store, size = connect(), 2 * BLOCKS_MERGED + 7
-    labels = [(position, 10 * position, 0, 1) for position in range(1, size + 1)]
-    append(store, 0, *(encode(table(heading("labels"), [label])) for label in labels))
-    assert compact(store, 0) == 2 * BLOCKS_MERGED and len(store.read(0)) == 9
-    for after in 0, 1, BLOCKS_MERGED - 1, BLOCKS_MERGED, size - 1, size:
-        records = Records.decode(store.read(after), after)
-        assert records.of("labels").tolist() == labels[after:] and records.position == size
+    labels = [(10 * position, 0, 1, False, 0, 0) for position in range(1, size + 1)]
+    blocks = append(store, *(encode(table(heading("labels"), [label])) for label in labels))
+    assert compact(store, 0, size) == 2 * BLOCKS_MERGED and len(store.read(Cursor())) == 9
+    for after in 1, BLOCKS_MERGED - 1, BLOCKS_MERGED, size - 1, size:
+        cursor = blocks[after - 1].cursor
+        records = Records.decode((block for page in pages(store, cursor) for block in page), after)
+        expected = [(position, *label) for position, label in enumerate(labels, 1)][after:]
+        assert records.of("labels").tolist() == expected and holds(store, cursor)
+
+
+def test_fields_and_kinds_that_a_reader_does_not_know_or_expects_do_no_harm(connect):
+    later = table("labels id:<i8 verdict:i1 analyst:S8", [(7, 1, b"ann")])
+    append(connect(), encode(later | table("hits id:<i8", [(7,)])))
+    [label] = read_records(connect()).of("labels")
+    assert (label["position"], label["id"], label["verdict"], label["source"]) == (1, 7, 1, 0)
 
 
 def test_the_journal_stays_bounded_and_a_backup_causes_no_outage(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LONGEST_JOURNAL", 1 << 16)
     store, journal = open_store("pay", str(tmp_path)), tmp_path / "pay.sqlite-wal"
 
-    def write(first, last):
-        for position in range(first, last):
-            append(store, position, bytes(10_000))
-            store.flush()
+    def write(count):
+        for _ in range(count):
+            append(store, sealed(bytes(10_000)))
+            store.check()
 
-    write(0, 1)
+    write(1)
     with closing(sqlite3.connect(tmp_path / "pay.sqlite", isolation_level=None)) as backup:
         backup.execute("BEGIN").execute("SELECT count(*) FROM log").fetchall()
-        write(1, 20)
+        write(19)
         assert journal.stat().st_size > 200_000
-    write(20, 40)
-    assert journal.stat().st_size <= 1 << 16 and len(store.read(0)) == 40
+    write(20)
+    assert journal.stat().st_size <= 1 << 16 and len(store.read(Cursor())) == 40
 
 
 def test_a_newer_format_is_refused():
@@ -122,9 +144,9 @@ def test_a_newer_format_is_refused():
 def test_an_unusable_store_is_named_without_its_password(tmp_path):
     (tmp_path / "pay.sqlite").write_text("not a database, but long enough to look for a header")
     with pytest.raises(StoreError, match=r"pay\.sqlite"):
-        open_store("pay", str(tmp_path)).read(0)
+        open_store("pay", str(tmp_path)).read(Cursor())
     with pytest.raises(StoreError, match=r"at 127\.0\.0\.1") as caught:
-        open_store("pay", f"valkey://:sesame@127.0.0.1:{free_port()}").read(0)
+        open_store("pay", f"valkey://:sesame@127.0.0.1:{free_port()}").read(Cursor())
     assert "sesame" not in str(caught.value)
     with pytest.raises(InputError, match="GPUFRAUD_STATE"):
         open_store("pay", "postgres://localhost")

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from gpufraud.model.shap import BIAS, shap_values
 from gpufraud.model.unseen import unseen_columns
 from gpufraud.record import Record
 from gpufraud.registry import Registry
+from gpufraud.serving.state.scoring_history import ScoringHistory
 
 
 class ScoredFile(Record):
@@ -43,11 +45,14 @@ class ScoredFile(Record):
 @dataclass(frozen=True)
 class Model:
     """A registered version, from `load`. Its methods take a frame or file of transactions, then
-    any side tables, and return a frame of the same kind and index. They store nothing."""
+    any side tables, and return a frame of the same kind and index. History is training's, the
+    live state's if there is one, and the earlier rows given. They store nothing."""
 
     ref: str  # such as "payments:3"
     bundle: Bundle
     device: str = "auto"
+    state: str | None = None
+    live: bool = True
 
     def __repr__(self) -> str:
         return f"Model({self.ref!r})"
@@ -67,8 +72,8 @@ class Model:
         >>> list(gpufraud.load("payments").score(later).columns)[:3]
         ['TRANSACTION_ID', 'score', 'decision']
         """
-        table, scores = self._score([transactions, *side_files], labels)
-        for sentence in unseen_columns(self.bundle, table):
+        table, scores, notes = self._score([transactions, *side_files], labels)
+        for sentence in *notes, *unseen_columns(self.bundle, table):
             warnings.warn(sentence, stacklevel=2)
         return like_source(self._results(table, scores, explain), transactions)
 
@@ -79,7 +84,7 @@ class Model:
         >>> list(model.features(later).columns) == model.card.feature_names
         True
         """
-        table, scores = self._score([transactions, *side_files], labels)
+        table, scores, _ = self._score([transactions, *side_files], labels)
         return feature_frame(to_host(scores.features), self.card.feature_names, table, transactions)
 
     def contributions(self, transactions: Any, *side_files: Any, labels: Any = None) -> Any:
@@ -91,7 +96,7 @@ class Model:
         >>> np.allclose(1 / (1 + np.exp(-log_odds)), model.score(later[:5])["score"], atol=1e-5)
         True
         """
-        table, scores = self._score([transactions, *side_files], labels)
+        table, scores, _ = self._score([transactions, *side_files], labels)
         values = shap_values(self.bundle, scores.features, table.engine)
         return feature_frame(values, [*self.card.feature_names, BIAS], table, transactions)
 
@@ -116,7 +121,7 @@ class Model:
             raise InputError(f"a Kaggle submission needs ids, and {self.ref} has none")
         if kaggle and explain:
             raise InputError("a Kaggle submission has no place for reasons; leave --explain out")
-        table, scores = self._score(files, labels)
+        table, scores, notes = self._score(files, labels)
         results = self._results(table, scores, explain)
         if kaggle:
             results = pa.table(results.columns[:2], names=["TransactionID", "isFraud"])
@@ -137,7 +142,7 @@ class Model:
             metrics=metrics,
             rows_too_early_to_measure=left_out.trained_on if left_out else 0,
             left_out=left_out,
-            notes=(*table.remarks, *unseen_columns(self.bundle, table)),
+            notes=(*table.remarks, *notes, *unseen_columns(self.bundle, table)),
         )
 
     def _results(self, table: Table, scores: Scores, explain: bool) -> pa.Table:
@@ -147,13 +152,18 @@ class Model:
         texts = Explainer(self.bundle).texts(scores.features, table)
         return results.append_column("reasons", texts.take(table.row_of_input))
 
-    def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores]:
+    def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores, list[str]]:
         bundle, engine = self.bundle, choose_engine(self.device)
         with memory_advice():
             table = load_for_scoring(
                 sources, bundle.schema, engine, bundle.featurizer.hasher, labels
             )
-            return table, score_table(bundle, table)
+            log, notes = self._history.of(table)
+            return table, score_table(replace(bundle, log=log), table), notes
+
+    @cached_property
+    def _history(self) -> ScoringHistory:
+        return ScoringHistory(self.ref, self.bundle, self.state, self.live)
 
 
 def _results(table: Table, scores: Scores) -> pa.Table:
@@ -162,11 +172,14 @@ def _results(table: Table, scores: Scores) -> pa.Table:
     return pa.table([ids, scores.score[rows], decisions], names=[id_name, "score", "decision"])
 
 
-def load(model: str, device: str = "auto") -> Model:
+def load(model: str, device: str = "auto", *, state: str | None = None, live: bool = True) -> Model:
     """A registered version: `NAME:3`, `NAME@alias`, or `NAME` for its production version.
+
+    `state` is where the live state is, if not where the name was last served. With `live=False`,
+    history is training's alone.
 
     >>> gpufraud.load("payments:1")
     Model('payments:1')
     """
     version = Registry().resolve(model)
-    return Model(version.ref, version.load(), device)
+    return Model(version.ref, version.load(), device, state, live)

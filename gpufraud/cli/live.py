@@ -8,11 +8,8 @@ from typer import Argument, Exit, Option
 
 import gpufraud
 from gpufraud.cli.display import print_json
-from gpufraud.cli.options import AsJson, Labels, ModelRef
+from gpufraud.cli.options import AsJson, Labels, ModelRef, State
 
-State = Annotated[
-    str | None, Option(help="The live state's folder, or a redis:// URL; or GPUFRAUD_STATE.")
-]
 _LARGE_SHIFT, _MOST_SHOWN = 0.25, 5
 
 
@@ -51,8 +48,7 @@ def ingest(
     )
     notes = {
         "completed": "earlier rows got the columns that they lacked",
-        "expired": "rows are older than the state keeps, and were left out",
-        "unknown_labels": "labels are for unknown transactions, and were left out",
+        "unknown_labels": "labels are for unknown transactions, and are kept until those come",
     }
     for key, words in notes.items():
         if summary[key]:
@@ -89,7 +85,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
     lines.append(f"So far     {_catch(report['performance']['so_far'])}")
     lines.append(f"Mature     {_catch(report['performance']['mature'])}")
     if report["expired_before"]:
-        lines.append(f"Expired    live rows before {report['expired_before']}")
+        lines.append(f"Expired    answers given before {report['expired_before']}")
     lines += _describe_drift(report["drift"])
     for shadow in report["shadows"]:
         lines += [

@@ -18,6 +18,9 @@ SideTables = Annotated[
     list[Path] | None, Argument(help="Files with more columns, such as customers.csv.")
 ]
 ModelRef = Annotated[str, Argument(help="NAME:3, NAME@alias, or NAME for its production version.")]
+State = Annotated[
+    str | None, Option(help="The live state's folder, or a redis:// URL; or GPUFRAUD_STATE.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
 Labels = Annotated[

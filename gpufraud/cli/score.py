@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import gpufraud
 from gpufraud.cli.display import print_json
-from gpufraud.cli.options import AsJson, Device, Labels, LabelsAsOf, ModelRef
+from gpufraud.cli.options import AsJson, Device, Labels, LabelsAsOf, ModelRef, State
 from gpufraud.cli.summary import describe_figures, describe_flagged
 
 
@@ -20,11 +20,13 @@ def score(
     labels_as_of: LabelsAsOf = None,
     explain: Annotated[bool, Option("--explain", help="Add what raised each score.")] = False,
     kaggle: Annotated[bool, Option("--kaggle", help="Write TransactionID,isFraud.")] = False,
+    live: Annotated[bool, Option(help="Use the live state's history, if there is one.")] = True,
+    state: State = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a file of transactions. No stored state changes."""
-    loaded = gpufraud.load(model, device or "auto")
+    loaded = gpufraud.load(model, device or "auto", state=state, live=live)
     summary = loaded.score_to_file(files, out, labels, kaggle, explain, labels_as_of)
     for note in summary.notes:
         print(note, file=sys.stderr)

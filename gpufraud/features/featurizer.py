@@ -141,7 +141,7 @@ class Featurizer:
         return self.matrix(self.inputs(table, rows), size, history, rows)
 
     def live_history(self, log: EventLog) -> LiveHistory:
-        return LiveHistory(log, self.history_features, self.delay, self.scales)
+        return LiveHistory.of_log(log, self.history_features, self.delay, self.scales)
 
     def event(self, inputs: RowInputs, time: int) -> Event:
         hashes = {name: inputs.hashes(name) for name in self.logged[0]}

@@ -32,8 +32,8 @@ def check_parity(
         transaction = parser.parse(row)
         served = scorer.features(transaction, record=True)
         for at in np.flatnonzero(verdicts.row == first + place):
-            verdict = int(verdicts.time[at]), bool(verdicts.fraud[at])
-            scorer.history.rejudge(transaction.event, verdict, declined=False)
+            event, verdict = transaction.event, (int(verdicts.time[at]), bool(verdicts.fraud[at]))
+            scorer.history.rejudge(event, [*event.verdicts, verdict], event.declined)
         trained = features[:, place]
         differs = features_differ(served, trained)
         if differs.any():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpufraud.features.history.live import LiveHistory
 from gpufraud.features.history.log import EventLog
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import Transaction, TransactionParser
@@ -14,20 +15,25 @@ from gpufraud.model.policy import DECISIONS, DecisionInput
 class RowScorer:
     """Not thread-safe: one caller at a time."""
 
-    def __init__(self, bundle: Bundle, log: EventLog) -> None:
+    def __init__(self, bundle: Bundle, history: EventLog | LiveHistory) -> None:
         self.bundle, self.parser = bundle, TransactionParser(bundle)
         self.parse = self.parser.parse
-        self.history = bundle.featurizer.live_history(log)
+        if isinstance(history, EventLog):
+            history = bundle.featurizer.live_history(history)
+        self.history = history
         self.history_places = np.array(bundle.featurizer.history_places, np.intp)
 
-    def features(
-        self, transaction: Transaction, record: bool, logged_row: int | None = None
-    ) -> np.ndarray:
-        """`logged_row` is the transaction's row in the log, if it is there already."""
-        features, view = transaction.own_features.copy(), self.history.view(transaction.event)
-        features[self.history_places] = self.history.features(view, logged_row)
+    def features(self, transaction: Transaction, record: bool) -> np.ndarray:
+        """Of a transaction that history does not have yet."""
+        view = self.history.view(transaction.event)
+        features = self.with_history(transaction, self.history.features(view))
         if record:
             self.history.record(transaction.event, view)
+        return features
+
+    def with_history(self, transaction: Transaction, history: Sequence[float]) -> np.ndarray:
+        features = transaction.own_features.copy()
+        features[self.history_places] = history
         return features
 
     def decide(self, transaction: Transaction, features: np.ndarray) -> tuple[float, str]:

@@ -1,25 +1,38 @@
-"""Everything that a request should not wait for, in a thread of its own."""
+"""Everything that a request should not wait for.
+
+One thread watches the store, so that an outage shows at once. The other does the jobs that may
+take long, such as indexing the log for a new version.
+"""
 
 import gc
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
-from gpufraud.durations import parse_duration
+import numpy as np
+
+from gpufraud.durations import SECOND, parse_duration
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry
+from gpufraud.serving.answers import Written
 from gpufraud.serving.monitoring.prometheus import Metrics
-from gpufraud.serving.scorer import LiveScorer, Written
+from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
 from gpufraud.serving.shadow import Shadow
-from gpufraud.serving.state.index import Index, logger
-from gpufraud.serving.state.records import heading
-from gpufraud.serving.state.retention import BLOCKS_MERGED, compact, due_horizon, remove_expired
-from gpufraud.serving.state.stores import StateLost, StoreError
-from gpufraud.serving.versions import resolve
+from gpufraud.serving.state.follower import MOST_APPLIED, Follower, folder_of, opened
+from gpufraud.serving.state.index.folder import logger
+from gpufraud.serving.state.index.tail import Index
+from gpufraud.serving.state.live_log import unlogged
+from gpufraud.serving.state.records import document, heading, table
+from gpufraud.serving.state.retention import BLOCKS_MERGED, COMPACTED, EXPIRED, compact, expire
+from gpufraud.serving.state.stores import StateLost
+from gpufraud.serving.versions import Served, resolve
 
-INTERVAL_SECONDS = 0.25
-MOST_EXTENSIONS = 50_000  # each costs a few kilobytes until the index is built anew
+INTERVAL_SECONDS, WATCH_SECONDS = 0.25, 0.05
+LONGEST_TAIL = 5000  # rows; each costs a worker a few kilobytes until it is in a segment
+_EXPIRY_SECONDS = 3600
+_UNCOMPACTED = 100  # the latest blocks, which workers may still be reading
 
 
 class Maintenance:
@@ -27,47 +40,57 @@ class Maintenance:
         """The version follows `settings.model`; without one, it is fixed."""
         self._live_scorer, self._settings, self._metrics = live_scorer, settings, metrics
         self._shadow: Shadow | None = None
-        self._for_shadow: deque[Written] = deque()
-        self._compacted = live_scorer.index.position  # reading it all again would hold up requests
+        self._for_shadow: deque[Written] = deque(maxlen=50_000)
         self._is_lost = self._awaits_shadow = False
+        self._compacted, self._next_expiry, self._next_check = -1, 0.0, 0.0
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._loop, name="maintenance", daemon=True)
+        self._threads = [
+            threading.Thread(target=self._loop, args=job, name="maintenance", daemon=True)
+            for job in ((self._watch, WATCH_SECONDS), (self._work, INTERVAL_SECONDS))
+        ]
+        _prepare(live_scorer.index)
 
     def start(self) -> None:
         self._attempt(self._follow_shadow)
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
         self._stopped.set()
-        self._thread.join()
-        self._attempt(self._score_in_shadow)
-        self._attempt(self._live_scorer.store.flush)
+        for thread in self._threads:
+            thread.join(timeout=5)  # an index may be half built; the next start goes on with it
+        if not any(thread.is_alive() for thread in self._threads):
+            self._attempt(self._score_in_shadow)
+        self._attempt(self._live_scorer.store.check)
 
     def run_once(self) -> None:
         self._attempt(self._check_store)
-        if not self._live_scorer.outage:
-            following = self._follow, self._follow_shadow
-            for job in self._score_in_shadow, *following, self._compact, self._expire:
-                self._attempt(job)
+        self._work()
 
     def count_answers(self) -> None:
         with self._counting:
             requests = _drained(self._live_scorer.written)
-            self._metrics.count(requests, self._live_scorer.index.served)
+            self._metrics.count(requests, self._live_scorer.served)
             self._for_shadow.extend(requests if self._settings.shadow else ())
 
-    def _score_in_shadow(self) -> None:
-        # A request is queued just after its position is taken, so stop one short.
-        settled = self._live_scorer.index.position - 1
-        self.count_answers()
-        requests = _drained(self._for_shadow)
-        if self._shadow and (scores := self._shadow.score(requests, settled)):
-            self._live_scorer.write(heading("shadows"), scores)
+    def _loop(self, job: Callable[[], None], seconds: float) -> None:
+        while not self._stopped.wait(seconds):
+            job()
 
-    def _loop(self) -> None:
-        while not self._stopped.wait(INTERVAL_SECONDS):
-            self.run_once()
+    def _watch(self) -> None:
+        if self._live_scorer.outage or time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + INTERVAL_SECONDS
+            self._attempt(self._check_store)
+            self._attempt(self.count_answers)
+        else:
+            self._attempt(self._catch_up)
+
+    def _work(self) -> None:
+        jobs = self._score_in_shadow, self._follow, self._index, self._follow_shadow
+        for job in *jobs, self._compact, self._expire:
+            if not self._live_scorer.outage:
+                self._attempt(job)
 
     def _attempt(self, job: Callable[[], None]) -> None:
         """A failed job is logged once and tried again; requests go on meanwhile."""
@@ -81,34 +104,55 @@ class Maintenance:
                 logger.error(f"{name} failed: {error}", exc_info=not isinstance(error, InputError))
             self._errors[name] = str(error)
 
+    def _catch_up(self) -> None:
+        self._live_scorer.refresh(unless_within=WATCH_SECONDS)
+
     def _check_store(self) -> None:
+        live_scorer = self._live_scorer
         if self._is_lost:  # new writers could make the log as long again, with other rows
             return
+        outage = live_scorer.outage
         try:
-            self._live_scorer.store.flush()
-            self._live_scorer.refresh()
-        except StoreError as error:
-            self._live_scorer.outage, self._is_lost = str(error), isinstance(error, StateLost)
+            live_scorer.store.check(probe=bool(outage))
+            live_scorer.refresh()
+        except InputError as error:
+            live_scorer.outage, self._is_lost = str(error), isinstance(error, StateLost)
             raise
-        self._live_scorer.outage = None
+        if outage:
+            live_scorer.outage = None
+
+    def _score_in_shadow(self) -> None:
+        self.count_answers()
+        requests = _drained(self._for_shadow)
+        if self._shadow:
+            self._live_scorer.write(table(heading("shadows"), self._shadow.score(requests)))
 
     def _follow(self) -> None:
-        index, ref = self._live_scorer.index, self._settings.model
-        served = index.served
-        try:
-            served = resolve(ref, served) if ref else served
-        finally:  # a broken alias must not stop the current version's rebuilds
-            if served is not index.served or _is_due(index):
-                self._live_scorer.announce(served)
-                self._live_scorer.switch(Index(served, self._live_scorer.store))
-                gc.collect()  # quick now, with hardly any recent rows to walk
-        if served is not index.served:
+        live_scorer, ref = self._live_scorer, self._settings.model
+        if ref and (served := resolve(ref, live_scorer.served)) is not live_scorer.served:
+            live_scorer.announce(served)
+            folder = folder_of(served, live_scorer.store)
+            folder.update()
+            folder.tidy(wait=True)
+            index = opened(served, folder)
+            _prepare(index)
+            live_scorer.switch(index, folder)
             logger.info(f"Now serving {served.ref}")
+
+    def _index(self) -> None:
+        follower = self._live_scorer.follower
+        if index := _newer_index(follower):
+            self._live_scorer.switch(index, follower.folder)
+        _release(follower)
+        if self._shadow:
+            if index := _newer_index(self._shadow.follower):
+                self._shadow.follower.replace(index)
+            _release(self._shadow.follower)
 
     def _follow_shadow(self) -> None:
         if not self._settings.shadow:
             return
-        shadow, production = self._shadow, self._live_scorer.index.served
+        shadow, production = self._shadow, self._live_scorer.served
         name, _, alias = self._settings.shadow.partition("@")
         if alias and name == production.name and alias not in Registry().aliases(name):
             if not self._awaits_shadow:
@@ -118,7 +162,7 @@ class Maintenance:
             return
         self._awaits_shadow = False
         try:
-            served = resolve(self._settings.shadow, shadow.index.served if shadow else None)
+            served = resolve(self._settings.shadow, shadow.served if shadow else None)
             if served.name != production.name:
                 raise InputError(f"the shadow {served.ref} is no version of {production.name}")
         except InputError:
@@ -126,34 +170,74 @@ class Maintenance:
             raise
         if served.number == production.number:
             self._replace_shadow(None)
-        elif not shadow or served is not shadow.index.served or _is_due(shadow.index):
-            self._live_scorer.announce(served)
-            self._replace_shadow(Shadow(served, self._live_scorer.store))
+        elif not shadow or served is not shadow.served:
+            self._replace_shadow(served)
 
-    def _replace_shadow(self, new: Shadow | None) -> None:
-        old, self._shadow = self._shadow, new
+    def _replace_shadow(self, served: Served | None) -> None:
+        old, self._shadow = self._shadow, None
         if old:
-            old.index.release()
+            old.follower.index.release()
+        if served:
+            self._live_scorer.announce(served)
+            self._shadow = Shadow(served, self._live_scorer.store)
 
     def _compact(self) -> None:
-        if self._live_scorer.index.position - self._compacted >= BLOCKS_MERGED:
-            self._compacted = compact(self._live_scorer.store, self._compacted)
+        """Its first pass also gives the blocks of format 1 the current format."""
+        live_scorer, index = self._live_scorer, self._live_scorer.index
+        after, end = index.summary.documents.get(COMPACTED, 0), index.cursor.position
+        if self._compacted != after or end - after >= BLOCKS_MERGED + _UNCOMPACTED:
+            self._compacted, until = (
+                after,
+                end - (_UNCOMPACTED if end - after > BLOCKS_MERGED else 0),
+            )
+            if (reached := compact(live_scorer.store, after, until)) > after:
+                live_scorer.write(document(COMPACTED, reached))
 
     def _expire(self) -> None:
-        index = self._live_scorer.index
-        bundle, retention = index.served.bundle, parse_duration(self._settings.retention)
-        horizon = None if index.is_outdated else due_horizon(index.live, bundle, retention)
-        if horizon is not None:
-            self._live_scorer.write(heading("expiries"), [(horizon,)])
-            logger.warning(
-                f"Live rows before {bundle.schema.clock.describe(horizon)} have expired. Lifetime "
-                "windows no longer count those that are not in the model's training data."
-            )
-            remove_expired(self._live_scorer.store, horizon, bundle)
+        if time.monotonic() < self._next_expiry:
+            return
+        live_scorer, documents = self._live_scorer, self._live_scorer.index.summary.documents
+        before = int(time.time() * SECOND) - parse_duration(self._settings.retention)
+        state = documents.get(EXPIRED, {"position": 0, "before": None})
+        until = documents.get(COMPACTED, 0)
+        reached, has_removed = expire(live_scorer.store, state["position"], until, before)
+        if reached == state["position"]:
+            self._next_expiry = time.monotonic() + _EXPIRY_SECONDS
+            return
+        state = {"position": reached, "before": before if has_removed else state["before"]}
+        live_scorer.write(document(EXPIRED, state))
 
 
-def _is_due(index: Index) -> bool:
-    return index.is_outdated or index.extensions > MOST_EXTENSIONS
+def _prepare(index: Index) -> None:
+    """Unpack the trees now, and not in the first request."""
+    served = index.served
+    served.explainer.reasons(np.zeros(len(served.bundle.featurizer.features), np.float32))
+    if columns := unlogged(index.layout, index.segments):
+        logger.warning(
+            f"{served.ref} needs {', '.join(columns)}, which some live rows lack; its history is "
+            f"incomplete until `gpufraud ingest {served.ref}`"
+        )
+
+
+def _newer_index(follower: Follower) -> Index | None:
+    """One with a shorter tail or fewer segments, if there is such. One worker of a host writes
+    them, whichever comes first."""
+    index, folder = follower.index, follower.folder
+    folder.touch()
+    is_newest = folder.indexed() <= index.segments[-1].summary.position
+    if (index.size >= LONGEST_TAIL and is_newest) or folder.indexed() < index.skipped:
+        folder.update(wait=False)
+    folder.tidy()
+    if folder.paths() == [segment.path for segment in index.segments]:
+        return None
+    return opened(index.served, folder, MOST_APPLIED)
+
+
+def _release(follower: Follower) -> None:
+    if follower.retired:
+        while follower.retired:
+            follower.retired.popleft().release()
+        gc.collect()  # quick now, with hardly any recent rows to walk
 
 
 def _drained(queue: deque[Written]) -> list[Written]:

@@ -1,202 +1,342 @@
-"""Answering `/score` and `/label`: catch up with the log, decide, write, and only then answer."""
+"""Answering `/score` and `/label`. Nothing is answered before it is written.
 
-import math
-import threading
+Workers share no lock. A worker appends a call's rows, which gives them their place in the log;
+applies what others wrote before that place; scores the rows; and appends the answers. If two
+workers answer one transaction, the first answer in the log stands for both. Calls that wait while
+the store is busy share the next two appends. A single row on a quiet log needs only one: it is
+scored first, and written with its answer on condition that nobody has written meanwhile.
+"""
+
 import time
-import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import orjson
 
-from gpufraud.durations import SECOND
-from gpufraud.model.drift import bins
+from gpufraud.features.history.live import Rehearsed
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
-from gpufraud.serving.http.requests import read_labels, read_transactions
-from gpufraud.serving.state.index import Answer, Index
-from gpufraud.serving.state.live_log import read_records
+from gpufraud.serving.answers import (
+    Scored,
+    Written,
+    answer_tables,
+    decided,
+    label_records,
+    rehearse,
+    row_tables,
+)
+from gpufraud.serving.calls import Label, read_labels, read_transactions
+from gpufraud.serving.state.follower import Follower
+from gpufraud.serving.state.index.folder import IndexFolder
+from gpufraud.serving.state.index.tail import Answer, Index, Row
 from gpufraud.serving.state.logged_columns import own_columns
-from gpufraud.serving.state.records import encode, heading, table
-from gpufraud.serving.state.stores import Store, StoreError
+from gpufraud.serving.state.records import Tables
+from gpufraud.serving.state.stores import Store, StoreError, WouldWait, remember
+from gpufraud.serving.turns import Turns, slices
 from gpufraud.serving.versions import Served
 
-_SAMPLED_AT_FIRST, _SAMPLED_ONE_IN = 1000, 16
+__all__ = ["LiveScorer", "WouldWait"]
+
+_MOST_ROWS_TOGETHER = 64
+Result = TypeVar("Result")
 
 
-class Scored(NamedTuple):
-    transaction: Transaction
-    features: np.ndarray
+class _Outcome(NamedTuple):
     answer: Answer
+    is_repeat: bool
+    features: np.ndarray | None  # if they were asked for, or known anyway
 
 
-class Written(NamedTuple):
-    """One request's first answers, for the metrics and the shadow."""
+@dataclass(slots=True, eq=False)
+class _Part:
+    """Some distinct transactions of one call, in time order."""
 
-    served: Served
-    position: int
-    rows: list[Scored]
-
-
-def checksum(history_features: np.ndarray) -> int:
-    # NaN and zero each have several bit patterns.
-    return zlib.crc32((np.fmin(history_features, np.inf) + 0).tobytes())
-
-
-def is_drawn(id_hash: Any) -> Any:
-    """Whether an answer is in the even sample of all traffic. A hash's lowest bit is fixed."""
-    return (id_hash >> 1) % _SAMPLED_ONE_IN == 0
-
-
-def in_time_order(transactions: Sequence[Transaction]) -> list[Transaction]:
-    """Each id once, as a file of these rows would be read."""
-    distinct: dict[int, Transaction] = {}
-    for transaction in sorted(transactions, key=lambda each: each.event.time):
-        distinct.setdefault(transaction.id_hash, transaction)
-    return list(distinct.values())
+    served: Served  # the version that read them
+    transactions: list[Transaction]
+    explain: bool
+    outcomes: list[_Outcome] | None = None  # empty, if another version has taken over
+    error: BaseException | None = None
 
 
 class LiveScorer:
-    """Safe to share between threads."""
+    """Safe to share between threads. A call with `wait=False` raises `WouldWait` rather than wait
+    for another thread or for the store."""
 
     def __init__(self, served: Served, store: Store) -> None:
-        self.store, self.index = store, Index(served, store)
+        store.check(probe=True)
+        self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
         self.written: deque[Written] = deque(maxlen=10_000)
-        self._lock, self._answered = threading.Lock(), 0
+        self._turns, self._parts, self._answered = Turns(), deque[_Part](), 0
+        self._last_exchange = 0.0
         self.announce(served)
+        remember(store)
+
+    @property
+    def index(self) -> Index:
+        return self.follower.index
+
+    @property
+    def served(self) -> Served:
+        return self.follower.index.served
 
     def score(
-        self, transactions: list[Any], explain: bool = False, dry_run: bool = False
+        self,
+        transactions: list[Any],
+        explain: bool = False,
+        dry_run: bool = False,
+        wait: bool = True,
     ) -> dict[str, Any]:
-        with self._available():
-            parsed = read_transactions(transactions, self.index.scorer, self.index.live.horizon)
-            distinct = in_time_order(parsed)
-            with self._write_lock(distinct):
-                answers, features = self._answer(distinct, dry_run)
-            index = self.index
-            results: list[dict[str, Any]] = []
-            for transaction in parsed:
-                version, score, decision = answers[transaction.id_hash]
-                result = {"id": transaction.id, "score": score, "decision": DECISIONS[decision]}
-                results.append(result | {"reasons": []})
-                if version != index.served.number:
-                    results[-1]["model"] = f"{index.served.name}:{version}"
-                elif explain:
-                    own = features.get(transaction.id_hash)
-                    own = next(index.features([transaction])) if own is None else own
-                    results[-1]["reasons"] = index.served.explainer.reasons(own)
-            return {"model": index.served.ref, "results": results}
+        index = self.index
+        parsed = read_transactions(transactions, index.scorer)
+        order, first = _distinct_in_time_order(parsed, index)
+        served, outcomes, rehearsed = index.served, dict[int, _Outcome](), Rehearsed()
+        for places in map(order.__getitem__, slices(len(order), whole=not wait)):
+            while True:
+                part = _Part(served, [parsed[place] for place in places], explain)
+                self._run(part, rehearsed if dry_run else None, wait)
+                if part.outcomes:
+                    break
+                index, earlier, rehearsed = self.index, parsed, Rehearsed()
+                served, parsed = index.served, read_transactions(transactions, index.scorer)
+                for own, old in zip(parsed, earlier, strict=True):  # they may have been generated
+                    own.id, own.id_hash = old.id, old.id_hash
+            outcomes.update(zip(places, part.outcomes, strict=True))
+        if not order and self.outage:
+            raise StoreError(self.outage)
+        results = []
+        for place, transaction in enumerate(parsed):
+            (version, score, decision), is_repeat, features = outcomes[first[place]]
+            result: dict[str, Any] = {"id": transaction.id, "score": score}
+            result |= {
+                "decision": DECISIONS[decision],
+                "rule": None,
+                "repeat": is_repeat or first[place] != place,
+                "reasons": [],
+            }
+            if version != served.number:
+                result["model"] = f"{served.name}:{version}"
+            elif explain and features is not None:
+                result["reasons"] = served.explainer.reasons(features, transaction.given)
+            results.append(result)
+        return {"model": served.ref, "results": results}
 
-    def label(self, labels: list[Any]) -> dict[str, Any]:
-        with self._available():
-            parsed = read_labels(labels, self.index.served.bundle)
-            with self._write_lock():
-                index = self.index
-                known = [label for label in parsed if index.knows(label.id_hash)]
-                records = [(index.position + 1, k.id_hash, k.time, k.verdict) for k in known]
-                self._append(table(heading("labels"), records))
-            unknown = [label.id for label in parsed if not index.knows(label.id_hash)]
-            self._catch_up()  # or the next transaction would wait for it
-            return {"accepted": len(known), "unknown": unknown}
+    def label(self, labels: list[Any], wait: bool = True) -> dict[str, Any]:
+        parsed, unknown = read_labels(labels, self.served.bundle), []
+        for part in slices(len(parsed), whole=not wait):
+            unknown += self._in_turn(partial(self._label, parsed[part], wait), wait)
+        return {"accepted": len(parsed) - len(unknown), "unknown": unknown}
 
-    def refresh(self) -> None:
-        """Catch up between requests."""
-        with self._lock:
-            self._catch_up()
+    def refresh(self, unless_within: float = 0) -> None:
+        """Catch up between requests, unless those have just done so. Works during an outage."""
+        if time.monotonic() - self._last_exchange >= unless_within:
+            self._turns.take(self.follower.catch_up)
 
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
-        with self._lock, self._write_lock():
-            columns = own_columns(served.bundle)
-            self._append(self.index.logged_columns.unannounced(columns, self.index.position + 1))
-        self.refresh()
+        self.write(self.index.logged_columns.unannounced(own_columns(served.bundle)))
 
-    def write(self, title: str, records: Sequence[tuple[Any, ...]]) -> None:
-        """Append records that are given without their position."""
-        with self._lock, self._write_lock():
-            self._append(table(title, [(self.index.position + 1, *record) for record in records]))
+    def write(self, tables: Tables) -> None:
+        self._turns.take(partial(self.follower.write, tables))
 
-    def switch(self, index: Index) -> None:
+    def switch(self, index: Index, folder: IndexFolder) -> None:
         """Answer from a newer index, of any version. Requests wait only for its last few rows."""
-        for _ in range(3):
-            index.extend(read_records(self.store, index.position))
-        with self._lock:
-            old, self.index = self.index, index
-        old.release()
 
-    @contextmanager
-    def _available(self) -> Iterator[None]:
+        def replace() -> None:
+            self.follower.catch_up()  # the old index knows what a failover has lost
+            self.follower.replace(index, folder)
+            self.follower.catch_up()
+
+        self._turns.take(replace)
+
+    def _in_turn(self, work: Callable[[], Result], wait: bool) -> Result:
+        def guarded() -> Result:
+            if self.outage:
+                raise StoreError(self.outage)
+            try:
+                return work()
+            except StoreError as error:
+                self.outage = str(error)
+                raise
+
         if self.outage:
             raise StoreError(self.outage)
-        with self._lock:
-            yield
+        if self.is_remote and not wait:
+            raise WouldWait
+        return self._turns.take(guarded, wait)
 
-    @contextmanager
-    def _write_lock(self, asked: Sequence[Transaction] = ()) -> Iterator[None]:
-        """Be the only writer, with an index that has all that the others wrote."""
-        while True:
-            with self.store.write_lock():
-                is_current = self.index.extend(read_records(self.store, self.index.position))
-                if is_current and not any(self.index.awaits_indexing(t.id_hash) for t in asked):
-                    yield
-                    return
-            self.index = self.index.rebuilt(self.store)
+    def _run(self, part: _Part, rehearsed: Rehearsed | None, wait: bool) -> None:
+        def answer_waiting() -> None:
+            if part.outcomes is not None or part.error:
+                return
+            parts, rows = [part], len(part.transactions)
+            self._parts.remove(part)
+            while self._parts and rows < _MOST_ROWS_TOGETHER:
+                parts.append(self._parts.popleft())
+                rows += len(parts[-1].transactions)
+            try:
+                self._answer(parts, wait=True)
+            except BaseException as error:
+                for own in parts:
+                    own.error = error
+                raise
 
-    def _catch_up(self) -> None:
-        if not self.index.extend(read_records(self.store, self.index.position)):
-            self.index = self.index.rebuilt(self.store)
+        def give_up() -> None:
+            if part in self._parts:
+                self._parts.remove(part)
 
-    def _append(self, tables: dict[str, np.ndarray]) -> None:
-        if tables:
-            self.store.append(self.index.position, [encode(tables)])
+        if rehearsed is not None:
+            self._in_turn(partial(self._rehearse, part, rehearsed, wait), wait)
+        elif not wait:
+            self._in_turn(partial(self._answer, [part], wait), wait)
+        else:
+            self._parts.append(part)
+            try:
+                self._in_turn(answer_waiting, wait)
+            except StoreError:
+                self._turns.take(give_up)
+                if part.outcomes is None:
+                    raise
+            if part.error:
+                raise part.error
 
-    def _answer(
-        self, transactions: list[Transaction], dry_run: bool
-    ) -> tuple[dict[int, Answer], dict[int, np.ndarray]]:
-        index, scored = self.index, []
-        answers = {t.id_hash: a for t in transactions if (a := index.first_answer(t.id_hash))}
-        new = [transaction for transaction in transactions if transaction.id_hash not in answers]
-        with index.scorer.history.rehearsal() as keep:
-            for transaction, features in zip(new, index.features(new), strict=True):
-                scored.append(Scored(transaction, features, index.decide(transaction, features)))
-            if scored and not dry_run:
-                self._append(self._tables(scored))
-                keep()
-                index.position += 1
-                for transaction, _, answer in scored:
-                    index.answered(transaction, answer)
-                self.written.append(Written(index.served, index.position, scored))
-        index.rehearsed += len(scored) * dry_run
-        answers.update((row.transaction.id_hash, row.answer) for row in scored)
-        return answers, {row.transaction.id_hash: row.features for row in scored}
+    def _answer(self, parts: list[_Part], wait: bool) -> None:
+        follower = self.follower
+        if not self.is_remote:
+            follower.catch_up(wait)
+        current = [part for part in parts if part.served is self.served]
+        asked = sorted((t for part in current for t in part.transactions), key=_time)
+        outcomes = self._answer_alone(asked[0], wait) if len(asked) == 1 else None
+        outcomes = outcomes or self._answer_together(asked, wait)
+        self._last_exchange = time.monotonic()
+        for part in parts:
+            own = [outcomes[id(t)] for t in part.transactions] if part.served is self.served else []
+            part.outcomes = [*map(self._explained, part.transactions, own)] if part.explain else own
 
-    def _tables(self, scored: list[Scored]) -> dict[str, np.ndarray]:
-        index, now = self.index, int(time.time() * SECOND)
-        number, bundle, position = index.served.number, index.served.bundle, index.position + 1
-        policy, edges = bundle.policy, bundle.distributions.get("edges")
-        limits = (
-            policy.review_above,
-            math.nan if policy.decline_above is None else policy.decline_above,
-        )
-        rows, answers, samples = [], [], []
-        for transaction, features, answer in scored:
-            key, event = (position, transaction.id_hash), transaction.event
-            history = features.take(index.scorer.history_places)
-            if not index.was_ingested(transaction.id_hash):
-                logged = index.logged_columns.values(transaction)
-                rows.append((*key, event.time, event.declined, number, *logged))
-            audit = transaction.amount, now, index.live.horizon, checksum(history)
-            answers.append((*key, *answer, *limits, *audit, orjson.dumps(transaction.id)))
-            self._answered += 1
-            if self._answered <= _SAMPLED_AT_FIRST or is_drawn(transaction.id_hash):
-                binned = b"" if edges is None else bins(features[:, None], edges).tobytes()
-                samples.append((*key, number, history.tobytes(), binned))
-        return (
-            table(index.logged_columns.heading, rows)
-            | table(heading("answers", max(len(answer[-1]) for answer in answers)), answers)
-            | table(heading("samples", history.nbytes, len(features)), samples)
-        )
+    def _answer_alone(self, transaction: Transaction, wait: bool) -> dict[int, _Outcome] | None:
+        """In one append, if the transaction is new and nobody else writes."""
+        index, follower = self.index, self.follower
+        row = index.row_for(transaction)
+        if (self.is_remote and follower.is_contended) or index.find(row):
+            return None
+        index.place(row)
+        view = index.history.view(row.event)
+        features = index.scorer.with_history(transaction, index.history.features(view))
+        [scored] = decided(index, [(transaction, row, features)])
+        answers = answer_tables(index, [scored], index.cursor.position + 1, self._answered)
+        if not (block := follower.append_next(row_tables(index, [transaction]) | answers, wait)):
+            return None
+        index.add(row, block.position, view)
+        index.set_answer(row, scored.answer, block.position, transaction.amount)
+        index.passed(block, row.event.time)
+        self._answered += 1
+        self.written.append(Written(index.served, block.position, [scored]))
+        return {id(transaction): _Outcome(scored.answer, False, features)}
+
+    def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, _Outcome]:
+        follower, index, block = self.follower, self.index, None
+        # A training row is logged too, for the versions that were not trained on it.
+        found = (index.find(index.row_for(transaction)) for transaction in asked)
+        new = [
+            t
+            for t, row in zip(asked, found, strict=True)
+            if not row or not (row.position or row.answer)
+        ]
+        if new:
+            block = follower.append(logged := row_tables(index, new), wait)
+        elif self.is_remote:
+            follower.catch_up()
+        index = self.index
+        position = block.position if block else index.cursor.position
+        outcomes, rows, unanswered = dict[int, _Outcome](), [], {}
+        for transaction in asked:
+            if not (row := index.find(own := index.row_for(transaction))):
+                view, row = index.history.view(own.event), own
+                features = index.scorer.with_history(transaction, index.history.features(view))
+                unanswered[index.add(row, position, view).serial] = transaction, row, features
+            elif not row.answer and row.serial not in unanswered:
+                unanswered[row.serial] = transaction, row, index.features_in_place(transaction, row)
+            rows.append(row)
+        if block:
+            index.passed(block, new[-1].event.time)
+        scored = self._write_answers(list(unanswered.values()), position, wait or bool(new))
+        if new and self.index.logged_columns.heading not in logged:  # it has just learnt of more
+            follower.write(row_tables(self.index, new))
+        for transaction, row in zip(asked, rows, strict=True):
+            first = scored.get(row.serial)
+            if first and first.transaction is transaction:
+                outcomes[id(transaction)] = _Outcome(first.answer, False, first.features)
+            else:
+                answer = first.answer if first else row.answer or self._standing(transaction)
+                outcomes[id(transaction)] = _Outcome(answer, True, None)
+        return outcomes
+
+    def _write_answers(
+        self, rows: list[tuple[Transaction, Row, np.ndarray]], seen: int, wait: bool
+    ) -> dict[int, Scored]:
+        """By serial, those that no other worker has answered first."""
+        if not rows:
+            return {}
+        index, scored = self.index, decided(self.index, rows)
+        block = self.follower.append(answer_tables(index, scored, seen, self._answered), wait)
+        if block and self.index is index:
+            for own in scored:
+                index.set_answer(own.row, own.answer, block.position, own.transaction.amount)
+            index.passed(block)
+            first = [own for own in scored if index.kept(own.row).answered == block.position]
+        else:
+            self.follower.catch_up()
+            first = [own for own in scored if self._standing(own.transaction) == own.answer]
+        self._answered += len(first)
+        self.written.extend([Written(index.served, seen, first)] if first else [])
+        return {own.row.serial: own for own in first}
+
+    def _standing(self, transaction: Transaction) -> Answer:
+        row = self.index.find(self.index.row_for(transaction))
+        if not row or not row.answer:
+            raise StoreError(f"{self.store} has lost an answer that it took; try again")
+        return row.answer
+
+    def _explained(self, transaction: Transaction, outcome: _Outcome) -> _Outcome:
+        index = self.index
+        if outcome.features is not None or outcome.answer.version != index.served.number:
+            return outcome
+        row = index.find(index.row_for(transaction))
+        return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
+
+    def _rehearse(self, part: _Part, rehearsed: Rehearsed, wait: bool) -> None:
+        self.follower.catch_up(wait)
+        index, outcomes = self.index, []
+        if part.served is index.served:
+            for own in rehearse(index, part.transactions, rehearsed):
+                first = own.row.answer
+                outcomes.append(_Outcome(first or own.answer, bool(first), own.features))
+        part.outcomes = outcomes
+
+    def _label(self, labels: list[Label], wait: bool) -> list[Any]:
+        self.follower.catch_up(wait)
+        records, unknown = label_records(self.index, labels)
+        self.follower.write(records, wait)
+        return unknown
+
+
+def _time(transaction: Transaction) -> int:
+    return transaction.event.time
+
+
+def _distinct_in_time_order(parsed: list[Transaction], index: Index) -> tuple[list[int], list[int]]:
+    """As a file of these rows would be read: the places of the distinct ones, and for each row the
+    place of its first copy."""
+    if len(parsed) == 1:
+        return [0], [0]
+    order, first, by_id = [], list(range(len(parsed))), dict[int, list[tuple[int, Row]]]()
+    for place in sorted(first, key=lambda place: parsed[place].event.time):
+        row, earlier = index.row_for(parsed[place]), by_id.setdefault(parsed[place].id_hash, [])
+        first[place] = next((at for at, own in earlier if own.is_repeated_by(row)), place)
+        if first[place] == place:
+            order.append(place)
+            earlier.append((place, row))
+    return order, first

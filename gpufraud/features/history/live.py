@@ -1,25 +1,35 @@
-"""Timelines for one row at a time: the batch index of a log, extended by the rows since."""
+"""History for one row at a time: the layers of an index, and the changes made since."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY, combine
-from gpufraud.engine import Scalars, map_threads
+from gpufraud.engine import Scalars
 from gpufraud.features.feature import Feature, Keying
 from gpufraud.features.history import batch
 from gpufraud.features.history.compiler import traced
-from gpufraud.features.history.live_timeline import INDEXING, KeyCodes, Line, LiveStream, NoEvents
+from gpufraud.features.history.layers import (
+    SORTING,
+    Filing,
+    Segment,
+    filings,
+    new_segment,
+    pairs_of,
+)
+from gpufraud.features.history.live_timeline import Line, LiveKeys, LiveStream, NoEvents
 from gpufraud.features.history.log import LEGIT, OUTCOMES, EventLog, Verdicts, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import Term, term_of
 
 _NO_EVENTS = NoEvents()
+Rehearsed = dict[tuple[str, int], Line]  # by stream and key
 
 
 @dataclass(slots=True)
@@ -44,31 +54,36 @@ class Event:
 
 
 class LiveEntity:
-    def __init__(self, history: batch.History, features: list[Feature]) -> None:
-        [entity] = batch.indexed_entities(history, features)
-        self.by, self.scales = entity.by, history.scales
-        self.asked_by = features[0].by if features[0].seen_as else None
-        codes = {same: KeyCodes(entity.keys(same)) for same in {s.same for s in entity.streams}}
-        self.streams = {s: LiveStream(own, codes[s.same]) for s, own in entity.streams.items()}
+    """The streams that are kept by one key."""
+
+    def __init__(
+        self, filing: Filing, segments: Sequence[Segment], scales: Mapping[str, float]
+    ) -> None:
+        self.by, self.scales = filing.by, scales
+        keys = {
+            same: LiveKeys([segment[filing.layer_name(same)] for segment in segments])
+            for same in {source.same for source in filing.streams}
+        }
+        self.streams = {
+            source: LiveStream(source, terms, keys[source.same], filing.list_name(source))
+            for source, terms in filing.streams.items()
+        }
         self.of_kind = {
             kind: [stream for source, stream in self.streams.items() if source.kind == kind]
             for kind in (ROWS, RUN_STARTS, *OUTCOMES)
         }
-        self.compute = traced(lambda past: [statistic(own).compute(past, own) for own in features])
-        self.for_nobody = [math.nan] * len(features)
 
 
 class RowPast:
     """The `Past` of one row, for one entity."""
 
-    __slots__ = ("_code", "_event", "entity", "key", "logged_row", "now", "term")
+    __slots__ = ("_event", "_found", "entity", "key", "now", "term")
     xp = Scalars
 
     def __init__(self, entity: LiveEntity, key: int, event: Event, term: Callable[[Term], int]):
         self.entity, self.key, self._event, self.term = entity, key, event, term
         self.now = event.time
-        self.logged_row: int | None = None
-        self._code = -1
+        self._found: tuple[int, int] | None = None
 
     def key_in(self, source: Source) -> int:
         if not source.same:
@@ -83,38 +98,23 @@ class RowPast:
     def line(self, stream: LiveStream, key: int) -> Line | None:
         """None, if the key has no event in the stream."""
         line = stream.changed.get(key)
-        if line or not stream.offsets:
+        if line or not stream.has_stored:
             return line
         if key != self.key:
-            code = stream.codes.of(key)
-        elif (code := self._code) < 0:
-            code = self._code = stream.codes.of(key)
-        start, stop = stream.offsets[code], stream.offsets[code + 1]
-        return Line(stream, start, stop) if start < stop else None
+            found = stream.keys.find(key, stream.depth)
+        elif not (found := self._found):  # type: ignore[assignment]
+            found = self._found = stream.keys.find(key, stream.depth)
+        return stream.stored_line(key, *found) if found[0] >= 0 else None
 
     def timeline(self, source: Source) -> Line | NoEvents:
         stream = self.entity.streams[source]
-        if not (stream.offsets or stream.changed):  # as withdrawals mostly are
+        if not (stream.has_stored or stream.changed):  # as withdrawals mostly are
             return _NO_EVENTS
         line = self.line(stream, self.key_in(source) if source.same else self.key)
         if not line:
             return _NO_EVENTS
         line.now, line.end = self.now, line.after(self.now)
-        if self.logged_row is not None and source.kind not in OUTCOMES:
-            line.end = line.after(self.now - 1) + len(line.ties_before(self.logged_row))
-            if source.kind == RUN_STARTS:
-                line.end -= self._runs_begun_earlier(line, self.logged_row)
         return line
-
-    def _runs_begun_earlier(self, starts: Line, logged_row: int) -> int:
-        """How many tied rows began a run when they were indexed, but follow a late row now."""
-        source, values = starts.stream.source, starts.stream.run_values
-        pairs, joined = self.entity.streams[Source(ROWS, source.where, same=source.runs_of)], 0
-        for value in values[starts.ties_before(logged_row)].tolist():
-            line = self.line(pairs, combine([self.key, value]))
-            if line and (end := line.after(self.now - 1)) > line.start:
-                joined += not batch.breaks_run(line.time(end - 1), self.now, source.gap)
-        return joined
 
     def belongs(self, source: Source) -> bool:
         return not (source.where or source.needs) or belongs(source, self._event.numbers)
@@ -136,23 +136,52 @@ class _Terms(dict[Term, int]):
         return self[term]
 
 
+@lru_cache(maxsize=512)
+def _compiled(features: tuple[Feature, ...]) -> Callable[[Any], list[Any]]:
+    return traced(lambda past: [statistic(own).compute(past, own) for own in features])
+
+
 class LiveHistory:
     """Not thread-safe: one caller at a time."""
 
     def __init__(
-        self, log: EventLog, features: Sequence[Feature], delay: int, scales: Mapping[str, float]
+        self,
+        segments: Sequence[Segment],
+        needed: Sequence[Filing],
+        features: Sequence[Feature],
+        delay: int,
+        scales: Mapping[str, float],
     ) -> None:
         self.scales, self._delay = scales, delay
-        history = batch.History(log, delay, scales, INDEXING)
+        self.entities = [LiveEntity(filing, segments, scales) for filing in needed]
+        self._streams = {s.name: s for entity in self.entities for s in entity.streams.values()}
         groups: dict[Keying, list[Feature]] = {}
         for feature in features:
             groups.setdefault(feature.keying, []).append(feature)
-
-        self.entities = map_threads(partial(LiveEntity, history), groups.values())
+        filed = [filing.by for filing in needed]
+        self._groups = [
+            (
+                filed.index(keying.filed),
+                keying.asked if keying.asked != keying.filed else None,
+                _compiled(tuple(group)),
+                [math.nan] * len(group),
+            )
+            for keying, group in groups.items()
+        ]
         grouped = [feature for group in groups.values() for feature in group]
         places = {feature: place for place, feature in enumerate(grouped)}
         self._order = [places[feature] for feature in features]
-        self._undo: list[tuple[Line, int, Sequence[int] | None]] | None = None
+        # In a rehearsal, the timelines that it has put aside.
+        self._aside: dict[tuple[LiveStream, int], Line | None] | None = None
+
+    @classmethod
+    def of_log(
+        cls, log: EventLog, features: Sequence[Feature], delay: int, scales: Mapping[str, float]
+    ) -> "LiveHistory":
+        """With an index of one layer, in memory."""
+        needed, nothing = filings(log, features, scales), log.take(np.zeros(0, np.int64), np)
+        before, after = (batch.History(own, delay, scales, SORTING) for own in (nothing, log))
+        return cls([new_segment([], needed, before, after)], needed, features, delay, scales)
 
     def view(self, event: Event) -> list[RowPast]:
         """The event's past for each entity."""
@@ -162,32 +191,43 @@ class LiveHistory:
             for entity in self.entities
         ]
 
-    def features(self, view: Sequence[RowPast], logged_row: int | None = None) -> list[float]:
-        """`logged_row` is the event's row in the indexed log, if it is there already."""
+    def features(self, view: Sequence[RowPast]) -> list[float]:
+        """Of a row that is not recorded yet."""
         values: list[float] = []
-        for filed in view:
-            past = filed.asking(filed.entity.asked_by) if filed.entity.asked_by else filed
-            past.logged_row = logged_row
-            values += past.entity.for_nobody if past.key == NOBODY else past.entity.compute(past)
+        for entity, asked_by, compute, for_nobody in self._groups:
+            past = view[entity].asking(asked_by) if asked_by else view[entity]
+            values += for_nobody if past.key == NOBODY else compute(past)
         return [values[place] for place in self._order]
+
+    def features_in_place(
+        self, event: Event, earlier_ties: Callable[[], Sequence[Event]]
+    ) -> list[float]:
+        """Of a recorded row. `earlier_ties` gives the rows of its time that arrived before it.
+
+        The timelines are cut just before that time, and those rows are recorded again.
+        """
+        view = self.view(event)
+        asking = [(view[n].asking(by) if by else view[n], bool(by)) for n, by, _, _ in self._groups]
+        is_tied = any(self._is_tied(past, is_other) for past, is_other in asking)
+        ties = [self.view(own) for own in earlier_ties()] if is_tied else []
+        with self.rehearsal():
+            for past in [past for past, _ in asking] + [past for own in ties for past in own]:
+                for source, stream in past.entity.streams.items():
+                    if source.kind not in OUTCOMES:
+                        self._cut(past, stream)
+            for own in ties:
+                self._record_row([past for past in own if past.key != NOBODY])
+            return self.features(view)
 
     def record(self, event: Event, view: Sequence[RowPast]) -> None:
         view = [past for past in view if past.key != NOBODY]
-        for past in view:
-            # Runs are worked out from the rows of the same value, before this one joins them.
-            for stream in past.entity.of_kind[RUN_STARTS]:
-                if past.belongs(stream.source):
-                    self._record_run(past, stream.source)
-            for stream in past.entity.of_kind[ROWS]:
-                if past.belongs(stream.source) and past.key_in(stream.source) != NOBODY:
-                    self._change(past, stream, event.time, list(map(past.term, stream.terms)))
+        self._record_row(view)
         self._change_outcomes(view, event.outcomes(self._delay), ())
 
-    def rejudge(self, event: Event, verdict: tuple[int, bool] | None, declined: bool) -> None:
-        """Give a recorded event one more verdict, or mark it as declined."""
+    def rejudge(self, event: Event, verdicts: list[tuple[int, bool]], declined: bool) -> None:
+        """Replace what is known of a recorded event's outcome."""
         before = event.outcomes(self._delay)
-        event.declined |= declined
-        event.verdicts.extend([verdict] if verdict else [])
+        event.verdicts, event.declined = verdicts, declined
         after = event.outcomes(self._delay)
         if before != after:
             view = [past for past in self.view(event) if past.key != NOBODY]
@@ -195,15 +235,51 @@ class LiveHistory:
             self._change_outcomes(view, after - before, ())
 
     @contextmanager
-    def rehearsal(self) -> Iterator[Callable[[], None]]:
-        """Rows recorded inside are forgotten at the end, unless the function given is called."""
-        self._undo = []
+    def rehearsal(self, rehearsed: Rehearsed | None = None) -> Iterator[None]:
+        """Rows recorded inside change only copies of timelines, and are forgotten at the end. To
+        go on with a rehearsal later, give the same `rehearsed` again."""
+        rehearsed = {} if rehearsed is None else rehearsed
+        outer, aside = self._aside, dict[tuple[LiveStream, int], Line | None]()
+        for (name, key), copy in rehearsed.items():
+            stream = self._streams[name]
+            aside[stream, key], stream.changed[key] = stream.changed.get(key), copy
+        self._aside = aside
         try:
-            yield self._undo.clear
+            yield
         finally:
-            for line, time, terms in reversed(self._undo):
-                line.insert(time, ()) if terms is None else line.remove(time)
-            self._undo = None
+            self._aside = outer
+            for (stream, key), line in aside.items():
+                rehearsed[stream.name, key] = stream.changed.pop(key)
+                if line:
+                    stream.changed[key] = line
+
+    def release(self) -> None:
+        """Free the memory piecemeal. Freeing it at once would hold up every thread."""
+        for stream in self._streams.values():
+            while stream.changed:
+                stream.changed.popitem()
+
+    def _is_tied(self, past: RowPast, is_other_key: bool) -> bool:
+        for stream in past.entity.of_kind[ROWS]:
+            if line := past.line(stream, past.key_in(stream.source)):
+                own = past.belongs(stream.source) and not is_other_key
+                if line.after(past.now) - line.after(past.now - 1) > own:
+                    return True
+        return False
+
+    def _cut(self, past: RowPast, stream: LiveStream) -> None:
+        line = self._changeable(past, stream)
+        line.cut(line.after(past.now - 1))
+
+    def _record_row(self, view: Iterable[RowPast]) -> None:
+        for past in view:
+            # Runs are worked out from the rows of the same value, before this one joins them.
+            for stream in past.entity.of_kind[RUN_STARTS]:
+                if past.belongs(stream.source):
+                    self._record_run(past, stream.source)
+            for stream in past.entity.of_kind[ROWS]:
+                if past.belongs(stream.source) and past.key_in(stream.source) != NOBODY:
+                    self._change(past, stream, past.now, list(map(past.term, stream.terms)))
 
     def _change_outcomes(
         self, view: Sequence[RowPast], outcomes: set[tuple[str, int]], terms: Sequence[int] | None
@@ -215,14 +291,14 @@ class LiveHistory:
                         self._change(past, stream, time, terms)
 
     def _record_run(self, past: RowPast, starts: Source) -> None:
-        pairs, streams = Source(ROWS, starts.where, same=starts.runs_of), past.entity.streams
+        pairs, streams = pairs_of(starts), past.entity.streams
         if (key := past.key_in(pairs)) == NOBODY:
             return
         ends, earlier, later = streams.get(starts._replace(kind=RUN_ENDS)), None, None
         if line := past.line(streams[pairs], key):
             end = line.after(past.now)
-            earlier = line.time(end - 1) if end > line.start else None
-            later = line.time(end) if end < line.stop + len(line.times) else None
+            earlier = line.time(end - 1) if end else None
+            later = line.time(end) if end < line.size else None
         # The row splits the gap between its neighbours in two.
         gaps = (earlier, later, None), (earlier, past.now, ()), (past.now, later, ())
         for first, second, terms in gaps:
@@ -236,8 +312,16 @@ class LiveHistory:
         self, past: RowPast, stream: LiveStream, time: int, terms: Sequence[int] | None
     ) -> None:
         """Insert an event with these terms, or remove one if there are none."""
-        key = past.key_in(stream.source)
-        line = stream.changed[key] = past.line(stream, key) or Line(stream, 0, 0)
+        line = self._changeable(past, stream)
         line.remove(time) if terms is None else line.insert(time, terms)
-        if self._undo is not None:
-            self._undo.append((line, time, terms))
+
+    def _changeable(self, past: RowPast, stream: LiveStream) -> Line:
+        key, aside = past.key_in(stream.source), self._aside
+        own = stream.changed.get(key)
+        if own and (aside is None or (stream, key) in aside):
+            return own
+        if aside is not None:
+            aside[stream, key] = own
+        line = own.copy() if own else Line.following(stream, past.line(stream, key))
+        stream.changed[key] = line
+        return line

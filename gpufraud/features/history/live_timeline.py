@@ -1,171 +1,250 @@
-"""One key's timeline in the service: a slice of the shared index, then its own recent events.
+"""One key's timeline in the service: a chain of pieces, from the newest back to the oldest.
 
-A change inside the slice first moves the events from there on into the recent part.
+The older pieces lie in the index's layers, which workers share. The newest is the worker's own, if
+the key has changed since the index was written. A change further back first copies the events
+from there on into that piece.
 """
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpufraud.engine import CPU, Engine
-from gpufraud.features.history import batch
+from gpufraud.features.history.keyed_lists import Layer
+from gpufraud.features.history.past import Source
 from gpufraud.features.history.terms import Term
 
 _HALF, _WHOLE = 2**63, 2**64
-_UNCHANGED: Any = ()  # most lines are only read, and need no arrays of their own
+_SPAN = 4096  # the extremes of whole spans of this many stored events are remembered
 
 
 def _wrapped(total: int) -> int:
     return (total + _HALF) % _WHOLE - _HALF
 
 
-class _HashSorter(Engine):
-    def factorize(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Codes in the order of the hashes, in half the time of pandas and without its import."""
-        # Sorting is far quicker than `argsort`, so each row's number takes a hash's last bits.
-        last_bits = 2 ** len(values).bit_length() - 1
-        order = values & ~last_bits
-        order |= np.arange(len(values))
-        order.sort()
-        order &= last_bits
-        ordered = values.take(order)
-        if (ordered[1:] < ordered[:-1]).any():  # hashes that differ only in those bits
-            mended = np.argsort(ordered, kind="stable")
-            order, ordered = order[mended], ordered[mended]
-        is_first, codes = np.ones(len(values), bool), np.empty_like(order)
-        is_first[1:] = ordered[1:] != ordered[:-1]
-        codes[order] = is_first.cumsum() - 1
-        return codes, ordered[is_first]
+def _items(values: np.ndarray) -> Any:
+    """Indexing a memoryview gives plain numbers, several times faster than NumPy does."""
+    return values.reshape(-1).data
 
 
-INDEXING = _HashSorter(**vars(CPU))
+class LiveKeys:
+    """One kind of key in every layer, oldest first."""
 
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.layers, self._keys = layers, [_items(layer.keys) for layer in layers]
 
-class KeyCodes:
-    """The codes of keys that `INDEXING` numbered, which an entity's streams share."""
-
-    def __init__(self, keys: batch.Keys) -> None:
-        hashes = np.append(keys.hashes, _HALF - 1)
-        self._hashes, self._unknown = hashes.data, len(keys.hashes)
-        # Hashes are evenly spread, so their first bits narrow a search to a cache line or two.
-        bits = (len(hashes) // 8).bit_length()
-        self._shift = 63 - bits
-        self._starts = np.searchsorted(hashes >> self._shift, np.arange(2**bits + 1)).data
-
-    def of(self, key: int) -> int:
-        """An unknown key gets the code after the last."""
-        hashes, first_bits = self._hashes, key >> self._shift
-        place = bisect_left(hashes, key, self._starts[first_bits], self._starts[first_bits + 1])
-        return place if hashes[place] == key else self._unknown
+    def find(self, key: int, below: int) -> tuple[int, int]:
+        """The newest layer under `below` that has the key, or -1; and the key's code in it."""
+        while below:
+            below -= 1
+            keys = self._keys[below]
+            code = bisect_left(keys, key)
+            if code < len(keys) and keys[code] == key:
+                return below, code
+        return -1, 0
 
 
 class LiveStream:
-    def __init__(self, stream: batch.Stream, codes: KeyCodes) -> None:
-        self.source, self.codes = stream.source, codes
-        self.terms = {term: place for place, term in enumerate(sorted(stream.terms))}
-        self.times = memoryview(stream.times)
-        self.totals = [memoryview(stream.running_total(term)) for term in self.terms]
-        self.rows = (stream.events & batch.RANK_MASK).astype(np.uint32)
-        self.run_values = stream.history.log.hashes.get(self.source.runs_of or "", self.rows[:0])
-        # By code, where a key's events start; nothing, if the index has no event.
-        self.offsets: Sequence[int] = ()
-        if len(stream.events):
-            self.offsets = np.append(stream.offsets, len(stream.events)).astype(np.uint32).data
+    def __init__(self, source: Source, terms: Sequence[Term], keys: LiveKeys, name: str) -> None:
+        self.source, self.keys, self.name, self.depth = source, keys, name, len(keys.layers)
+        self.terms, self.width = {term: place for place, term in enumerate(terms)}, len(terms)
+        stored = [layer.lists[name] for layer in keys.layers]
+        self.stored: list[tuple[Any, ...]] = [
+            (
+                *map(_items, (own.offsets, own.inherited, own.columns["times"])),
+                _items(own.columns["totals"]) if terms else None,
+            )
+            for own in stored
+        ]
+        self.has_stored = any(len(own.columns["times"]) for own in stored)
         self.changed: dict[int, Line] = {}
+        self.extremes: dict[tuple[Any, ...], int] = {}
+
+    def stored_line(self, key: int, depth: int, code: int) -> "Line | None":
+        """From the key's entry in one layer. None, if it has no event."""
+        offsets, inherited, times, totals = self.stored[depth]
+        low, high, base = offsets[code], offsets[code + 1], inherited[code]
+        return (
+            Line(self, key, depth, base, times, totals, low, high) if base or low < high else None
+        )
 
 
 class Line:
-    """One key's `Timeline`. Positions below `stop` are in the index, later ones in `times`."""
+    """One key's `Timeline`. It holds the events from position `base` on, at the places from `low`
+    up to `high` in `times`, and `totals` has each one's running totals."""
 
-    __slots__ = ("_indexed_stop", "end", "now", "start", "stop", "stream", "times", "totals")
+    __slots__ = (
+        "base",
+        "depth",
+        "end",
+        "high",
+        "key",
+        "low",
+        "now",
+        "older",
+        "stream",
+        "times",
+        "totals",
+    )
+    start = 0
     now: int  # the asking row's time
     end: int
 
-    def __init__(self, stream: LiveStream, start: int, stop: int) -> None:
-        self.stream, self.start = stream, start
-        self.stop = self._indexed_stop = stop
-        # `totals` has one row of running totals more than there are recent events, flattened.
-        self.times = self.totals = _UNCHANGED
+    def __init__(
+        self,
+        stream: LiveStream,
+        key: int,
+        depth: int,
+        base: int,
+        times: Any,
+        totals: Any,
+        low: int,
+        high: int,
+    ) -> None:
+        self.stream, self.key, self.depth, self.base = stream, key, depth, base
+        self.times, self.totals, self.low, self.high = times, totals, low, high
+        self.older: Line | None = None
 
-    def ties_before(self, logged_row: int) -> np.ndarray:
-        times, start, stop = self.stream.times, self.start, self._indexed_stop
-        ties = slice(*(edge(times, self.now, start, stop) for edge in (bisect_left, bisect_right)))
-        return self.stream.rows[ties][self.stream.rows[ties] < logged_row]
+    @classmethod
+    def following(cls, stream: LiveStream, stored: "Line | None") -> "Line":
+        """A changeable timeline that begins with the stored events."""
+        size, totals = stored.size if stored else 0, array("q") if stream.width else None
+        line = cls(stream, 0, -1, size, array("q"), totals, 0, 0)
+        line.older = stored
+        return line
+
+    def copy(self) -> "Line":
+        """Of a changeable timeline."""
+        totals = None if self.totals is None else self.totals[:]
+        line = Line(self.stream, 0, -1, self.base, self.times[:], totals, 0, self.high)
+        line.older = self.older
+        return line
+
+    @property
+    def size(self) -> int:
+        return self.base + self.high - self.low
+
+    def _find_older(self) -> "Line":
+        found = self.stream.stored_line(self.key, *self.stream.keys.find(self.key, self.depth))
+        assert found, "a piece that inherits events has an older one"
+        self.older = found
+        return found
 
     def since(self, window: int | None) -> int:
-        return self.start if window is None else self.after(self.now - window)
+        return 0 if window is None else self.after(self.now - window)
 
     def after(self, time: int) -> int:
-        if self.times and self.times[0] <= time:
-            return self.stop + bisect_right(self.times, time)
-        return bisect_right(self.stream.times, time, self.start, self.stop)
+        line, most = self, _HALF  # an older piece may go on with events that were replaced
+        while line.base and (line.low == line.high or time < line.times[line.low]):
+            most = line.base if line.base < most else most
+            line = line.older or line._find_older()
+        position = bisect_right(line.times, time, line.low, line.high) - line.low + line.base
+        return position if position < most else most
 
     def time(self, position: int) -> int:
-        if position < self.stop or not self.times:
-            return self.stream.times[position]
-        return self.times[min(position - self.stop, len(self.times) - 1)]
+        if not 0 <= position < self.size:
+            return 0
+        line = self
+        while position < line.base:
+            line = line.older or line._find_older()
+        return line.times[position - line.base + line.low]
 
     def total(self, term: Term, start: int, end: int) -> int:
-        place, stop = self.stream.terms[term], self.stop
-        index, width = self.stream.totals[place], len(self.stream.totals)
-        low = index[start] if start <= stop else self.totals[(start - stop) * width + place]
-        high = index[end] if end <= stop else self.totals[(end - stop) * width + place]
-        return high - low if -_HALF <= high - low < _HALF else _wrapped(high - low)
-
-    def extreme(self, term: Term, start: int, end: int, largest: bool) -> int:
         if start >= end:
             return 0
-        place, stop = self.stream.terms[term], self.stop
-        running = np.asarray(self.stream.totals[place][start : min(end, stop) + 1])
-        if end > stop:
-            recent = np.frombuffer(self.totals, np.int64)[place :: len(self.stream.totals)]
-            running = np.concatenate([running, recent[max(start - stop, 1) : end - stop + 1]])
-        terms = running[1:] - running[:-1]
-        return int(terms.max() if largest else terms.min())
+        line, place, width = self, self.stream.terms[term], self.stream.width
+        while end <= line.base:
+            line = line.older or line._find_older()
+        total = line.totals[(end - 1 - line.base + line.low) * width + place]
+        if not start:
+            return total
+        while start <= line.base:
+            line = line.older or line._find_older()
+        total -= line.totals[(start - 1 - line.base + line.low) * width + place]
+        return total if -_HALF <= total < _HALF else _wrapped(total)
+
+    def extreme(self, term: Term, start: int, end: int, largest: bool) -> int:
+        place, found = self.stream.terms[term], []
+        for line, first, low, high in self._pieces(start, end):
+            found.append(self.total(term, first, first + 1))  # it needs the piece before
+            found += line._extremes(place, low + 1, high, largest)
+        return (max if largest else min)(found, default=0)
+
+    def _extremes(self, place: int, low: int, high: int, largest: bool) -> Iterator[int]:
+        """Of each span of the terms between two places."""
+        width, known = self.stream.width, self.stream.extremes
+        while low < high:
+            stop = min(high, (low // _SPAN + 1) * _SPAN)
+            span = self.depth, place, low, largest
+            if (best := known.get(span) if stop - low == _SPAN else None) is None:
+                totals = np.frombuffer(self.totals, np.int64)[place::width][low - 1 : stop]
+                terms = totals[1:] - totals[:-1]
+                best = int(terms.max() if largest else terms.min())
+                if stop - low == _SPAN and self.depth >= 0:
+                    known[span] = best
+            yield best
+            low = stop
+
+    def _pieces(self, start: int, end: int) -> Iterator[tuple["Line", int, int, int]]:
+        """Newest first: a piece, its first position in the range, and the places of its part."""
+        line = self
+        while start < end:
+            if end > line.base:
+                first, shift = max(start, line.base), line.low - line.base
+                yield line, first, first + shift, end + shift
+                end = first
+            if start < end:
+                line = line.older or line._find_older()
+
+    def _totals_at(self, position: int) -> Sequence[int]:
+        line, width = self, self.stream.width
+        if not position:
+            return [0] * width
+        while position <= line.base:
+            line = line.older or line._find_older()
+        stop = (position - line.base + line.low) * width
+        return line.totals[stop - width : stop]
 
     def _own_from(self, position: int) -> int:
         """Make the events from `position` on changeable; returns its place among them."""
-        if self.times is _UNCHANGED:
-            self.times = array("q")
-            if self.stream.totals:
-                self.totals = array("q", [total[self.stop] for total in self.stream.totals])
-        if position < self.stop:
-            moved = slice(position, self.stop)
-            self.times = array("q", self.stream.times[moved].tobytes()) + self.times
-            if self.totals:
-                rows = np.stack([np.asarray(total[moved]) for total in self.stream.totals], axis=1)
-                self.totals = array("q", rows.tobytes()) + self.totals
-            self.stop = position
-        return position - self.stop
-
-    def _add_from(self, place: int, terms: Sequence[int] | np.ndarray) -> None:
-        width = len(terms)
-        np.frombuffer(self.totals, np.int64)[place * width :].reshape(-1, width)[:] += terms
+        if position < self.base:
+            width = self.stream.width
+            for line, _, low, high in list(self._pieces(position, self.base)):
+                self.times[:0] = array("q", line.times[low:high].tobytes())
+                if width:
+                    self.totals[:0] = array("q", line.totals[low * width : high * width].tobytes())
+            self.base, self.high = position, len(self.times)
+        return position - self.base
 
     def insert(self, time: int, terms: Sequence[int]) -> None:
-        if not terms and self.times and self.times[-1] <= time:
-            self.times.append(time)
-            return
-        place, width = self._own_from(self.after(time)), len(terms)
+        position = self.after(time)
+        place, width = self._own_from(position), len(terms)
+        if width:
+            totals = map(_wrapped, map(int.__add__, self._totals_at(position), terms))
+            self.totals[place * width : place * width] = array("q", totals)
+            if place < self.high:
+                later = np.frombuffer(self.totals, np.int64).reshape(-1, width)[place + 1 :]
+                later += terms
         self.times.insert(place, time)
-        if width and place == len(self.times) - 1:
-            self.totals.extend(map(_wrapped, map(int.__add__, self.totals[-width:], terms)))
-        elif width:
-            row = place * width
-            self.totals[row:row] = self.totals[row : row + width]
-            self._add_from(place + 1, terms)
+        self.high += 1
+
+    def cut(self, position: int) -> None:
+        """Drop the events from this position on."""
+        self.base = min(self.base, position)
+        self.high = position - self.base
+        del self.times[self.high :]
+        if self.totals:
+            del self.totals[self.high * self.stream.width :]
 
     def remove(self, time: int) -> None:
-        """Remove the last event at this time."""
-        place, width = self._own_from(self.after(time) - 1), len(self.stream.totals)
-        del self.times[place]
-        if width:
-            before, after = np.array(self.totals[place * width :][: 2 * width]).reshape(2, -1)
-            del self.totals[(place + 1) * width : (place + 2) * width]
-            self._add_from(place + 1, before - after)
+        """Remove an event at this time, if there is one. Only events without terms are removed."""
+        position = self.after(time) - 1
+        if position >= 0 and self.time(position) == time:
+            place = self._own_from(position)
+            del self.times[place]
+            self.high -= 1
 
 
 class NoEvents:

@@ -29,14 +29,14 @@ class Route:
 
 def _score(worker: "Worker", body: bytes, wait: bool) -> dict[str, Any]:
     request = read_body(body, "transactions", ("explain", "dry_run"))
-    answer = worker.live_scorer.score(**request)
+    answer = worker.live_scorer.score(**request, wait=wait)
     if not request.get("dry_run"):
         worker.caller_fields.note(request["transactions"], len(body))
     return answer
 
 
 def _label(worker: "Worker", body: bytes, wait: bool) -> dict[str, Any]:
-    return worker.live_scorer.label(**read_body(body, "labels"))
+    return worker.live_scorer.label(**read_body(body, "labels"), wait=wait)
 
 
 ROUTES = {

@@ -6,6 +6,7 @@ import logging
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 
 from gpufraud.errors import InputError
@@ -17,10 +18,11 @@ from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
 from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
-from gpufraud.serving.state.stores import StoreError, open_store
+from gpufraud.serving.state.stores import StoreError, WouldWait, open_store
 from gpufraud.serving.versions import Served
 
 _THREADS = 64  # for calls that wait; more of them share each round trip to the store
+_SMALL_BYTES, _FEW_OBJECTS = 1 << 16, 9  # such a call is answered on the event loop, if it can be
 logger = logging.getLogger("bentoml.gpufraud")
 
 
@@ -43,6 +45,10 @@ class Worker:
 
     async def answer(self, path: str, body: bytes) -> tuple[int, bytes]:
         """The status and body for a POST. The event loop never waits, so nor do health checks."""
+        is_small = len(body) < _SMALL_BYTES and body.count(b"{") <= _FEW_OBJECTS
+        if is_small and not self.live_scorer.is_remote:
+            with suppress(WouldWait):
+                return self._answer(path, body, False)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._pool, self._answer, path, body, True)
 
@@ -50,7 +56,7 @@ class Worker:
         self._latency(path, status).observe(time.perf_counter() - started)
 
     def specification(self) -> bytes:
-        return write_body(specification(self.live_scorer.index.served, self._has_key))
+        return write_body(specification(self.live_scorer.served, self._has_key))
 
     def stop(self) -> None:
         self._pool.shutdown()

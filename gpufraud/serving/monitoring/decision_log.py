@@ -5,11 +5,11 @@ import orjson
 import pyarrow as pa
 
 from gpufraud.model.policy import DECISIONS
-from gpufraud.serving.state.records import Records
+from gpufraud.serving.state.records import Records, transaction_keys
 
 
 def decision_log(name: str, records: Records) -> pa.Table:
-    answers, shadows = records.of("answers"), records.of("shadows")
+    answers, shadows = records.first_answers(), records.of("shadows")
     ids = orjson.loads(b"[%b]" % b",".join(answers["given_id"].tolist()))
     are_numbers = all(type(own) is int and abs(own) < 2**63 for own in ids)
     columns = {
@@ -23,7 +23,8 @@ def decision_log(name: str, records: Records) -> pa.Table:
         "decline_threshold": pa.array(answers["decline_above"], from_pandas=True),
     }
     if len(shadows):
-        _, own, scored = np.intersect1d(answers["id"], shadows["id"], return_indices=True)
+        keys = transaction_keys(answers), transaction_keys(shadows)
+        _, own, scored = np.intersect1d(*keys, return_indices=True)
         places = np.full(len(answers), -1)
         places[own] = scored
         for field in "version", "score":

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import unseen_values
-from gpufraud.serving.scorer import Written
+from gpufraud.serving.answers import Written
 from gpufraud.serving.throttle import throttled
 from gpufraud.serving.versions import Served
 
@@ -55,8 +55,8 @@ class Metrics:
         rows = [row for request in requests for row in request.rows]
         observe = self._scores.labels(ref).observe
         for row in throttled(rows):
-            observe(row.answer[1])
-        decided = np.bincount([row.answer[2] for row in rows], minlength=len(DECISIONS))
+            observe(row.answer.score)
+        decided = np.bincount([row.answer.decision for row in rows], minlength=len(DECISIONS))
         for decision, count in zip(DECISIONS, decided.tolist(), strict=True):
             self._decisions.labels(ref, decision).inc(count)
         features, unseen = np.array([row.features for row in rows]), unseen_values(featurizer)

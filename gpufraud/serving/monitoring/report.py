@@ -1,49 +1,50 @@
 """How a served version is doing, worked out from the live state alone."""
 
+import time
 from typing import Any
 
 import numpy as np
 
-from gpufraud.data.times import NO_TIME
-from gpufraud.durations import HOUR
+from gpufraud.data.times import Clock
+from gpufraud.durations import DAY, HOUR, SECOND
 from gpufraud.evaluation.figures import flagged_figures
 from gpufraud.evaluation.metrics import without_nan
 from gpufraud.features.history.log import FRAUD, NOT_FRAUD, outcome_events
 from gpufraud.model import drift
 from gpufraud.model.bundle import Bundle
+from gpufraud.serving.answers import is_drawn
 from gpufraud.serving.monitoring.consistency import compare_with_batch, samples_of, unpacked
-from gpufraud.serving.scorer import is_drawn
-from gpufraud.serving.state.live_log import LiveLog, live_log, read_records
-from gpufraud.serving.state.logged_columns import LoggedColumns
-from gpufraud.serving.state.records import Records
+from gpufraud.serving.state.live_log import LiveLog, live_log
+from gpufraud.serving.state.reading import read_records
+from gpufraud.serving.state.records import Records, transaction_keys
+from gpufraud.serving.state.retention import EXPIRED
+from gpufraud.serving.state.scoring_history import shortest_hole
 from gpufraud.serving.state.stores import Store
 from gpufraud.serving.versions import Served
 
 _DRIFT_ROWS = range(100, 10_000)  # the fewest that say anything, and the latest that are used
-_SHORTEST_HOLE = 6 * HOUR
 _FRAUDS_OVERDUE = 20
 _STRAY_ROWS = 5
 
 
 def report(served: Served, store: Store) -> dict[str, Any]:
     bundle, records = served.bundle, read_records(store)
-    LoggedColumns(bundle).learn(records)  # refuses another model's state
     live = live_log(bundle, served.number, records)
-    outcomes, answers = _Outcomes(live, bundle), records.of("answers")
+    outcomes, answers = _Outcomes(live, bundle), records.first_answers()
     own = answers[answers["version"] == served.number]
+    expired = live.documents.get(EXPIRED, {}).get("before")
     found = {
         "model": served.ref,
         "answered": len(own),
         "live_rows": int((live.arrived > 0).sum()),
         "labels": len(records.of("labels")),
-        "expired_before": bundle.schema.clock.describe(live.horizon)
-        if live.horizon > NO_TIME
-        else None,
+        "expired_before": Clock().describe(expired) if expired else None,
+        "losses": _losses(records),
         "batch": compare_with_batch(served, records, live),
         "holes": _holes(live, bundle, outcomes.now),
         "unlogged_columns": live.unlogged,
         "label_feed": outcomes.feed(),
-        "performance": outcomes.figures(own["id"], own["decision"], own["amount"]),
+        "performance": outcomes.figures(own, own["decision"], own["amount"]),
         "drift": _drift(served, records, own["score"]),
         "shadows": _shadows(served.name, records.of("shadows"), answers, outcomes),
     }
@@ -64,9 +65,11 @@ class _Outcomes:
         self._is_fraud = reported > withdrawn
         self._is_mature = log.time <= self.now - bundle.featurizer.delay
 
-    def figures(self, ids: np.ndarray, decision: np.ndarray, amount: np.ndarray) -> dict[str, Any]:
+    def figures(
+        self, answers: np.ndarray, decision: np.ndarray, amount: np.ndarray
+    ) -> dict[str, Any]:
         """`so_far` counts a young row without a report as legitimate; `mature` leaves it out."""
-        rows = self._live.places.of(ids)
+        rows = self._live.rows_of(answers)
         has_outcome = (rows >= 0) & ~self._live.log.declined[rows]
 
         def of(used: np.ndarray) -> dict[str, Any]:
@@ -92,7 +95,7 @@ class _Outcomes:
 def _holes(live: LiveLog, bundle: Bundle, now: int) -> list[dict[str, Any]]:
     """Silences after training that are far longer than any within it."""
     trained, describe = bundle.log.time, bundle.schema.clock.describe
-    longest = max(_SHORTEST_HOLE, 3 * int(np.diff(trained).max(initial=0)))
+    longest = shortest_hole(bundle)
     times = live.log.time[(live.log.time >= trained[-1]) & (live.log.time <= now)].tolist()
     return [
         {
@@ -101,6 +104,16 @@ def _holes(live: LiveLog, bundle: Bundle, now: int) -> list[dict[str, Any]]:
             "hours": (times[at + 1] - times[at]) // HOUR,
         }
         for at in np.flatnonzero(np.diff(times) > longest)
+    ]
+
+
+def _losses(records: Records) -> list[dict[str, Any]]:
+    """The failovers of the last week that lost writes, as each worker that noticed saw them."""
+    since = time.time() * SECOND - 7 * DAY
+    return [
+        {"found": Clock().describe(found_at), "writes": blocks, "restored": restored}
+        for _, found_at, blocks, restored in records.of("losses").tolist()
+        if found_at > since
     ]
 
 
@@ -136,15 +149,16 @@ def _shadows(name: str, shadows: np.ndarray, answers: np.ndarray, outcomes: _Out
     compared = []
     for number in np.unique(shadows["version"]).tolist():
         own = shadows[shadows["version"] == number]
-        ids, in_own, in_answers = np.intersect1d(own["id"], answers["id"], return_indices=True)
+        keys = transaction_keys(own), transaction_keys(answers)
+        _, in_own, in_answers = np.intersect1d(*keys, return_indices=True)
         decision, answered = own["decision"][in_own], answers[in_answers]
         compared.append(
             {
                 "model": f"{name}:{number}",
-                "rows": len(ids),
+                "rows": len(answered),
                 "same_decision": int((decision == answered["decision"]).sum()),
-                "shadow": outcomes.figures(ids, decision, answered["amount"]),
-                "answers": outcomes.figures(ids, answered["decision"], answered["amount"]),
+                "shadow": outcomes.figures(answered, decision, answered["amount"]),
+                "answers": outcomes.figures(answered, answered["decision"], answered["amount"]),
             }
         )
     return compared
@@ -156,6 +170,11 @@ def _problems(found: dict[str, Any]) -> list[str]:
         "fill it with `gpufraud ingest`"
         for hole in found["holes"]
     ]
+    problems += dict.fromkeys(
+        "the store lost its last {writes:,} writes on {found}, and a worker restored {restored:,}; "
+        "ingest that day's export to be sure of the rest".format(**loss)
+        for loss in found["losses"]
+    )
     if columns := found["unlogged_columns"]:
         problems.append(f"some live rows lack {', '.join(columns)}; add it with `gpufraud ingest`")
     if different := found["batch"]["different"]:

@@ -1,86 +1,101 @@
-"""Loading files into the live state. Whatever is there already is left as it is."""
+"""Loading files into the live state. Whatever is there already is left as it is.
 
-from collections.abc import Sequence
+A large file is written as blocks that workers pass over, and then indexed here. Workers switch to
+the new segments between two requests, so none of them waits for it.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpufraud.data.hashing import combine
 from gpufraud.data.labels import open_reports, read_reports
 from gpufraud.data.load import load_for_scoring
+from gpufraud.data.rows.identity import RETRY_WINDOW, match_rows
 from gpufraud.data.table import INPUT_ROW, Table
-from gpufraud.data.times import NO_TIME
 from gpufraud.engine import CPU
 from gpufraud.errors import InputError
+from gpufraud.features.history.keyed_lists import distinct
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.inputs import TableInputs
 from gpufraud.model.bundle import Bundle
-from gpufraud.serving.http.requests import implausible, plausible_times
-from gpufraud.serving.state.live_log import LiveLog, is_in_training_data, live_log, read_records
+from gpufraud.record import Record
+from gpufraud.serving.calls import implausible, plausible_times
+from gpufraud.serving.state.file_labels import FRAME, FileLabels
+from gpufraud.serving.state.follower import INGESTED, folder_of
+from gpufraud.serving.state.index import rows as stored
+from gpufraud.serving.state.index.folder import IndexFolder, folders_in_use
+from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.state.index.rows import IDS, NO_NUMBER
+from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.logged_columns import Column, LoggedColumns, rows_heading
-from gpufraud.serving.state.records import (
-    DECLINED_VERDICT,
-    FRAUD_VERDICT,
-    Records,
-    encode,
-    heading,
-    table,
-)
-from gpufraud.serving.state.stores import Store
+from gpufraud.serving.state.records import Tables, blank, document, encode, heading
+from gpufraud.serving.state.stores import Cursor, Origin, Store, remember
 from gpufraud.serving.versions import Served
 
-_RECORDS_IN_A_BLOCK = 20_000
+_BLOCK_BYTES = 1 << 19
+_MOST_AS_A_CALL = 50  # records; workers apply so few themselves
 
 
-def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -> dict[str, Any]:
+class Ingested(Record):
+    model: str
+    rows: int  # in the file
+    added: int
+    completed: int  # earlier rows that got the columns which they lacked
+    expired: int = 0  # always: history keeps rows of any age
+    labels: int  # verdicts that history had not had
+    unknown_labels: int  # their transactions are not in history; they are kept until those come
+
+
+def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -> Ingested:
     """`sources` are the transactions and their side files; `reports` is a chargeback file."""
-    bundle, records = served.bundle, read_records(store)
-    logged_columns = LoggedColumns(bundle)
-    logged_columns.learn(records)
-    live = live_log(bundle, served.number, records)
-    tables, summary = (
-        logged_columns.unannounced(logged_columns.own, 0),
-        {"rows": 0, "added": 0, "completed": 0, "expired": 0},
-    )
-    labels = [latest_labels([], [], [])]
-    added = np.zeros(0, np.int64)
+    bundle, logged_columns = served.bundle, LoggedColumns(served.bundle)
+    schema, log, read = bundle.schema, bundle.log.take(np.zeros(0, np.int64), np), None
     if sources:
         loaded = _load(sources, logged_columns.own, bundle)
         log = bundle.featurizer.log(loaded)
         _check_times(loaded, log, bundle)
-        ids = log.id if bundle.schema.id else _matched_ids(log, live, bundle)
-        places, is_expired = live.places.of(ids), log.time < live.horizon
-        is_new = (places < 0) & ~is_expired & ~is_in_training_data(bundle, None, log.time, 0)
-        is_lacking = (places >= 0) & live.lacking[places]
-        tables |= _rows(sources, replace(log, id=ids), is_new | is_lacking, logged_columns, served)
-        added = ids[is_new]
-        summary = {
-            "rows": len(log),
-            "added": len(added),
-            "completed": int(is_lacking.sum()),
-            "expired": int((is_expired & (places < 0)).sum()),
-        }
-        declined = ids[(places >= 0) & log.declined & ~live.log.declined[places]]
-        labels += (
-            latest_labels(ids[log.verdicts.row], log.verdicts.time, FRAUD_VERDICT),
-            latest_labels(declined, NO_TIME, DECLINED_VERDICT),
-        )
     if reports is not None:
-        read = read_reports(
-            open_reports(reports, bundle.schema), bundle.schema, bundle.featurizer.hasher
-        )
-        labels.append(latest_labels(read.id, read.time, read.fraud))
-    given = np.concatenate(labels)
-    is_known = (live.places.of(given["id"]) >= 0) | np.isin(given["id"], added)
-    news = _news(given[is_known], live.log)
-    _append(store, records, tables | {heading("labels"): news})
-    return {
-        "model": served.ref,
-        **summary,
-        "labels": len(news),
-        "unknown_labels": int((~is_known).sum()),
-    }
+        read = read_reports(open_reports(reports, schema), schema, bundle.featurizer.hasher)
+
+    folder = folder_of(served, store)
+    store.check()  # creates it
+    folder.update(here=True)
+    segments = folder.segments()
+    logged_columns.learn(segments[-1].summary.recipes, segments[-1].summary.documents)
+    found = _match(log, segments, folder.layout, bundle)
+    is_known = found["serial"] >= 0
+    is_new = ~is_known & ~replace(folder.layout, number=None).is_in_training_data(log.time, 0)
+    if not schema.id:
+        drawn = np.frombuffer(os.urandom(8 * len(log)), np.int64) & (2**63 - 1) | 1
+        log = replace(log, id=np.where(is_known, found["id"], drawn))
+    wanted = is_new | found["lacks"]
+    rows = _rows(sources, loaded, log, wanted, logged_columns, served) if wanted.any() else {}
+
+    labels = FileLabels(segments, bundle, log, is_new)
+    is_kept, verdicts = is_known | is_new, log.verdicts
+    is_kept &= bool(schema.id) | is_new | (found["position"] > 0)
+    own = is_kept[verdicts.row]
+    labels.add_column(verdicts.row[own], verdicts.time[own])
+    labels.add_declined(np.flatnonzero(is_kept & log.declined & (found["declined"] == 0)))
+    if read is not None:
+        labels.add_reports(read, _source(reports))
+    tables = rows | {heading("labels"): labels.records()}
+    announced = logged_columns.unannounced(logged_columns.own)
+    _append(store, folder, announced, tables, completes=bool(found["lacks"].any()))
+    remember(store)
+    return Ingested(
+        model=served.ref,
+        rows=len(log),
+        added=int(is_new.sum()),
+        completed=int(found["lacks"].sum()),
+        labels=labels.news,
+        unknown_labels=labels.unknown,
+    )
 
 
 def _load(sources: Sequence[Any], columns: Sequence[Column], bundle: Bundle) -> Table:
@@ -91,86 +106,107 @@ def _load(sources: Sequence[Any], columns: Sequence[Column], bundle: Bundle) -> 
 
 
 def _check_times(loaded: Table, log: EventLog, bundle: Bundle) -> None:
-    times = plausible_times(bundle, NO_TIME)
+    times = plausible_times(bundle)
     wrong = loaded.array(INPUT_ROW)[(log.time < times.start) | (log.time >= times.stop)]
     if len(wrong):
         name = " ".join(bundle.schema.time)
         raise InputError(f"row {wrong.min() + 1}, column {name!r} {implausible(bundle, times)}")
 
 
-def _matched_ids(log: EventLog, live: LiveLog, bundle: Bundle) -> np.ndarray:
-    """Without ids, the third row with some time and values is the third such row in history."""
-    hasher = bundle.featurizer.hasher
-
-    def identities(rows: EventLog) -> np.ndarray:
-        numbers = {name: np.fmin(x, np.inf).view(np.int64) for name, x in rows.numbers.items()}
-        columns = [
-            x for name, x in [*rows.hashes.items(), *numbers.items()] if name not in live.unlogged
-        ]
-        content = combine([hasher.integers(values) for values in (rows.time, *columns)])
-        repeat = CPU.frame({"content": content}).groupby("content").cumcount().to_numpy()
-        return combine([content, hasher.integers(repeat)])
-
-    own, stored = identities(log), live.log.take(np.flatnonzero(live.arrived), np)
-    _, matched, rows = np.intersect1d(own, identities(stored), return_indices=True)
-    own[matched] = stored.id[rows]
-    return own
+def _match(
+    log: EventLog, segments: Sequence[Segment], layout: Layout, bundle: Bundle
+) -> stored.Columns:
+    """For each row, some columns of the one in history that it repeats, or -1; and whether that
+    one `lacks` a column."""
+    names = "serial", "id", "position", "declined"
+    found: stored.Columns = {name: np.full(len(log), -1) for name in names}
+    found["lacks"] = np.zeros(len(log), bool)
+    if not len(log):
+        return found
+    start, end = log.time[0] - RETRY_WINDOW, log.time[-1] + RETRY_WINDOW
+    layers = [segment.layers[IDS] for segment in segments]
+    if bundle.schema.id:
+        ids = distinct(np.sort(log.id))
+        known = stored.read_lists(layers, "rows", ids, np.full(len(ids), start - 1))[1]
+    else:
+        known = stored.rows_where(
+            layers,
+            lambda own: np.flatnonzero(
+                (own["time"] >= start) & (own["time"] <= end) & (own["position"] > 0)
+            ),
+        )
+    for places, lacking in stored.by_lacking(layout, known, np.arange(len(known["id"]))):
+        left = np.flatnonzero(found["serial"] < 0)
+        others = stored.comparable(layout, known, places)
+        matches = match_rows(log.take(left, np), others, ignoring=lacking)
+        left, places = left[matches >= 0], places[matches[matches >= 0]]
+        for name in names:
+            found[name][left] = known[name][places]
+        found["lacks"][left] = bool(lacking.intersection(layout.columns))
+    return found
 
 
 def _rows(
     sources: Sequence[Any],
+    loaded: Table,
     log: EventLog,
     wanted: np.ndarray,
     logged_columns: LoggedColumns,
     served: Served,
-) -> dict[str, np.ndarray]:
-    if not wanted.any():
-        return {}
+) -> Tables:
     bundle, columns = served.bundle, list(logged_columns.own)
     values = [*log.hashes.values(), *log.numbers.values()]
     for column in logged_columns.others:
         try:
-            loaded = _load(sources, [column], bundle)
+            other = _load(sources, [*logged_columns.own, column], bundle)
+            own = column.of(TableInputs(other, column.expressions, bundle.featurizer.hasher))
         except InputError:
             continue  # the version that uses it will ask for an ingest of its own
-        inputs = TableInputs(loaded, column.expressions, bundle.featurizer.hasher)
         columns.append(column)
-        values.append(column.of(inputs))
-    [(title, rows)] = table(rows_heading(columns), len(log)).items()
+        values.append(own[other.row_of_input[loaded.array(INPUT_ROW)]])
+    rows = blank(title := rows_heading(columns), len(log))
     rows["id"], rows["time"], rows["declined"] = log.id, log.time, log.declined
-    rows["version"] = served.number
+    rows["version"], rows["amount"] = served.number, NO_NUMBER
     for column, own in zip(columns, values, strict=True):
         rows[column.field] = own
-    return {title: rows[wanted]}
+    return {title: rows if wanted.all() else rows[wanted]}
 
 
-def latest_labels(ids: Any, times: Any, verdicts: Any) -> np.ndarray:
-    [labels] = table(heading("labels"), len(ids)).values()
-    labels["id"], labels["time"], labels["verdict"] = ids, times, verdicts
-    return labels
+def _source(reports: Any) -> int:
+    """A number for one file as it was last written."""
+    if not isinstance(reports, str | Path) or not Path(reports).is_file():
+        return FRAME
+    with Path(reports).open("rb") as file:
+        digest = hashlib.file_digest(file, "blake2b")
+        digest.update(str(os.fstat(file.fileno()).st_mtime_ns).encode())
+    return int.from_bytes(digest.digest()[:7]) + FRAME + 1
 
 
-def _news(labels: np.ndarray, log: EventLog) -> np.ndarray:
-    """Each row's last verdict for each time, unless history has had it. So an old file that is
-    loaded again does not undo a correction made since."""
-    old = latest_labels(log.id[log.verdicts.row], log.verdicts.time, log.verdicts.fraud)
-    had = set(old.tolist())
-    last = {(*label[:3], label[3] == DECLINED_VERDICT): label for label in labels.tolist()}
-    return np.array([label for label in last.values() if label not in had], labels.dtype)
-
-
-def _append(store: Store, read: Records, tables: dict[str, np.ndarray]) -> None:
-    """In one step, so that a service sees all of a file or none of it."""
-    parts = [
-        (title, records[start : start + _RECORDS_IN_A_BLOCK])
-        for title, records in tables.items()
-        for start in range(0, len(records), _RECORDS_IN_A_BLOCK)
-    ]
-    if not parts:
+def _append(
+    store: Store, folder: IndexFolder, announced: Tables, tables: Tables, completes: bool
+) -> None:
+    """If this is cut short, running it again adds the rest."""
+    is_large = completes or sum(map(len, tables.values())) > _MOST_AS_A_CALL
+    if not is_large and (announced or any(map(len, tables.values()))):
+        store.append(Cursor(), encode(announced | tables))
+    elif announced:
+        store.append(Cursor(), encode(announced))
+    for number, block in enumerate(_blocks(tables) if is_large else ()):
+        store.append(Cursor(), block)
+        if number % 16 == 15:
+            store.check()
+    store.check()
+    if not is_large:
         return
-    position = read_records(store, read.position).position
-    with store.write_lock():
-        position = read_records(store, position).position
-        for place, (_, records) in enumerate(parts, position + 1):
-            records["position"] = place
-        store.append(position, [encode({title: records}) for title, records in parts])
+    for own in folder, *(other for other in folders_in_use(store) if other.path != folder.path):
+        own.update(here=True)
+        own.tidy(here=True)
+        own.update(here=True)  # what was served meanwhile
+    store.append(Cursor(), encode(document(INGESTED, folder.indexed())))
+
+
+def _blocks(tables: Tables) -> Iterator[bytes]:
+    for title, records in tables.items():
+        step = _BLOCK_BYTES // records.itemsize
+        for start in range(0, len(records), step):
+            yield encode({title: records[start : start + step]}, Origin.FILE)

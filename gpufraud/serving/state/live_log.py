@@ -1,145 +1,156 @@
-"""A version's live history: its bundle's log joined with the stored records, each row once."""
+"""A version's live history for batch code: its training rows and the stored ones, each once.
 
-from bisect import bisect_left
-from dataclasses import dataclass, replace
+Nothing here writes. It reads the host's segments where there are any, and the rest of the log.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from gpufraud.data.rows.identity import RETRY_WINDOW, match_rows
 from gpufraud.data.times import NO_TIME
-from gpufraud.features.history.log import EventLog, Verdicts
+from gpufraud.features.history.keyed_lists import distinct
+from gpufraud.features.history.log import EventLog
+from gpufraud.features.history.related import related_rows
 from gpufraud.model.bundle import Bundle
-from gpufraud.serving.state.logged_columns import Column, own_columns
-from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT, Records, joined
-from gpufraud.serving.state.stores import Store, open_store
+from gpufraud.serving.state.index import rows as stored
+from gpufraud.serving.state.index.folder import CHUNK_BYTES, IndexFolder
+from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.state.index.rows import IDS, NO_HASH, Columns
+from gpufraud.serving.state.index.segments import Segment, first_segment, next_segment
+from gpufraud.serving.state.logged_columns import LoggedColumns
+from gpufraud.serving.state.reading import holds, pages
+from gpufraud.serving.state.records import Records
+from gpufraud.serving.state.stores import Store, existing_store
 
-
-@dataclass(frozen=True)
-class Places:
-    """Rows by hashed id; -1 for an unknown one."""
-
-    ids: np.ndarray  # sorted, and ending with a spare
-    rows: np.ndarray
-
-    def of(self, ids: np.ndarray) -> np.ndarray:
-        order = np.argsort(ids)  # sorted look-ups stay in the cache
-        places = np.empty_like(order)
-        places[order] = np.searchsorted(self.ids, ids[order])
-        return np.where(self.ids[places] == ids, self.rows[places], -1)
-
-    def one(self, id_hash: int) -> int:
-        place = bisect_left(self.ids.data, id_hash)
-        return int(self.rows[place]) if self.ids[place] == id_hash else -1
+_MOST_IN_MEMORY = 16  # segments; then they are read anew, as one
 
 
 @dataclass(frozen=True)
 class LiveLog:
     log: EventLog
-    places: Places
     arrived: np.ndarray  # each row's position in the store; 0 for the bundle's
     lacking: np.ndarray  # for each row, whether it lacks one of the `unlogged` columns
     unlogged: list[str]
     completed: int  # the last position that added a column to an earlier row
-    horizon: int  # stored rows older than this have expired
-    oldest: int  # the time of the oldest stored row that has not
+    labels: Columns  # the stored ones that have a `row`, with `position`, `time` and `verdict`
+    documents: dict[str, Any]
+    _by_id: Columns = field(repr=False)
 
-
-def read_records(store: Store, after: int = 0) -> Records:
-    return Records.decode(store.read(after), after)
-
-
-def unlogged_columns(name: str, bundle: Bundle) -> list[str]:
-    """The columns that this bundle's history needs and some live rows lack."""
-    return live_log(bundle, None, read_records(open_store(name))).unlogged
-
-
-def is_in_training_data(bundle: Bundle, number: int | None, time: Any, logged_by: Any) -> Any:
-    """Without ids, a retrained version is taken to hold what was served up to its last row."""
-    if bundle.schema.id:
-        return np.zeros_like(time, bool)
-    return (time <= bundle.log.time[-1]) & (number is None or logged_by < number)
+    def rows_of(self, answers: np.ndarray) -> np.ndarray:
+        """The row of each answer, sample or shadow score; -1 for an unknown one."""
+        ids = self._by_id["id"]
+        low, high = (np.searchsorted(ids, answers["id"], side) for side in ("left", "right"))
+        places = stored.answered_rows(self._by_id["time"], low, high, answers)
+        return np.append(self._by_id["row"], -1)[places]
 
 
 def live_log(bundle: Bundle, number: int | None, records: Records) -> LiveLog:
-    """`number` is the bundle's version, if it is known."""
-    horizon = int(records.of("expiries")["horizon"].max(initial=NO_TIME))
-    layouts, known = records.layouts("rows"), bundle.log
-    position, ids, time = (joined(layouts, name, np.int64) for name in ("position", "id", "time"))
-    trained = is_in_training_data(bundle, number, time, joined(layouts, "version", np.int32))
-    kept = np.flatnonzero((time >= horizon) & ~trained)
-    kept = kept[np.argsort(position[kept], kind="stable")]
-
-    distinct, first, row_of_record = _first_of_each_id(known.id, ids[kept])
-    is_first = row_of_record == np.arange(len(known), len(known) + len(kept))
-    # From places among all records to places among the rows that they describe.
-    slot = np.concatenate([np.arange(len(known)), len(known) + np.cumsum(is_first) - 1])
-    fresh, repeats = kept[is_first], np.flatnonzero(~is_first & (row_of_record >= len(known)))
-    # Backwards, so that the earliest of a row's later records is assigned last, and stands.
-    repeats, repeated = kept[repeats][::-1], slot[row_of_record[repeats]][::-1] - len(known)
-
-    arrived, lacking, unlogged = position[fresh], np.zeros(len(fresh), bool), {}
-    hashes: dict[str, np.ndarray] = {}
-    numbers: dict[str, np.ndarray] = {}
-    completed = 0
-    for column in own_columns(bundle):
-        recorded, is_logged = _column(layouts, column)
-        values, lacks = recorded[fresh], ~is_logged[fresh]
-        adds = lacks[repeated] & is_logged[repeats]
-        values[repeated[adds]], lacks[repeated[adds]] = recorded[repeats[adds]], False
-        completed = int(position[repeats[adds]].max(initial=completed))
-        (hashes if column.hashed else numbers)[column.name] = values
-        if lacks.any():
-            unlogged[column.name], lacking = True, lacking | lacks
-    declined = joined(layouts, "declined", bool)[fresh]
-    nothing = np.zeros(0, np.int64)
-    no_verdicts = Verdicts(nothing, nothing, np.zeros(0, bool))
-    stored = EventLog(time[fresh], ids[fresh], declined, no_verdicts, hashes, numbers)
-    log, moved = known.followed_by(stored, np)
-
-    def by_row(values: np.ndarray) -> np.ndarray:
-        spread = np.zeros(len(log), values.dtype)
-        spread[moved[len(known) :]] = values
-        return spread
-
-    places = Places(np.append(distinct, 2**63 - 1), np.append(moved[slot[first]], -1))
-    log = _labelled(log, places, records.of("labels"))
-    oldest = int(time[kept].min(initial=log.time[-1]))
+    """All of history, given all of the log. `number` is the bundle's version, if it is known."""
+    layout = Layout.of(bundle, number)
+    segments = [first_segment(layout, bundle.log, timelines=False)]
+    segments.append(next_segment(segments, layout, records, b"", timelines=False))
+    summary, layers = segments[-1].summary, [segment.layers[IDS] for segment in segments]
+    LoggedColumns(bundle).learn(summary.recipes, summary.documents)
+    ids = distinct(np.sort(np.concatenate([layer.keys for layer in layers])))
+    rows, labels = (stored.read_lists(layers, name, ids)[1] for name in ("rows", "labels"))
+    log, order = stored.as_log(layout, rows, labels)
+    row_of_serial = np.full(len(log) + 1, -1)
+    row_of_serial[rows["serial"][order]] = np.arange(len(log))
+    labels["row"], rows["row"] = row_of_serial[labels["serial"]], row_of_serial[rows["serial"]]
+    lacking = np.zeros(len(log), bool)
+    for name in stored.value_names(layout):
+        lacking |= stored.lacks(rows[name])
     return LiveLog(
-        log, places, by_row(arrived), by_row(lacking), list(unlogged), completed, horizon, oldest
+        log,
+        rows["position"][order],
+        lacking[order],
+        unlogged(layout, segments),
+        summary.completed,
+        stored.take(labels, (labels["row"] >= 0) & (labels["position"] > 0)),
+        summary.documents,
+        {name: rows[name] for name in ("id", "time", "row")},
     )
 
 
-def _first_of_each_id(known: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The distinct ids in order, the first place of each, and that place for each new id."""
-    ids = np.concatenate([known, new])
-    order = np.argsort(ids)
-    ids = ids[order]
-    starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
-    first = np.minimum.reduceat(order, starts)
-    owner = np.empty_like(order)
-    owner[order] = np.repeat(first, np.diff(starts, append=len(ids)))
-    return ids[starts], first, owner[len(known) :]
+def unlogged(layout: Layout, segments: Sequence[Segment]) -> list[str]:
+    lacking = zip(layout.columns, segments[-1].summary.lacking, strict=True)
+    return [name for name, rows in lacking if rows]
 
 
-def _column(layouts: list[np.ndarray], column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Each record's value, and whether it was logged at all."""
-    sizes, has = (
-        [len(own) for own in layouts],
-        [column.field in (own.dtype.names or ()) for own in layouts],
-    )
-    parts = [
-        own[column.field] if logged else np.full(len(own), column.blank)
-        for own, logged in zip(layouts, has, strict=True)
-    ]
-    return np.concatenate([np.full(0, column.blank), *parts]), np.array(has, bool).repeat(sizes)
+def unlogged_columns(name: str, bundle: Bundle, state: str | None = None) -> list[str]:
+    """The columns that this bundle's history needs and some live rows lack."""
+    if not (store := existing_store(name, state)):
+        return []
+    history = StoredHistory(bundle, None, store)
+    return unlogged(history.layout, history.segments())
 
 
-def _labelled(log: EventLog, places: Places, labels: np.ndarray) -> EventLog:
-    rows = places.of(labels["id"])
-    labels, rows = labels[rows >= 0], rows[rows >= 0]
-    judges, declined = labels["verdict"] != DECLINED_VERDICT, log.declined.copy()
-    declined[rows[~judges]] = True
-    verdicts = Verdicts(
-        rows[judges], labels["time"][judges], labels["verdict"][judges] == FRAUD_VERDICT
-    )
-    return replace(log, declined=declined).judged(verdicts, np)
+class StoredHistory:
+    """Reads only what is new each time that it is asked. Not thread-safe."""
+
+    def __init__(self, bundle: Bundle, number: int | None, store: Store) -> None:
+        self._bundle, self.store, self.layout = bundle, store, Layout.of(bundle, number)
+        self._folder = IndexFolder(store, self.layout, bundle.log)
+        self._base: list[Segment] = []
+        self._later: list[Segment] = []
+
+    def segments(self) -> list[Segment]:
+        """Up to the end of the log. The last ones may be in memory, and have no timelines."""
+        segments = self._base + self._later
+        is_valid = segments and holds(self.store, segments[-1].summary.cursor)
+        if not is_valid or len(self._later) > _MOST_IN_MEMORY:
+            in_memory = [own for own in self._base if not own.path]
+            self._base, self._later = self._folder.segments(mend=False) or in_memory, []
+            self._base = self._base or [first_segment(self.layout, self._bundle.log, False)]
+        segments = self._base + self._later
+        for blocks in pages(self.store, segments[-1].summary.cursor, 4 * CHUNK_BYTES):
+            records = Records.decode(blocks, segments[-1].summary.position)
+            own = next_segment(segments, self.layout, records, blocks[-1].cursor.mark, False)
+            LoggedColumns(self._bundle).learn(own.summary.recipes, own.summary.documents)
+            segments.append(own)
+            self._later.append(own)
+        return segments
+
+    def related(self, new: EventLog, labelled_ids: np.ndarray) -> tuple[EventLog, int]:
+        """The rows that the new ones' features depend on, and those that the ids may name. Also
+        the time of the last row of all that is not after the new ones' first."""
+        segments, layout = self.segments(), self.layout
+        layers, names = [own.layers[IDS] for own in segments], stored.value_names(layout)
+        until = new.time[-1] + RETRY_WINDOW
+
+        def choose(columns: Columns) -> np.ndarray:
+            hashes = dict(zip(layout.hashes, map(columns.__getitem__, names), strict=False))
+            if any(segments[-1].summary.lacking):
+                hashes = {name: own * (own != NO_HASH) for name, own in hashes.items()}
+            places = related_rows(hashes, new.hashes, layout.features)
+            return places[columns["time"][places] <= until]
+
+        rows = stored.rows_where(layers, choose)
+        if len(labelled_ids):
+            rows = stored.joined(
+                rows, stored.read_lists(layers, "rows", np.unique(labelled_ids))[1]
+            )
+            rows = stored.take(rows, np.unique(rows["serial"], return_index=True)[1])
+        self._complete(rows, new)
+        labels = stored.read_lists(layers, "labels", np.unique(rows["id"]))[1]
+        end = max(_last_until(segment, int(new.time[0])) for segment in segments)
+        return stored.as_log(layout, rows, labels)[0], end
+
+    def _complete(self, rows: Columns, new: EventLog) -> None:
+        """A row that lacks a column takes it from its copy among the new ones, to count once."""
+        layout, given = self.layout, stored.rows_of_log(self.layout, new)[0]
+        for places, lacking in stored.by_lacking(layout, rows, np.arange(len(rows["id"]))):
+            if lacking.intersection(layout.columns):
+                found = match_rows(new, stored.comparable(layout, rows, places), ignoring=lacking)
+                for name in stored.value_names(layout):
+                    rows[name][places[found[found >= 0]]] = given[name][found >= 0]
+
+
+def _last_until(segment: Segment, time: int) -> int:
+    if segment.times[1] <= time:
+        return segment.times[1]
+    times = segment.layers[IDS].lists["rows"].columns["time"]
+    return int(times.max(initial=NO_TIME, where=times <= time))

@@ -6,7 +6,8 @@ in the log, so the others need neither its files nor the registry.
 
 import hashlib
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,9 @@ from gpufraud.features.expressions import Expression
 from gpufraud.features.inputs import Inputs, RowInputs
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import FieldReader, Transaction, definitions
-from gpufraud.serving.state.records import Records, heading, table
+from gpufraud.serving.state.records import Tables, document, heading, table
+
+_KEY_MARK = "key mark"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,11 @@ class Column:
 
     @cached_property
     def document(self) -> bytes:
-        return orjson.dumps(asdict(self), option=orjson.OPT_SORT_KEYS)
+        """A setting that `ColumnSpec` gains is left out while unset, so that `field` stays."""
+        described = asdict(self)
+        for name, spec in described["sources"].items():
+            described["sources"][name] = {n: v for n, v in spec.items() if v or n == "required"}
+        return orjson.dumps(described, option=orjson.OPT_SORT_KEYS)
 
     @cached_property
     def field(self) -> str:
@@ -58,10 +65,10 @@ class Column:
         """For a version that does not use this column, and so must not refuse a row over it."""
         try:
             fields = self._reader.read(self._reader.in_own_spelling(transaction.given))
-        except InputError:
+            hasher = bundle.featurizer.hasher
+            return self.of(RowInputs(fields, transaction.event.time, self.expressions, hasher))
+        except Exception:  # whatever another version's expression makes of the value
             return self.blank
-        hasher = bundle.featurizer.hasher
-        return self.of(RowInputs(fields, transaction.event.time, self.expressions, hasher))
 
     def of(self, inputs: Inputs) -> Any:
         return inputs.hashes(self.name) if self.hashed else inputs.numbers(self.name)
@@ -72,9 +79,7 @@ def own_columns(bundle: Bundle) -> list[Column]:
     featurizer, specs = bundle.featurizer, bundle.schema.columns
 
     def column(name: str, hashed: bool) -> Column:
-        sources = {
-            n: ColumnSpec(specs[n].kind, specs[n].decimal) for n in featurizer.sources([name])
-        }
+        sources = {n: replace(specs[n], required=False) for n in featurizer.sources([name])}
         return Column(name, hashed, sources, definitions(featurizer, [name]), _key_mark(bundle))
 
     hashes, numbers = featurizer.logged
@@ -93,25 +98,28 @@ class LoggedColumns:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, self.own = bundle, own_columns(bundle)
         self._stored: dict[str, Column] = {}
+        self._has_key_mark = False
         self._arrange()
 
-    def learn(self, records: Records) -> None:
-        for layout in records.layouts("recipes"):
-            for document in layout["document"]:
-                column = _COLUMN.validate_json(bytes(document))
-                if column.hasher != _key_mark(self._bundle):
-                    raise InputError(
-                        "the live state belongs to another model of this name, whose keys are "
-                        "hashed differently; move it away, or set GPUFRAUD_STATE to a new place"
-                    )
-                self._stored[column.field] = column
-            self._arrange()
+    def learn(self, recipes: Iterable[str], documents: Mapping[str, Any]) -> None:
+        """Refuses the state of another model of this name."""
+        columns, own = list(map(_COLUMN.validate_json, recipes)), _key_mark(self._bundle)
+        self._has_key_mark = _KEY_MARK in documents
+        if {documents.get(_KEY_MARK, own), *(column.hasher for column in columns)} != {own}:
+            raise InputError(
+                "the live state belongs to another model of this name, whose keys are hashed "
+                "differently; move it away, or set GPUFRAUD_STATE to a new place"
+            )
+        self._stored = {column.field: column for column in columns}
+        self._arrange()
 
-    def unannounced(self, columns: list[Column], position: int) -> dict[str, Any]:
-        """The table that makes every version log these columns, if they do not yet."""
+    def unannounced(self, columns: list[Column]) -> Tables:
+        """What makes every version log these columns, if they do not yet."""
         new = [column.document for column in columns if column.field not in self._stored]
-        title = heading("recipes", max(map(len, new), default=0))
-        return table(title, [(position, document) for document in new])
+        tables = table(heading("recipes", max(map(len, new), default=0)), [(own,) for own in new])
+        return (
+            tables if self._has_key_mark else tables | document(_KEY_MARK, _key_mark(self._bundle))
+        )
 
     def values(self, transaction: Transaction) -> tuple[float, ...]:
         """In the order of `heading`."""

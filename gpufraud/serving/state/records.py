@@ -1,7 +1,8 @@
 """What the store's blocks hold: tables of fixed-width records, which load without a Python loop.
 
-A table's heading is its kind and its fields, so blocks with different columns can be read, merged
-and thinned without knowing the model that wrote them.
+A table's heading is its kind and its fields. So blocks with different columns can be read and
+merged without knowing who wrote them, and a new kind or field needs no new format: a reader skips
+what it does not know, and older records get a field's default.
 """
 
 import struct
@@ -11,29 +12,40 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import orjson
 
-from gpufraud.errors import InputError
-from gpufraud.serving.state.stores import Block
+from gpufraud.data.times import NO_TIME
+from gpufraud.serving.state.stores import Block, Origin
+from gpufraud.serving.state.stores.blocks import sealed
 
-FORMAT = 1
 _SIZES = struct.Struct("<II")
 _LONG_COPY = 1 << 20
 
-# Every record starts with the position of the block that first held it. Ids are hashed.
+# Every record starts with the position of the block that first held it. Ids are hashed. An id may
+# be used again, so a transaction is named by its id, its time, and how many came before with both.
+_TRANSACTION = "id:<i8 time:<i8 nth:<i4"
 FIELDS = {
     # A transaction as history needs it; its logged columns follow. Later records add columns.
-    "rows": "id:<i8 time:<i8 declined:? version:<i4",
-    # The first answer. `checksum` is of its history features and `given_id` is JSON.
-    "answers": "id:<i8 version:<i4 score:<f8 decision:i1 review_above:<f8 decline_above:<f8 "
-    "amount:<f4 answered_at:<i8 horizon:<i8 checksum:<u4 given_id:S{}",
+    "rows": "id:<i8 time:<i8 declined:? version:<i4 amount:<f4",
+    # The first of a transaction's stands. It was computed from the log up to the position `seen`.
+    # `checksum` is of its history features and `given_id` is JSON.
+    "answers": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1 review_above:<f8 "
+    "decline_above:<f8 amount:<f4 answered_at:<i8 seen:<i8 checksum:<u4 given_id:S{}",
     # For some answers, the history features, and every feature's bin in training's distribution.
-    "samples": "id:<i8 version:<i4 history:S{} bins:S{}",
-    "shadows": "id:<i8 version:<i4 score:<f8 decision:i1",
-    "labels": "id:<i8 time:<i8 verdict:i1",
+    "samples": f"{_TRANSACTION} version:<i4 history:S{{}} bins:S{{}}",
+    "shadows": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1",
+    # `stamped` says that `time` is when the label arrived. `row_time` is its transaction's, if
+    # that was known, and `source` tells the files apart; it is 0 for a call.
+    "labels": "id:<i8 time:<i8 verdict:i1 stamped:? row_time:<i8 source:<i8",
     "recipes": "document:S{}",
-    "expiries": "horizon:<i8",  # rows older than this are gone
+    "documents": "name:S{} document:S{}",  # JSON that every worker holds; a name's latest counts
+    "losses": "found_at:<i8 blocks:<i8 restored:<i8",  # by a failover
+    "marks": "mark:<i8",  # in a compacted block, those of its parts
+    "expiries": "horizon:<i8",  # of format 1, which removed the rows older than this
 }
-LEGIT_VERDICT, FRAUD_VERDICT, DECLINED_VERDICT = range(3)  # a label's verdict
+_DEFAULTS = {"time": NO_TIME, "row_time": NO_TIME}
+LEGIT_VERDICT, FRAUD_VERDICT, DECLINED_VERDICT, ACCEPTED_VERDICT = range(4)  # a label's verdict
+Tables = dict[str, np.ndarray]  # by heading
 
 
 @lru_cache(maxsize=256)
@@ -41,69 +53,64 @@ def _dtype(heading: str) -> np.dtype:
     return np.dtype([("position", "<i8"), *(tuple(f.split(":")) for f in heading.split()[1:])])
 
 
+@lru_cache(maxsize=256)
 def heading(kind: str, *widths: int, extra: str = "") -> str:
     """`widths` are the least sizes of the kind's byte strings."""
-    return f"{kind} {FIELDS[kind].format(*(width // 8 * 8 + 8 for width in widths))} {extra}"
+    sizes = (width // 8 * 8 + 8 for width in (*widths, *[0] * FIELDS[kind].count("{}")))
+    return f"{kind} {FIELDS[kind].format(*sizes)} {extra}"
 
 
-def table(title: str, records: Sequence[tuple[Any, ...]] | int) -> dict[str, np.ndarray]:
-    """A table of these records, or of this many blank ones, under its heading."""
-    if isinstance(records, int):
-        return {title: np.zeros(records, _dtype(title))}
-    return {title: np.array(records, _dtype(title))} if records else {}
+def table(title: str, records: Sequence[tuple[Any, ...]]) -> Tables:
+    """These records, given without their position, under their heading."""
+    return {title: np.array([(0, *own) for own in records], _dtype(title))} if records else {}
 
 
-def encode(tables: Mapping[str, np.ndarray]) -> bytes:
-    parts = [bytes([FORMAT])]
+def blank(title: str, size: int) -> np.ndarray:
+    records = np.zeros(size, _dtype(title))
+    for name in _DEFAULTS.keys() & set(records.dtype.names or ()):
+        records[name] = _DEFAULTS[name]
+    return records
+
+
+def document(name: str, value: Any) -> Tables:
+    text = orjson.dumps(value)
+    return table(heading("documents", len(name), len(text)), [(name, text)])
+
+
+def encode(tables: Mapping[str, np.ndarray], origin: int = Origin.CALL, mark: bytes = b"") -> bytes:
+    parts: list[bytes] = []
     for title, records in tables.items():
         if len(records):
             parts += _SIZES.pack(len(title), records.nbytes), title.encode(), records.tobytes()
-    return b"".join(parts)
-
-
-def _end_to_end(parts: list[memoryview]) -> Any:
-    if sum(map(len, parts)) < _LONG_COPY:
-        return b"".join(parts)
-    return np.concatenate(parts)  # slower to start, but other threads can run meanwhile
+    return sealed(b"".join(parts), origin, mark)
 
 
 @dataclass(frozen=True)
 class Records:
-    tables: dict[str, np.ndarray]  # by heading
+    tables: Tables
     position: int  # how far the log was read
 
     @classmethod
     def decode(cls, blocks: Iterable[Block], after: int = 0) -> "Records":
-        pieces: dict[bytes, list[memoryview]] = {}
+        pieces: dict[str, list[tuple[int, memoryview]]] = {}
         position = after
         for block in blocks:
-            position, data = block
-            if data[0] > FORMAT:
-                raise InputError(
-                    f"the live state has format {data[0]} and this gpufraud reads up to {FORMAT}; "
-                    "upgrade gpufraud"
-                )
-            at, view = 1, memoryview(data)
-            while at < len(data):
-                title_size, size = _SIZES.unpack_from(data, at)
-                start = at + _SIZES.size + title_size
-                at = start + size
-                pieces.setdefault(data[start - title_size : start], []).append(view[start:at])
-        tables = {
-            title.decode(): np.frombuffer(_end_to_end(parts), _dtype(title.decode()))
-            for title, parts in pieces.items()
-        }
-        records = cls(tables, position)
-        # A merged block may begin before `after`.
-        if after and any(found["position"][0] <= after for found in tables.values()):
-            return records.between(after, records.position)
+            position, contents, at = block.position, block.contents(), 0
+            try:
+                while at < len(contents):
+                    title_size, size = _SIZES.unpack_from(contents, at)
+                    start = at + _SIZES.size + title_size
+                    title, at = str(contents[start - title_size : start], "ascii"), start + size
+                    if at > len(contents) or size % _dtype(title).itemsize:
+                        raise block.damaged()
+                    pieces.setdefault(title, []).append((position, contents[start:at]))
+            except (struct.error, TypeError, ValueError):  # format 1 has no checksum
+                raise block.damaged() from None
+        records = cls({title: _joined(title, parts) for title, parts in pieces.items()}, position)
+        # A compacted block may begin before `after`.
+        if after and any(found["position"][0] <= after for found in records.tables.values()):
+            return records.where(lambda _, found: found["position"] > after)
         return records
-
-    def between(self, after: int, last: int) -> "Records":
-        kept = self.where(
-            lambda _, found: (found["position"] > after) & (found["position"] <= last)
-        )
-        return Records(kept.tables, last)
 
     def where(self, keep: Callable[[str, np.ndarray], np.ndarray]) -> "Records":
         """`keep` is given each table's kind and records."""
@@ -114,13 +121,44 @@ class Records:
         return [found for title, found in self.tables.items() if title.startswith(f"{kind} ")]
 
     def of(self, kind: str) -> np.ndarray:
-        """The records of a kind whose fields are fixed, in the order written."""
-        layouts = self.layouts(kind) or [*table(heading(kind, 0, 0), 0).values()]
-        if len(layouts) == 1:
+        """The records of a kind in the order written, with the fields that it has today."""
+        layouts, fields = self.layouts(kind), _dtype(heading(kind))
+        if len(layouts) == 1 and layouts[0].dtype.names == fields.names:
             return layouts[0]
-        joined = np.concatenate(layouts)
+        widths = (
+            max([own[name].itemsize - 1 for own in layouts if name in _names(own)], default=0)
+            for name in fields.names or ()
+            if fields[name].kind == "S"
+        )
+        joined, start = blank(heading(kind, *widths), sum(map(len, layouts))), 0
+        for own in layouts:
+            for name in _names(own) & _names(joined):
+                joined[name][start : start + len(own)] = own[name]
+            start += len(own)
         return joined[np.argsort(joined["position"], kind="stable")]
 
+    def first_answers(self) -> np.ndarray:
+        """Two workers may answer one transaction at once. Both callers got the first answer."""
+        answers = self.of("answers")
+        return answers[np.sort(np.unique(transaction_keys(answers), return_index=True)[1])]
 
-def joined(layouts: Iterable[np.ndarray], field: str, dtype: Any) -> np.ndarray:
-    return np.concatenate([np.zeros(0, dtype), *(found[field] for found in layouts)])
+
+def transaction_keys(records: np.ndarray) -> np.ndarray:
+    """One number for the transaction of each answer, sample or shadow score."""
+    return records["id"] + (records["time"] << 12) + records["nth"]
+
+
+def _names(records: np.ndarray) -> set[str]:
+    return set(records.dtype.names or ())
+
+
+def _joined(title: str, parts: list[tuple[int, memoryview]]) -> np.ndarray:
+    """A writer cannot know its block's position, so it leaves the field 0."""
+    positions, views = zip(*parts, strict=True)
+    sizes, dtype = list(map(len, views)), _dtype(title)
+    # NumPy is slower to start, but other threads can run meanwhile.
+    joined = bytearray().join(views) if sum(sizes) < _LONG_COPY else np.concatenate(views)
+    records = np.frombuffer(joined, dtype)
+    own = np.repeat(positions, [size // dtype.itemsize for size in sizes])
+    np.copyto(records["position"], own, where=records["position"] == 0)
+    return records

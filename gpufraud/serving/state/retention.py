@@ -1,66 +1,63 @@
-"""Keeping the log quick to load and bounded in size."""
+"""Keeping the log compact, and removing old answers from it.
 
-import time
+Each step replaces blocks in one transaction, so a process may be killed at any moment. Both jobs
+go a page at a time, and return the position to go on from.
+"""
 
 import numpy as np
 
-from gpufraud.durations import DAY, SECOND
-from gpufraud.model.bundle import Bundle
-from gpufraud.serving.state.live_log import LiveLog
-from gpufraud.serving.state.records import Records, encode, joined
-from gpufraud.serving.state.stores import Block, Store
+from gpufraud.serving.state.reading import calls_in
+from gpufraud.serving.state.records import Records, blank, encode, heading
+from gpufraud.serving.state.stores import Block, Cursor, Origin, Store
 from gpufraud.serving.throttle import throttled
 
+COMPACTED, EXPIRED = "compacted", "expired"  # the documents that say how far each job has come
 BLOCKS_MERGED = 500
-EXPIRY_STEP = 30 * DAY
-_LARGE_BLOCK = 1 << 15
-_CLOCK_ROWS = 1000
+_BYTES_MERGED = 1 << 19
+_EXPIRING = ("answers", "samples", "shadows")
 
 
-def compact(store: Store, after: int) -> int:
-    """Merge the blocks of single requests. Returns the position to go on from next time."""
+def compact(store: Store, after: int, until: int) -> int:
+    """Merge the blocks of single calls, and give those of format 1 the current format."""
     run: list[Block] = []
-    for block in store.read(after):
-        is_large = len(block.data) > _LARGE_BLOCK
-        if not is_large:
-            run.append(block)
-        if is_large or len(run) == BLOCKS_MERGED:
-            if len(run) > 1:
-                merged = encode(Records.decode(throttled(run)).tables)
-                store.merge([each.position for each in run], merged)
-            run, after = [], block.position
+    size = 0
+    for block in store.read(Cursor(after), 2 * _BYTES_MERGED, files=False):
+        if block.position > until:
+            break
+        is_done = block.is_current and block.origin != Origin.CALL
+        if not is_done:
+            run, size = [*run, block], size + len(block.data)
+        if is_done or len(run) == BLOCKS_MERGED or size > _BYTES_MERGED:
+            _merge(store, run)
+            run, size, after = [], 0, block.position
+    if any(not block.is_current for block in run):
+        _merge(store, run)
+        return run[-1].position
     return after
 
 
-def due_horizon(live: LiveLog, bundle: Bundle, retention: int) -> int | None:
-    """The time before which stored rows should now expire, if enough of them are that old."""
-    now = int(live.log.time[-_CLOCK_ROWS:][0])  # a few rows with wrong times cannot move it
-    if bundle.schema.clock.calendar:
-        now = min(now, int(time.time() * SECOND))
-    featurizer = bundle.featurizer
-    longest = max((feature.window or 0 for feature in featurizer.history_features), default=0)
-    horizon = now - max(retention, longest + featurizer.delay)
-    return horizon if live.oldest < horizon - EXPIRY_STEP else None
+def _merge(store: Store, run: list[Block]) -> None:
+    if run:
+        marks = blank(heading("marks"), len(run))
+        marks["position"] = [block.position for block in run]
+        marks["mark"] = np.frombuffer(b"".join(block.cursor.mark for block in run), ">i8")
+        tables = Records.decode(throttled(run)).tables | {heading("marks"): marks}
+        store.replace(run, encode(tables, Origin.COMPACTION, run[-1].cursor.mark))
 
 
-def remove_expired(store: Store, horizon: int, bundle: Bundle) -> None:
-    """Free the space of rows that readers already leave out. Labels on the bundle's rows stay."""
-    blocks = store.read(0)
-    rows = Records.decode(blocks).layouts("rows")
-    expired = np.unique(joined(rows, "id", np.int64)[joined(rows, "time", np.int64) < horizon])
-    # Each ends with a spare, for ids beyond the last.
-    ids, label_ids = (
-        np.append(x, 2**63 - 1) for x in (expired, np.setdiff1d(expired, bundle.log.id))
-    )
-
-    def keep(kind: str, records: np.ndarray) -> np.ndarray:
-        if "id" not in (records.dtype.names or ()):
-            return np.ones(len(records), bool)
-        gone = label_ids if kind == "labels" else ids
-        return gone[np.searchsorted(gone, records["id"])] != records["id"]
-
-    # Newest first, so that an interruption leaves no answer or label without its row.
-    for block in reversed(blocks):
-        data = encode(Records.decode([block]).where(keep).tables)
-        if len(data) < len(block.data):
-            store.merge([block.position], data)
+def expire(store: Store, after: int, until: int, before: int) -> tuple[int, bool]:
+    """Remove the answers that were given before a moment on the server's clock. History's rows and
+    labels stay, so no score changes, and no time in a request has a say. Also returns whether
+    there were any."""
+    has_removed = False
+    for block in throttled(store.read(Cursor(after), files=False)):
+        records = calls_in([block])
+        answered_at = records.of("answers")["answered_at"]
+        if block.position > until or (answered_at >= before).any():
+            break
+        if any(map(records.layouts, _EXPIRING)):
+            kept = records.where(lambda kind, own: np.full(len(own), kind not in _EXPIRING))
+            store.replace([block], encode(kept.tables, block.origin, block.cursor.mark))
+            has_removed = True
+        after = block.position
+    return after, has_removed

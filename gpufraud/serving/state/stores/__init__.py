@@ -1,28 +1,96 @@
-"""Where live state is kept: a log of numbered blocks, in SQLite or in Redis."""
+"""Where live state is kept: a log of numbered blocks, in SQLite or in Redis.
 
+A model's name remembers the state that it is served from, so that a command which is given none,
+or a mistyped one, does not work on an empty state as if all were well.
+"""
+
+import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from gpufraud.errors import InputError
 from gpufraud.registry import home
 from gpufraud.serving.settings import Settings, variable
-from gpufraud.serving.state.stores.interface import Block, StateLost, Store, StoreError
+from gpufraud.serving.state.stores.blocks import Block, Cursor, Origin, StoreError
+from gpufraud.serving.state.stores.interface import Diverged, StateLost, Store, WouldWait
 
-__all__ = ["Block", "StateLost", "Store", "StoreError", "open_store"]
+__all__ = ["Block", "Cursor", "Diverged", "Origin", "StateLost", "Store", "StoreError", "WouldWait"]
 
-_REDIS_SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss"}
+_PASSWORD = re.compile(r"(?<=://)[^/]*@|\bpassword=[^&]*&?")
 
 
 def open_store(name: str, place: str | None = None) -> Store:
-    """A model name's log. `place` is a folder or a URL; by default, the configured one."""
-    place = Settings.read().state if place is None else place
-    scheme, is_url, rest = place.partition("://")
+    """A model name's log, which the first write creates. `place` is a folder or a URL; by default
+    the configured one, or else the one that the name remembers."""
+    place = place or Settings.read().state or _remembered(name) or _default()
+    scheme, is_url, _ = place.partition("://")
     if not is_url:
         from gpufraud.serving.state.stores.sqlite import SqliteStore
 
-        folder = Path(place).expanduser() if place else home() / "state"
-        return SqliteStore(folder / f"{name}.sqlite")
-    if scheme not in _REDIS_SCHEMES:
-        raise InputError(f"{variable('state')} is a folder or a redis:// URL, not {scheme}://")
-    from gpufraud.serving.state.stores.redis import RedisStore
+        return SqliteStore(Path(place).expanduser(), name)
+    from gpufraud.serving.state.stores.redis import SCHEMES, RedisStore
 
-    return RedisStore(f"{_REDIS_SCHEMES[scheme]}://{rest}", name)
+    if scheme not in SCHEMES:
+        raise InputError(f"{variable('state')} is a folder or a redis:// URL, not {scheme}://")
+    return RedisStore(place, name)
+
+
+def existing_store(name: str, place: str | None = None) -> Store | None:
+    """None, if the name has no live state yet. An error, if it has one that is not there."""
+    store = open_store(name, place)
+    if store.exists():
+        return store
+    default = open_store(name, _default())
+    used = _remembered(name) or (default.place if default.exists() else "")
+    if not used:
+        return None
+    way_on = f"leave out --state and {variable('state')} to use that one"
+    if used == _public(store.place):
+        way_on = "restore it, or name another with --state"
+    raise InputError(
+        f"{store} holds nothing of {name!r}, whose live state is at {used}; {way_on}. To start "
+        "anew, run `gpufraud serve` on the new place first"
+    )
+
+
+def required_store(name: str, place: str | None = None) -> Store:
+    if store := existing_store(name, place):
+        return store
+    raise InputError(
+        f"{open_store(name, place)} holds nothing of {name!r}; serve the model first, or name its "
+        f"state with --state or {variable('state')}"
+    )
+
+
+def remember(store: Store) -> None:
+    """Make this the name's state. A password is not kept."""
+    note, place = _note(store.name), _public(store.place)
+    if _remembered(store.name) != place:
+        with suppress(OSError):  # a container's home may be read-only
+            for folder in home(), note.parent:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = note.with_name(f".{note.name}.{os.getpid()}")
+            draft.touch(0o600)
+            draft.write_text("" if place == _default() else place)
+            draft.replace(note)
+
+
+def _default() -> str:
+    return str((home() / "state").resolve())
+
+
+def _note(name: str) -> Path:
+    return home() / "states-in-use" / name
+
+
+def _remembered(name: str) -> str:
+    """An empty note means the default place, since the home may be copied or moved."""
+    try:
+        return _note(name).read_text() or _default()
+    except OSError:
+        return ""
+
+
+def _public(place: str) -> str:
+    return _PASSWORD.sub("", place)

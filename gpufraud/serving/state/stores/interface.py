@@ -1,17 +1,19 @@
 """All that the service asks of a store."""
 
-import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
 
-from gpufraud.errors import InputError
+from gpufraud.serving.state.stores.blocks import Block, Cursor, StoreError
 
-PATIENCE_SECONDS = 10
+PAGE_BYTES = 1 << 20
 
 
-class StoreError(InputError):
-    """The store cannot be used, so nothing can be scored. Over HTTP this is a 503."""
+class Diverged(StoreError):
+    """The log has no block with the reader's position and mark: it was compacted, or lost."""
+
+    def __init__(self, store: object) -> None:
+        super().__init__(f"{store} no longer holds a block that was read from it; try again")
 
 
 class StateLost(StoreError):
@@ -22,35 +24,37 @@ class StateLost(StoreError):
         )
 
 
-class Block(NamedTuple):
-    position: int  # counted from 1; a merged block has the position of its last part
-    data: bytes
+class WouldWait(Exception):
+    """A call that must not wait would have to. Nothing has changed."""
 
 
 class Store(Protocol):
-    """Safe to share between threads and processes. Every failure is a `StoreError`."""
+    """A log of numbered blocks that many processes append to, with no lock between them.
 
-    def read(self, after: int) -> list[Block]:
-        """The later blocks, in order. Fails if the log has become shorter than `after`."""
+    Safe to share between threads. Every failure is a `StoreError`.
+    """
 
-    def write_lock(self) -> AbstractContextManager[None]:
-        """Keep other writers waiting."""
+    name: str  # the model's
+    place: str  # a folder or a URL, which opens this store again
+    is_remote: bool
+    index_folder: Path  # where this host keeps its indexes of the log
 
-    def append(self, after: int, blocks: Sequence[bytes]) -> None:
-        """Once in a turn: add all blocks or none, durably. Fails unless the log ends at `after`."""
+    def exists(self) -> bool:
+        """Whether anything was ever written. Asking creates nothing."""
 
-    def merge(self, positions: Sequence[int], data: bytes) -> bool:
-        """Put one block in place of these neighbours, unless another writer has merged them."""
+    def read(self, after: Cursor, most_bytes: int = PAGE_BYTES, files: bool = True) -> list[Block]:
+        """The next blocks, until they exceed `most_bytes`. Those from files may be cut to their
+        headers, unless `files` is set. Raises `Diverged`."""
 
-    def flush(self) -> None:
-        """Housekeeping that requests should not wait for."""
+    def append(
+        self, after: Cursor, data: bytes, only_next: bool = False, wait: bool = True
+    ) -> tuple[int, list[Block]]:
+        """Add a block durably. Returns its position, and a page of the blocks that others added
+        since `after`. With `only_next` it is added only if there are none, and otherwise the
+        position is 0. Raises `Diverged`, or `WouldWait`, before it adds anything."""
 
+    def replace(self, blocks: Sequence[Block], data: bytes) -> bool:
+        """Put one block in place of these neighbours, unless another writer has done so."""
 
-def wait_for(attempt: Callable[[], bool], store: object) -> None:
-    """Turns last a fraction of a millisecond, so poll faster than the stores' own back-off."""
-    started = time.monotonic()
-    while not attempt():
-        waited = time.monotonic() - started
-        if waited > PATIENCE_SECONDS:
-            raise StoreError(f"{store} has been locked by another writer for {waited:.0f} s")
-        time.sleep(min(5e-5 + waited / 20, 0.01))
+    def check(self, probe: bool = False) -> None:
+        """Housekeeping that requests should not wait for. `probe` makes sure that writes work."""

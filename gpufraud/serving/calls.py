@@ -16,7 +16,12 @@ from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import Transaction, read_each, read_field
 from gpufraud.model.row import RowScorer
-from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT, LEGIT_VERDICT
+from gpufraud.serving.state.records import (
+    ACCEPTED_VERDICT,
+    DECLINED_VERDICT,
+    FRAUD_VERDICT,
+    LEGIT_VERDICT,
+)
 
 LONGEST_ID = 128
 _YEAR = 366 * DAY
@@ -26,18 +31,18 @@ _YEAR = 366 * DAY
 class Label:
     id: Any  # as given
     id_hash: int
-    time: int
-    verdict: int
+    time: int  # NO_TIME, if none was given
+    verdicts: list[int]
 
 
-def plausible_times(bundle: Bundle, horizon: int) -> range:
+def plausible_times(bundle: Bundle) -> range:
     """A time outside is a mistake, such as the wrong unit, and would distort its keys' history."""
     first, last = int(bundle.log.time[0]), int(bundle.log.time[-1])
     if bundle.schema.clock.calendar:
         latest = max(last, int(time.time() * SECOND)) + _YEAR
     else:
         latest = last + 20 * _YEAR
-    return range(max(first - _YEAR, horizon), latest)
+    return range(first - _YEAR, latest)
 
 
 def implausible(bundle: Bundle, times: range) -> str:
@@ -45,9 +50,9 @@ def implausible(bundle: Bundle, times: range) -> str:
     return f"is outside {describe(times.start)} to {describe(times.stop)}, which history can hold"
 
 
-def read_transactions(items: list[Any], scorer: RowScorer, horizon: int) -> list[Transaction]:
+def read_transactions(items: list[Any], scorer: RowScorer) -> list[Transaction]:
     bundle = scorer.bundle
-    schema, times = bundle.schema, plausible_times(bundle, horizon)
+    schema, times = bundle.schema, plausible_times(bundle)
     parsed = iter(scorer.parser.parse_many(items))
 
     def read(_: Mapping[str, Any]) -> Transaction:
@@ -65,7 +70,7 @@ def read_transactions(items: list[Any], scorer: RowScorer, horizon: int) -> list
 
 
 def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
-    schema = bundle.schema
+    clock, times = bundle.schema.label_clock or bundle.schema.clock, plausible_times(bundle)
     verdict_of = partial(parse_label, fraud_values=[], unknown_values=[])
 
     def read(given: Mapping[str, Any]) -> Label:
@@ -73,16 +78,16 @@ def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
         if level is None:
             raise InputError("the field 'id' is absent or empty")
         fraud, declined = (read_field(n, given.get(n), verdict_of) for n in ("fraud", "declined"))
-        if declined != 1 and fraud != fraud:
-            raise InputError("the field 'fraud' must be true or false, unless 'declined' is true")
-        known = NO_TIME
-        if schema.label_clock:
-            known = read_field("label_time", given.get("label_time"), schema.label_clock.parse)
-            if known > (times := plausible_times(bundle, NO_TIME)).stop:
-                raise InputError(f"the field 'label_time' {implausible(bundle, times)}")
-        verdict = DECLINED_VERDICT if declined == 1 else FRAUD_VERDICT if fraud else LEGIT_VERDICT
+        verdicts = [FRAUD_VERDICT if fraud else LEGIT_VERDICT] if fraud == fraud else []
+        if declined == declined:
+            verdicts.append(DECLINED_VERDICT if declined else ACCEPTED_VERDICT)
+        if not verdicts:
+            raise InputError("the field 'fraud' must be true or false, unless 'declined' is given")
+        known = read_field("label_time", given.get("label_time"), clock.parse)
+        if known != NO_TIME and known > times.stop:
+            raise InputError(f"the field 'label_time' {implausible(bundle, times)}")
         own_id = read_field("id", given["id"], _echoed)
-        return Label(own_id, bundle.featurizer.hasher.level(level), known, verdict)
+        return Label(own_id, bundle.featurizer.hasher.level(level), known, verdicts)
 
     return read_each(items, "labels", read)
 

@@ -1,0 +1,242 @@
+"""A host's segments of one index: adding the log's new blocks, and merging.
+
+A file is named for the positions that it covers, and appears by one rename. So readers need no
+lock and no manifest, and a writer may be killed at any moment. Large jobs run in a process of
+their own, which keeps their memory and the interpreter lock out of the workers.
+"""
+
+import fcntl
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import gpufraud
+from gpufraud.features.history.log import EventLog
+from gpufraud.serving.settings import variable
+from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.state.index.segments import (
+    Damaged,
+    Segment,
+    first_segment,
+    next_segment,
+    read,
+    write,
+)
+from gpufraud.serving.state.reading import holds, pages
+from gpufraud.serving.state.records import Records
+from gpufraud.serving.state.stores import Store, StoreError
+
+SMALL_BYTES = 16 << 20  # a worker indexes, merges or verifies this much itself
+CHUNK_BYTES = 64 << 20  # of the log, for one segment
+LAYOUT = "layout.json"
+_GROWTH = 3  # a segment is left alone while it is this many times larger than all newer ones
+_MOST_UNMERGED, _LARGEST_BYTES = 32, 64 << 30
+_UNUSED_SECONDS = 14 * 86400
+logger = logging.getLogger("bentoml.gpufraud")
+
+
+class IndexFolder:
+    def __init__(
+        self, store: Store, layout: Layout, trained_on: EventLog | None, path: Path | None = None
+    ) -> None:
+        """The indexer's process has the folder's `path` in place of the training rows."""
+        self.store, self.layout, self._trained_on = store, layout, trained_on
+        self.path = path or store.index_folder / layout.fingerprint(trained_on)  # type: ignore[arg-type]
+        self._open: dict[tuple[str, int], Segment] = {}  # by file name and inode
+        self._tidying: subprocess.Popen[bytes] | None = None
+        self._is_verified = False
+
+    def segments(self, mend: bool = True) -> list[Segment]:
+        """The fewest that cover the log from its start, oldest first. `mend` deletes those that
+        are damaged, or that hold what the store has lost."""
+        chain = self._chain(mend)
+        while chain and not holds(self.store, chain[-1].summary.cursor):
+            path = chain.pop().path
+            if mend and path:
+                logger.warning(f"{self.store} no longer holds all that {path} was built from")
+                path.unlink(missing_ok=True)
+        return chain
+
+    def paths(self) -> list[Path | None]:
+        """Of the segments, without asking the store."""
+        return [segment.path for segment in self._chain(mend=True)]
+
+    def indexed(self) -> int:
+        """The position that they reach."""
+        return max((own.summary.position for own in self._chain(mend=True)), default=0)
+
+    def update(self, here: bool = False, wait: bool = True) -> None:
+        """Index the log up to its end. `here` does even a large job in this process."""
+        with self._locked("update", wait) as is_ours:
+            is_done = not is_ours or self._extend(CHUNK_BYTES if here else SMALL_BYTES, here)
+        if not is_done and (indexer := self._start("update")).wait():
+            problem = indexer.communicate()[1].decode(errors="replace").strip()[-300:]
+            raise StoreError(problem or f"the indexer of {self.path} was killed")
+
+    def tidy(self, here: bool = False, wait: bool = False) -> None:
+        """Merge what is due, and once check every file. A large job goes on in the background,
+        unless `here` or `wait` is set."""
+        if self._tidying and self._tidying.poll() is None:
+            return
+        if self._tidying and (problem := self._tidying.communicate()[1]):
+            logger.error(f"merging {self.path} failed: {problem.decode(errors='replace')[-300:]}")
+        self._tidying, chain = None, self._chain(mend=True)
+        large = [own for own in chain if own.size > SMALL_BYTES and not self._is_verified]
+        due, self._is_verified = _due(chain), True
+        if large and not (here or wait):
+            self._tidying = self._start("verify")
+        elif due and sum(segment.size for segment in due) > SMALL_BYTES and not here:
+            self._tidying = self._start("tidy")
+            if wait:
+                self._tidying.wait()
+        elif due:
+            self._merge()
+
+    def verify(self) -> None:
+        with self._locked("merge", wait=False) as is_ours:
+            if is_ours:
+                self._are_sound(self._chain(mend=True))
+
+    def touch(self) -> None:
+        """Indexes that nobody has used for two weeks are deleted when another is built."""
+        with suppress(OSError):
+            os.utime(self.path)
+
+    def _extend(self, most_bytes: int, may_be_large: bool) -> bool:
+        """False, if there is more than one page to do, and that is too much."""
+        chain = self.segments() or [self._begin()]
+        for blocks in pages(self.store, chain[-1].summary.cursor, most_bytes):
+            if not may_be_large and sum(len(block.data) for block in blocks) > most_bytes:
+                return False
+            records = Records.decode(blocks, chain[-1].summary.position)
+            segment = next_segment(chain, self.layout, records, blocks[-1].cursor.mark)
+            chain.append(self._saved([segment]))
+            if len(chain) > _MOST_UNMERGED and may_be_large:
+                self._merge()
+                chain = self.segments()
+        return True
+
+    def _begin(self) -> Segment:
+        if self._trained_on is None:
+            raise StoreError(f"the first segment of {self.path} is gone; it will be built again")
+        for other in self.path.parent.iterdir():
+            if other != self.path and other.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                shutil.rmtree(other, ignore_errors=True)
+        (self.path / LAYOUT).touch(0o600)
+        (self.path / LAYOUT).write_bytes(self.layout.document)
+        return self._saved([first_segment(self.layout, self._trained_on)])
+
+    def _merge(self) -> None:
+        with self._locked("merge", wait=False) as is_ours:
+            due = _due(self._chain(mend=True)) if is_ours else []
+            if due and self._are_sound(due):
+                self._saved(due)
+                end = self._chain(mend=True)[-1].summary.position
+                wanted = self.paths()
+                for path in self.path.glob("*.segment"):
+                    if path not in wanted and _span(path)[1] <= end:
+                        path.unlink(missing_ok=True)
+                for draft in self.path.glob("*.draft"):  # of writers that were killed
+                    if _span(draft)[1] <= due[-1].summary.position:
+                        draft.unlink(missing_ok=True)
+
+    def _saved(self, neighbours: Sequence[Segment]) -> Segment:
+        first = neighbours[0].follows.position + 1 if neighbours[0].follows else 0
+        path = self.path / f"{first}-{neighbours[-1].summary.position}.segment"
+        write(path, neighbours)
+        return read(path)
+
+    def _chain(self, mend: bool) -> list[Segment]:
+        while True:
+            spans = sorted((*_span(path), path) for path in self.path.glob("*.segment"))
+            longest = {first: path for first, _, path in spans}
+            chain, opened = list[Segment](), dict[tuple[str, int], Segment]()
+            try:
+                while path := longest.get(chain[-1].summary.position + 1 if chain else 0):
+                    key = path.name, path.stat().st_ino
+                    segment = opened[key] = self._open.get(key) or _checked(read(path))
+                    if chain and segment.follows != chain[-1].summary.cursor:
+                        raise Damaged(path)
+                    chain.append(segment)
+            except FileNotFoundError:  # it has just been merged
+                continue
+            except Damaged as error:
+                if mend:
+                    _discard(error)
+                    continue
+            self._open = opened
+            return chain
+
+    def _are_sound(self, segments: Sequence[Segment]) -> bool:
+        try:
+            for segment in segments:
+                segment.verify()
+        except Damaged as error:
+            _discard(error)
+            return False
+        return True
+
+    @contextmanager
+    def _locked(self, job: str, wait: bool) -> Iterator[bool]:
+        """The system frees the lock of a process that dies."""
+        try:
+            for folder in self.path.parent, self.path:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with os.fdopen(os.open(self.path / f"{job}.lock", os.O_CREAT, 0o600)) as lock:
+                is_ours = False
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                    is_ours = True
+                yield is_ours
+        except OSError as error:
+            raise StoreError(f"the index in {self.path} cannot be written: {error}") from None
+
+    def _start(self, job: str) -> "subprocess.Popen[bytes]":
+        """The place goes by the environment, since a URL may hold a password."""
+        paths = str(Path(gpufraud.__file__).parent.parent), os.environ.get("PYTHONPATH", "")
+        settings = {variable("state"): self.store.place}
+        settings["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", __package__, job, self.store.name, self.path],
+            env=os.environ | settings,
+            stdin=subprocess.PIPE,  # it ends when this closes
+            stderr=subprocess.PIPE,
+        )
+
+
+def folders_in_use(store: Store) -> list[IndexFolder]:
+    """The indexes that this host's workers have touched in the last hour."""
+    layouts = store.index_folder.glob(f"*/{LAYOUT}")
+    recent = [own for own in layouts if own.parent.stat().st_mtime > time.time() - 3600]
+    return [IndexFolder(store, Layout.parse(own.read_bytes()), None, own.parent) for own in recent]
+
+
+def _due(chain: Sequence[Segment]) -> Sequence[Segment]:
+    """The neighbours to merge. The newest stays apart, since a failover may undo it."""
+    sizes = [segment.size for segment in chain[:-1]]
+    for first, size in enumerate(sizes):
+        if size <= _GROWTH * sum(sizes[first + 1 :]) and sum(sizes[first:]) <= _LARGEST_BYTES:
+            return chain[first:-1]
+    return []
+
+
+def _span(path: Path) -> tuple[int, int]:
+    first, _, last = path.stem.partition("-")
+    return int(first), int(last)
+
+
+def _checked(segment: Segment) -> Segment:
+    if segment.size <= SMALL_BYTES:
+        segment.verify()
+    return segment
+
+
+def _discard(error: Damaged) -> None:
+    logger.warning(f"{error} is damaged or outdated, and will be built again from the log")
+    Path(error.args[0]).unlink(missing_ok=True)

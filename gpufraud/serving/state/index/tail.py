@@ -1,0 +1,311 @@
+"""One worker's index: the host's segments, and the blocks since, applied one row at a time."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpufraud.data.hashing import NOBODY
+from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
+from gpufraud.features.history.keyed_lists import ALL
+from gpufraud.features.history.live import Event, LiveHistory, RowPast
+from gpufraud.features.history.live_timeline import LiveKeys
+from gpufraud.model.parsing import Transaction
+from gpufraud.model.row import RowScorer
+from gpufraud.serving.state.index import rows as stored
+from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.state.index.rows import AMOUNT, IDS, NO_HASH, NO_NUMBER, NO_ROW
+from gpufraud.serving.state.index.segments import Segment
+from gpufraud.serving.state.logged_columns import LoggedColumns
+from gpufraud.serving.state.reading import calls_in
+from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT
+from gpufraud.serving.state.report_times import TrafficClock
+from gpufraud.serving.state.stores import Block, Origin
+from gpufraud.serving.versions import Served
+
+_ROWS_A_LABEL_COSTS = 4
+
+
+class Answer(NamedTuple):
+    version: int
+    score: float
+    decision: int
+
+
+@dataclass(slots=True)
+class Row:
+    """One transaction in history."""
+
+    id_hash: int
+    event: Event
+    amount: float
+    position: int  # of its first record; 0 for a training row
+    lacking: Sequence[str] = ()  # the columns that were not logged
+    serial: int = 0
+    nth: int = 0  # how many came before it with its id and its time
+    answer: Answer | None = None
+    answered: int = 0  # the answer's position
+    labels: list[tuple[int, int]] = field(default_factory=list)  # time, verdict
+
+    def is_repeated_by(self, other: "Row") -> bool:
+        if not is_repeat(other.event, self.event, (*self.lacking, *other.lacking)):
+            return False
+        own, others = (Event(0, {}, {AMOUNT: row.amount}) for row in (self, other))
+        return NO_NUMBER in (self.amount, other.amount) or is_repeat(others, own)
+
+
+class Behind(Exception):
+    """There is too much to apply one row at a time. Nothing was applied."""
+
+
+class Index:
+    """Not thread-safe: one caller at a time."""
+
+    def __init__(self, served: Served, layout: Layout, segments: Sequence[Segment]) -> None:
+        self.served, self.layout, self.segments = served, layout, segments
+        self.summary = summary = segments[-1].summary  # its recipes and documents stay current
+        self.cursor, self._serial = summary.cursor, summary.rows
+        self.clock = TrafficClock(summary.clock)
+        self.logged_columns = LoggedColumns(served.bundle)
+        self.logged_columns.learn(summary.recipes, summary.documents)
+        layers = [segment.layers for segment in segments]
+        self.history = LiveHistory(
+            layers, layout.filings, layout.features, layout.delay, layout.scales
+        )
+        self.scorer = RowScorer(served.bundle, self.history)
+        self.size = 0  # the rows and labels that it holds beyond the segments
+        self.skipped = 0  # the first position of an ingest that the segments lack, if any
+        self._ids, self._absent = LiveKeys([own[IDS] for own in layers]), NOBODY
+        self._rows: dict[int, dict[int, Row]] = {}  # new and changed ones, by id and serial
+        self._waiting: dict[int, list[tuple[int, int, bool]]] = {}  # labels before their rows
+
+    def row_for(self, transaction: Transaction) -> Row:
+        """The transaction as a row that is not in history yet."""
+        amount = transaction.amount if self.layout.has_amount else NO_NUMBER
+        return Row(transaction.id_hash, transaction.event, amount, 0)
+
+    def find(self, asked: Row) -> Row | None:
+        """The row that this one repeats. An id that is used again is another transaction."""
+        time = asked.event.time
+        near = self.rows_of(asked.id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW, asked.event)
+        repeated = [row for row in near if row.is_repeated_by(asked)]
+        return min(repeated, key=lambda row: abs(row.event.time - time), default=None)
+
+    def rows_of(
+        self, id_hash: int, start: int = -ALL, end: int = ALL, like: Event | None = None
+    ) -> list[Row]:
+        """In order of time, then of arrival. `like` may leave out those with another first key."""
+        rows = {
+            n: r for n, r in self._rows.get(id_hash, {}).items() if start <= r.event.time <= end
+        }
+        for columns in self._stored(id_hash, "rows"):
+            times = columns["time"]
+            places = np.arange(times.searchsorted(start), times.searchsorted(end, "right"))
+            if like and len(places) > 4 and (key := next(iter(like.hashes.values()), NOBODY)):
+                places = places[np.isin(columns["value0"][places], (key, NO_HASH))]
+            for place in places.tolist():
+                if (serial := columns["serial"].item(place)) not in rows:
+                    rows[serial] = self._stored_row(id_hash, columns, place)
+        return sorted(rows.values(), key=lambda row: (row.event.time, row.serial))
+
+    def labelled_row(self, id_hash: int, reported: int) -> Row | None:
+        if not len(times := self._times(id_hash)):
+            return None
+        among = SimpleNamespace(id=np.full(len(times), id_hash), time=times)
+        place = labelled_rows(among.id[:1], np.array([reported]), among)[0] if len(times) > 1 else 0
+        return self.rows_of(id_hash, times[place], times[place])[-1]
+
+    def waiting_labels(self, id_hash: int) -> list[tuple[int, int, bool]]:
+        """Those of an id that has no row yet: time, verdict, and whether the time is a stamp."""
+        found = [label for own in self._stored(id_hash, "labels") for label in _labels(own, NO_ROW)]
+        return found + self._waiting.get(id_hash, [])
+
+    def place(self, row: Row) -> None:
+        """Give a new row its `nth`."""
+        if row.id_hash != self._absent or row.id_hash in self._rows:
+            row.nth = int((self._times(row.id_hash) == row.event.time).sum())
+
+    def add(self, row: Row, position: int, view: Sequence[RowPast] = ()) -> Row:
+        self.place(row)
+        is_first = row.id_hash not in self._rows and not any(self._stored(row.id_hash, "rows"))
+        row.position, row.serial = position, self._serial
+        self._serial, self.size = self._serial + 1, self.size + 1
+        self._rows.setdefault(row.id_hash, {})[row.serial] = row
+        self.history.record(row.event, view or self.history.view(row.event))
+        for time, verdict, stamped in self.waiting_labels(row.id_hash) if is_first else ():
+            self._judge(row, time, verdict, stamped)
+        return row
+
+    def set_answer(self, row: Row, answer: Answer, position: int, amount: float) -> None:
+        """Unless it has one."""
+        row = self.kept(row)
+        if not row.answer:
+            row.answer, row.answered = answer, position
+            row.amount = amount if self.layout.has_amount else NO_NUMBER
+
+    def features_in_place(self, transaction: Transaction, row: Row) -> np.ndarray:
+        """For a transaction that history has already: it sees neither itself nor later rows."""
+        given = transaction.event
+        event = Event(row.event.time, given.hashes, given.numbers) if row.lacking else row.event
+        history = self.history.features_in_place(event, lambda: self._earlier_ties(event, row))
+        return self.scorer.with_history(transaction, history)
+
+    def passed(self, block: Block, latest_time: int | None = None) -> None:
+        """This worker's own block, whose records it has applied already."""
+        self.cursor = block.cursor
+        if latest_time is not None:
+            self.clock.advance(latest_time)
+
+    def apply(self, blocks: Sequence[Block], most: int) -> None:
+        """Raises `Behind` if they hold more than `most` rows."""
+        records = calls_in(blocks, self.cursor.position)
+        rows, labels = records.layouts("rows"), records.layouts("labels")
+        if sum(map(len, rows)) + _ROWS_A_LABEL_COSTS * sum(map(len, labels)) > most:
+            raise Behind
+        if (summary := self.summary.knowing(records)) is not self.summary:
+            self.logged_columns.learn(summary.recipes, summary.documents)
+            self.summary = summary
+        for row in sorted((row for own in rows for row in self._logged(own)), key=_position):
+            if not (first := self.find(row)):
+                self.add(row, row.position)
+            elif set(first.lacking) - set(row.lacking):  # only segments can complete a row
+                self.skipped = self.skipped or row.position
+        if records.layouts("answers"):
+            self._apply_answers(records.of("answers"))
+        if labels:
+            self._apply_labels(records.of("labels"))
+        files = (block.position for block in blocks if block.origin == Origin.FILE)
+        self.skipped, self.cursor = self.skipped or next(files, 0), blocks[-1].cursor
+        self.clock.follow(records)
+
+    def release(self) -> None:
+        """Free the memory piecemeal. Freeing it at once would hold up every thread."""
+        self.history.release()
+        while self._rows:
+            self._rows.popitem()
+
+    def _apply_answers(self, answers: np.ndarray) -> None:
+        names = ["position", "id", "time", "amount", *Answer._fields]
+        for at, (position, id_hash, time, amount, *answer) in enumerate(answers[names].tolist()):
+            rows = self.rows_of(id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW)
+            if len(rows := rows or self.rows_of(id_hash)) != 1 or rows[0].event.time != time:
+                times = np.array([row.event.time for row in rows], np.int64)
+                low, high = np.array([[0], [len(rows)]])
+                [place] = stored.answered_rows(times, low, high, answers[at : at + 1])
+                rows = [rows[place]] if place >= 0 else []
+            for row in rows:
+                self.set_answer(row, Answer(*answer), position, amount)
+
+    def _apply_labels(self, labels: np.ndarray) -> None:
+        given = labels[["id", "time", "verdict", "stamped"]].tolist()
+        for (id_hash, *label), at in zip(given, stored.reported_at(labels).tolist(), strict=True):
+            self.size += _ROWS_A_LABEL_COSTS
+            if row := self.labelled_row(id_hash, at):
+                self._judge(self.kept(row), *label)
+            else:
+                self._waiting.setdefault(id_hash, []).append(tuple(label))
+
+    def _judge(self, row: Row, time: int, verdict: int, stamped: bool) -> None:
+        row.labels.append((int(stored.counts_from(time, stamped, row.event.time)), verdict))
+        self.history.rejudge(row.event, *_outcome(row.labels, row.event.declined))
+
+    def kept(self, row: Row) -> Row:
+        """The one copy of a row that changes are made to."""
+        return self._rows.setdefault(row.id_hash, {}).setdefault(row.serial, row)
+
+    def _times(self, id_hash: int) -> np.ndarray:
+        first_new = self.segments[-1].summary.rows
+        new = [row.event.time for n, row in self._rows.get(id_hash, {}).items() if n >= first_new]
+        parts = (columns["time"] for columns in self._stored(id_hash, "rows"))
+        return np.concatenate([*parts, np.array(new, np.int64)])
+
+    def _stored(self, id_hash: int, name: str) -> Iterator[Mapping[str, np.ndarray]]:
+        """The pieces of an id's list in the segments, newest first."""
+        if id_hash == self._absent:  # a new row is looked up several times
+            return
+        depth, code = self._ids.find(id_hash, len(self.segments))
+        if depth < 0:
+            self._absent = id_hash
+        wanted = ALL
+        while depth >= 0:
+            lists = self._ids.layers[depth].lists[name]
+            low, inherited = lists.offsets.item(code), lists.inherited.item(code)
+            high = min(lists.offsets.item(code + 1), low + wanted - inherited)
+            if high > low:
+                yield {column: values[low:high] for column, values in lists.columns.items()}
+            wanted = min(wanted, inherited)
+            depth, code = self._ids.find(id_hash, depth if wanted else 0)
+
+    def _stored_row(self, id_hash: int, columns: Mapping[str, np.ndarray], place: int) -> Row:
+        own = {name: values.item(place) for name, values in columns.items()}
+        row = self._row(id_hash, own, stored.value_names(self.layout))
+        row.serial, row.answered = own["serial"], own["answered"]
+        row.nth = int((self._times(id_hash) == own["time"]).sum()) - 1
+        if row.nth:
+            tied = (c["serial"][c["time"] == own["time"]] for c in self._stored(id_hash, "rows"))
+            row.nth = sum(int((serials < row.serial).sum()) for serials in tied)
+        row.answer = Answer(*map(own.__getitem__, Answer._fields)) if own["version"] else None
+        for labels in self._stored(id_hash, "labels"):
+            row.labels += (label[:2] for label in _labels(labels, row.serial))
+        row.event.verdicts, row.event.declined = _outcome(row.labels, row.event.declined)
+        return row
+
+    def _logged(self, records: np.ndarray) -> Iterator[Row]:
+        layout, names = self.layout, records.dtype.names or ()
+        if layout.trained_until is not None:
+            records = records[~layout.is_in_training_data(records["time"], records["version"])]
+        fields = [*layout.hashes.values(), *layout.numbers.values()]
+        for values in records.tolist():
+            own = dict(zip(names, values, strict=True))
+            yield self._row(own["id"], own, fields)
+
+    def _row(self, id_hash: int, own: Mapping[str, Any], fields: Sequence[str]) -> Row:
+        """`fields` has the names in `own` of the layout's columns."""
+        values, hashed = list(map(own.get, fields)), len(self.layout.hashes)
+        lacking = []
+        for place, name in enumerate(self.layout.columns):
+            if values[place] in (None, NO_HASH if place < hashed else NO_NUMBER):
+                values[place] = NOBODY if place < hashed else math.nan
+                lacking.append(name)
+        hashes = dict(zip(self.layout.hashes, values, strict=False))
+        numbers = dict(zip(self.layout.numbers, values[hashed:], strict=True))
+        event = Event(own["time"], hashes, numbers, own["declined"])  # type: ignore[arg-type]
+        return Row(id_hash, event, own.get("amount", NO_NUMBER), own["position"], lacking)
+
+    def _earlier_ties(self, event: Event, row: Row) -> list[Event]:
+        """The rows of the same time that arrived earlier, and may share a key."""
+        keys, names = list(event.hashes.values()), stored.value_names(self.layout)
+
+        def choose(columns: stored.Columns) -> np.ndarray:
+            places = np.flatnonzero(columns["time"] == event.time)
+            hashes = (columns[name][places] for name in names[: len(keys)])
+            shares = np.logical_or.reduce([np.isin(own, keys) for own in hashes])
+            return places[shares & (columns["serial"][places] < row.serial)]
+
+        held = (own for rows in self._rows.values() for own in rows.values())
+        ties = {own.serial: own.event for own in held if own.event.time == event.time}
+        covering = [s.layers[IDS] for s in self.segments if s.times[0] <= event.time <= s.times[1]]
+        found = stored.rows_where(covering, choose) if covering else {"serial": np.zeros(0, int)}
+        for place, serial in enumerate(found["serial"].tolist()):
+            own = {name: values.item(place) for name, values in found.items()}
+            ties[serial] = self._row(NOBODY, own, names).event
+        return [ties[serial] for serial in sorted(ties) if serial < row.serial]
+
+
+def _position(row: Row) -> int:
+    return row.position
+
+
+def _labels(columns: Mapping[str, np.ndarray], serial: int) -> Iterator[tuple[int, int, bool]]:
+    is_own = columns["serial"] == serial
+    return zip(*(columns[n][is_own].tolist() for n in ("time", "verdict", "stamped")), strict=True)
+
+
+def _outcome(labels: list[tuple[int, int]], declined: bool) -> tuple[list[tuple[int, bool]], bool]:
+    """An event's verdicts, and whether it was declined. Of that, the last word stands."""
+    verdicts = [(time, own == FRAUD_VERDICT) for time, own in labels if own < DECLINED_VERDICT]
+    marks = [own == DECLINED_VERDICT for _, own in labels if own >= DECLINED_VERDICT]
+    return verdicts, marks[-1] if marks else declined

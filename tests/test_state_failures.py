@@ -1,0 +1,180 @@
+"""What goes wrong around the live state: outages, failovers, kills, damage and wrong places."""
+
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+import redis
+from serving_kit import (
+    ID,
+    as_requests,
+    assert_same_history,
+    batch_scores,
+    later,
+    redis_server,
+    register,
+    same,
+    scores,
+    unlabelled,
+    wait_until,
+    worker,
+)
+
+import gpufraud
+from gpufraud.registry import home as own_folder
+from gpufraud.serving import maintenance as maintenance_module
+from gpufraud.serving.state.live_log import unlogged_columns
+from gpufraud.serving.state.stores import StoreError, WouldWait, open_store
+
+
+@pytest.fixture
+def rows(home):
+    register()
+    return unlabelled(later(200))
+
+
+@pytest.fixture
+def server(rows, tmp_path, monkeypatch):
+    with redis_server(tmp_path, "--repl-diskless-sync-delay", "0") as own:
+        monkeypatch.setenv("GPUFRAUD_STATE", own.url)
+        own.client = redis.Redis.from_url(own.url)
+        yield own
+
+
+def test_nothing_is_scored_while_the_store_is_down_or_a_replica(server, rows, tmp_path):
+    live_scorer, maintenance = worker()
+    served = scores(live_scorer, rows[:100])
+    server.kill()
+    with pytest.raises(StoreError):
+        scores(live_scorer, rows[100:], dry_run=True)
+    maintenance.run_once()
+    assert live_scorer.outage
+    server.start()
+    (tmp_path / "other").mkdir()
+    with redis_server(tmp_path / "other", "--repl-diskless-sync-delay", "60") as other:
+        server.client.replicaof("127.0.0.1", other.port)
+        maintenance.run_once()
+        assert "read only" in live_scorer.outage
+        server.client.replicaof("no", "one")
+    maintenance.run_once()
+    assert served + scores(live_scorer, rows[100:]) == same(batch_scores(rows))
+
+
+@pytest.mark.parametrize("in_a_segment", [False, True])
+def test_hosts_agree_after_a_failover_to_a_stale_replica(
+    server, rows, tmp_path, monkeypatch, in_a_segment
+):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    (one, maintenance), (other, _) = worker(), worker()
+    served = scores(one, rows[:50]) + scores(other, rows[50:100])
+    (tmp_path / "replica").mkdir()
+    options = "--replicaof", "127.0.0.1", str(server.port), "--repl-diskless-sync-delay", "0"
+    with redis_server(tmp_path / "replica", *options) as replica:
+        stale = redis.Redis.from_url(replica.url)
+        wait_until(lambda: stale.info()["master_link_status"] == "up")
+        stale.replicaof("no", "one")
+        served += scores(one, rows[100:102])  # only the old primary has these
+        if in_a_segment:
+            maintenance.run_once()
+        # The workers' address now leads to the replica's data.
+        server.client.replicaof("127.0.0.1", replica.port)
+        wait_until(lambda: server.client.info()["master_link_status"] == "up")
+        server.client.replicaof("no", "one")
+    scores(other, rows[102:105])  # the log is as long as it was, with other rows
+    retried = one.score(as_requests(rows[100:102]))["results"]
+    assert [(own["score"], own["repeat"]) for own in retried] == [(s, True) for s in served[100:]]
+    expected = batch_scores(rows)
+    assert scores(other, rows[105:150]) + scores(one, rows[150:]) == same(expected[105:])
+    assert_same_history(one, other, later(300)[200:])
+    report = gpufraud.monitor("pay")
+    [loss] = report["losses"]
+    assert loss["writes"] == loss["restored"] >= 2
+    assert report["answered"] == 200 and "lost its last" in report["problems"][0]
+
+
+def test_an_emptied_server_stops_the_scoring_even_when_its_log_is_long_again(server, rows):
+    scores(worker()[0], rows[:3])
+    live_scorer, maintenance = worker()
+    server.client.flushall()
+    scores(worker()[0], rows[3:9])
+    maintenance.run_once()
+    with pytest.raises(StoreError, match="holds less"):
+        scores(live_scorer, rows[9:10])
+
+
+def test_a_worker_that_dies_between_its_rows_and_their_answers_holds_nobody_up(server, rows):
+    dying, append = worker()[0], None
+
+    def die_after_one(*arguments, **options):
+        dying.store.append = None
+        return append(*arguments, **options)
+
+    append, dying.store.append = dying.store.append, die_after_one
+    with pytest.raises(TypeError):
+        scores(dying, rows[:10], size=10)
+    assert scores(worker()[0], rows, size=7) == same(batch_scores(rows))
+    assert gpufraud.decisions("pay")["id"].tolist() == rows[ID].tolist()
+
+
+def test_a_call_that_must_not_wait_changes_nothing_if_it_would(rows):
+    live_scorer, calls = worker()[0], as_requests(rows)
+    with closing(sqlite3.connect(own_folder() / "state" / "pay.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for size in 1, 3:
+            with pytest.raises(WouldWait):
+                live_scorer.score(calls[100 : 100 + size], wait=False)
+    assert scores(live_scorer, rows, size=3, wait=False) == same(batch_scores(rows))
+
+
+def test_a_deleted_state_file_stops_the_scoring(rows):
+    live_scorer, maintenance = worker()
+    (own_folder() / "state" / "pay.sqlite").unlink()
+    maintenance.run_once()
+    with pytest.raises(StoreError, match="holds less"):
+        scores(live_scorer, rows[:1])
+
+
+def test_a_flipped_bit_in_the_log_is_found(rows):
+    scores(worker()[0], rows[:3])
+    with closing(sqlite3.connect(own_folder() / "state" / "pay.sqlite")) as file:
+        [(data,)] = file.execute("SELECT data FROM log WHERE position = 3")
+        for place in range(0, len(data), 37):
+            flipped = data[:place] + bytes([data[place] ^ 2]) + data[place + 1 :]
+            file.execute("UPDATE log SET data = ? WHERE position = 3", (flipped,))
+            file.commit()
+            with pytest.raises(StoreError, match="block 3 of the live state is damaged"):
+                gpufraud.decisions("pay")
+    with pytest.raises(StoreError, match="damaged"):
+        worker()
+
+
+def test_a_damaged_index_is_built_again_and_all_files_are_the_owners_only(rows):
+    gpufraud.ingest("pay", rows[:100])
+    files = sorted(open_store("pay").index_folder.glob("*/*.segment"))
+    for path, place in zip(files, (-20, 500), strict=True):
+        data = bytearray(path.read_bytes())
+        data[place] ^= 1
+        path.write_bytes(data)
+    live_scorer = worker()[0]
+    assert scores(live_scorer, rows[100:]) == same(batch_scores(rows)[100:])
+    for path in (state := own_folder() / "state"), *state.rglob("*"):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+
+
+def test_a_name_remembers_its_state_and_refuses_an_absent_one(rows, tmp_path):
+    real, mistyped = str(tmp_path / "state"), str(tmp_path / "stale")
+    with pytest.raises(gpufraud.InputError, match="holds nothing"):
+        gpufraud.monitor("pay", state=mistyped)
+    scores(worker(state=real)[0], rows[:5])
+    second = register("second")
+    assert gpufraud.monitor("pay")["answered"] == 5
+    assert unlogged_columns("pay", second.load()) == ["REGION"]
+    for verb in (
+        lambda: gpufraud.ingest("pay", rows, state=mistyped),
+        lambda: gpufraud.monitor("pay", state=mistyped),
+        lambda: unlogged_columns("pay", second.load(), mistyped),
+    ):
+        with pytest.raises(gpufraud.InputError, match=f"live state is at {real}"):
+            verb()
+    assert not (tmp_path / "stale").exists()

@@ -1,0 +1,130 @@
+"""No label is lost, and a confirmed fraud counts from its report."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from serving_kit import (
+    ID,
+    LABEL,
+    TIME,
+    assert_same_history,
+    batch_scores,
+    days,
+    history_features,
+    later,
+    register,
+    same,
+    scores,
+    unlabelled,
+    worker,
+)
+
+import gpufraud
+from gpufraud.serving import maintenance as maintenance_module
+
+ROWS = 200
+
+
+class Service:
+    """A worker that has served some rows. Its `history` is checked in its tail and in segments."""
+
+    def __init__(self):
+        (self.scorer, self._maintenance), rows = worker(), unlabelled(later(ROWS + 100))
+        self.rows, self.served, self.probe = rows, rows[:ROWS], rows[ROWS:]
+        self.ids = self.served[ID][:100].tolist()
+        scores(self.scorer, self.served, size=100)
+
+    def label(self, ids=None, **fields):
+        return self.scorer.label([{"id": own, **fields} for own in ids or self.ids])
+
+    def history(self, days_later=0):
+        probe = self.probe.assign(**{TIME: self.probe[TIME] + pd.Timedelta(days=days_later)})
+        found = history_features(self.scorer, probe)
+        self._maintenance.run_once()
+        assert self.scorer.index.size == 0
+        np.testing.assert_array_equal(history_features(self.scorer, probe), found)
+        return found.tobytes()
+
+
+@pytest.fixture
+def service(home, monkeypatch):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    register()
+    return Service()
+
+
+@pytest.mark.parametrize("way", ["call", "call with a time", "file"])
+def test_a_fraud_counts_from_its_report_though_training_had_no_report_times(service, way):
+    reported = service.rows[TIME][ROWS + 30 if way == "call with a time" else ROWS - 1]
+    if way == "file":
+        assert gpufraud.ingest("pay", labels=pd.DataFrame({ID: service.ids})).labels == 100
+    else:
+        service.label(fraud=True, label_time=str(reported) if way != "call" else None)
+    reports = pd.DataFrame({ID: service.ids, "reported": reported})
+    expected = batch_scores(service.rows, labels=reports)[ROWS:]
+    assert scores(service.scorer, service.probe) == same(expected)
+    assert expected != same(batch_scores(service.rows)[ROWS:])
+
+
+@pytest.mark.parametrize("in_a_segment", [False, True])
+def test_a_label_waits_for_its_row_and_counts_from_then(service, tmp_path, in_a_segment):
+    early = service.probe[ID][:50].tolist()
+    assert service.label(early, fraud=True) == {"accepted": 0, "unknown": early}
+    service.label(early[:10], fraud=False)
+    if in_a_segment:
+        service.history()
+    scores(service.scorer, service.probe)
+
+    on_time = worker(state=str(tmp_path / "other"))[0]
+    scores(on_time, service.rows, size=1000)
+    without = history_features(on_time, service.probe).tobytes()
+    times = (service.probe[TIME] + pd.Timedelta(microseconds=1)).astype(str).tolist()
+    reports = zip(early[10:], times[10:], strict=False)
+    on_time.label([{"id": own, "fraud": True, "label_time": at} for own, at in reports])
+    assert service.history() == history_features(on_time, service.probe).tobytes() != without
+
+
+def test_verdicts_and_declines_can_be_corrected(service):
+    service.ids += days(49, 50).query(f"{LABEL} == 0")[ID][:30].tolist()
+    untouched = service.history(10)
+    assert service.label(fraud=True) == {"accepted": 130, "unknown": []}
+    reported = service.history(10)
+    service.label(fraud=False)
+    assert service.history(10) == untouched != reported
+    service.label(fraud=True, declined=True)
+    assert service.history(10) not in (untouched, reported)
+    service.label(declined=False)
+    assert service.history(10) == reported
+    assert_same_history(service.scorer, worker()[0], service.probe)
+
+
+def test_files_can_report_withdraw_and_report_again(service, tmp_path):
+    def load(name, *verdicts):
+        if verdicts:
+            lines = [(own, verdict) for verdict in verdicts for own in service.ids]
+            pd.DataFrame(lines, columns=[ID, "fraud"]).to_csv(tmp_path / name, index=False)
+        return gpufraud.ingest("pay", labels=tmp_path / name).labels, service.history()
+
+    untouched, (news, reported) = service.history(), load("monday.csv", True)
+    assert news == 100 and reported != untouched
+    assert load("tuesday.csv", False) == (100, untouched)
+    assert load("monday.csv") == (0, untouched)
+    assert load("wednesday.csv", True) == (100, reported)
+    service.label(fraud=False)
+    assert load("all reports.csv", True, False, True) == (0, untouched)
+    assert load("all reports since.csv", True, False, True, False, True) == (100, reported)
+
+
+def test_an_old_export_does_not_undo_a_correction(service):
+    export = service.served.assign(**{LABEL: 1})
+    untouched = service.history(10)
+    assert gpufraud.ingest("pay", export).labels == ROWS and service.history(10) != untouched
+    service.label(export[ID].tolist(), fraud=False)
+    assert gpufraud.ingest("pay", export).labels == 0 and service.history(10) == untouched
+
+
+def test_a_label_on_a_row_that_only_an_earlier_version_has_is_kept_for_it(service):
+    recent = gpufraud.tune(days(25, 50), from_model="pay", trials=1, max_trees=1).model
+    old, untouched = days(20, 21).query(f"{LABEL} == 0")[ID].tolist(), service.history()
+    answer = worker(recent)[0].label([{"id": own, "fraud": True} for own in old])
+    assert answer["unknown"] == old and service.history() != untouched
