@@ -57,6 +57,13 @@ def test_rows_whose_chargebacks_are_pending_are_left_out(month, given):
     assert len(labels(so_far, "final").rows) == len(later)
 
 
+def test_reports_that_stop_soon_after_the_rows_are_as_of_their_last(month):
+    bundle, later, reports = month
+    exported = later.time.max().normalize() + pd.Timedelta("15D")
+    mature = measured(bundle, later.drop(columns="fraud"), reports[reports.reported < exported])
+    assert mature.left_out.immature == (later.time > exported - pd.Timedelta("30D")).sum()
+
+
 def test_each_row_that_is_left_out_is_counted_once(month):
     bundle, later, _ = month
     rows = pd.concat([payments(6000, 100)[:10], later]).astype({"fraud": float})

@@ -69,18 +69,20 @@ def mature_labels(
     labelled: np.ndarray | None = None,
     after: int = NO_TIME,
     usual_rate: float | None = None,
+    usual_lags: np.ndarray | None = None,
 ) -> MatureLabels:
     """The labels of a log's rows that may be trained on or measured.
 
     `as_of` is when the labels were taken: a time, or "final". By default it is today, or the end of
-    the data where that shows chargebacks to be pending; `usual_rate`, of fraud, lets a log shorter
-    than the delay show it. Rows that are not `labelled` or not later than `after` are left out.
+    the data where that shows chargebacks to be pending; training's `usual_rate` of fraud and
+    `usual_lags` of reports let a short log show it. Rows that are not `labelled`, or are no later
+    than `after`, are left out.
     """
     time, declined = to_host(log.time), to_host(log.declined)
     labelled = np.ones(len(time), bool) if labelled is None else labelled
     if as_of is None:
         final = np.where(labelled & ~declined, _by_verdicts(log, delay, FINAL), np.nan)
-        moment, why = _default_moment(log, final, delay, clock, usual_rate)
+        moment, why = _default_moment(log, final, delay, clock, usual_rate, usual_lags)
     elif isinstance(as_of, int):
         moment, why = as_of, "as given"
     else:
@@ -118,6 +120,7 @@ def labels_to_measure(
         labelled=has_label(table),
         after=bundle.card.trained_until if after is None else after,
         usual_rate=min(holdout.frauds / holdout.rows, bundle.card.frauds / bundle.card.rows),
+        usual_lags=_lags(bundle.log),
     )
 
 
@@ -182,12 +185,16 @@ def _by_verdicts(log: EventLog, delay: int, as_of: int) -> np.ndarray:
 
 
 def _default_moment(
-    log: EventLog, label: np.ndarray, delay: int, clock: Clock, usual_rate: float | None
+    log: EventLog,
+    label: np.ndarray,
+    delay: int,
+    clock: Clock,
+    usual_rate: float | None,
+    usual_lags: np.ndarray | None,
 ) -> tuple[int, str]:
     if not len(log):
         return FINAL, "there are no rows"
     time, reported = to_host(log.time), to_host(log.verdicts.time)
-    lags = (reported - time[to_host(log.verdicts.row)])[reported != NO_TIME]
     last_report = int(reported.max(initial=time[-1]))
     # The next day's start, so that a report which has only a date counts.
     end = last_report // DAY * DAY + DAY if last_report > time[-1] else int(time[-1])
@@ -198,12 +205,26 @@ def _default_moment(
     today = int(np.clip(time[-1], today, today + DAY)) if clock.calendar else FINAL
     if fraud_falls_away(time, label, delay, usual_rate):
         return min(end, today), "fraud falls away at the end, as while chargebacks are pending"
-    if _reports_are_cut_off(time, lags, last_report):
+    if _reports_are_cut_off(time, _lags(log), usual_lags, last_report, delay):
         return min(end, today), "the reports stop there, while later ones were to be expected"
     return today, "today" if clock.calendar else "the times are not dates"
 
 
-def _reports_are_cut_off(time: np.ndarray, lags: np.ndarray, last_report: int) -> bool:
-    """Whether, at the lags seen, many reports would have come after the last one."""
-    later = 1 - np.searchsorted(time, last_report - lags, side="right") / len(time)
-    return bool(later.sum() >= max(8, 0.1 * len(lags)))
+def _lags(log: EventLog) -> np.ndarray:
+    """How long after its row each dated report came."""
+    reported = to_host(log.verdicts.time)
+    return (reported - to_host(log.time)[to_host(log.verdicts.row)])[reported != NO_TIME]
+
+
+def _reports_are_cut_off(
+    time: np.ndarray, own: np.ndarray, usual: np.ndarray | None, last_report: int, delay: int
+) -> bool:
+    """Whether, at the lags seen, more reports would have come after the last one."""
+    if not len(own):
+        return False
+    lags = own if usual is None else np.concatenate([own, usual])
+    missing = 1 - np.searchsorted(time, last_report - lags, side="right").mean() / len(time)
+    # Quick reports end with the rows, so a false alarm would cost a whole delay's worth of them.
+    is_slow = np.quantile(lags, 0.9) > delay / 2 and np.ptp(lags) > delay / 4
+    fewest, least = (1.5, 0.01) if is_slow else (8, 0.1)
+    return bool(missing * len(own) >= fewest and missing >= least)
