@@ -100,3 +100,9 @@ def test_a_status_says_which_rows_were_declined(save, name, values, declined):
     assert (table.array(DECLINED).tolist() if table.has(DECLINED) else None) == declined
     assert not declined or name not in table.schema.columns
     assert not load(frame, declined="").has(DECLINED)
+
+
+def test_a_file_of_most_transactions_without_a_verdict_is_not_all_fraud():
+    payments = pd.DataFrame({"id": range(200), "time": pd.date_range("2024-01-13", periods=200)})
+    with pytest.raises(InputError, match="lists most transactions"):
+        load(payments, labels=payments[["id"]].assign(points=payments.id / 7))

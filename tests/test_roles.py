@@ -165,7 +165,7 @@ def test_naming_a_left_out_column_in_a_key_or_expression_does_not_make_it_a_feat
 
 
 def test_only_a_date_that_came_before_becomes_an_age():
-    time = pd.date_range("2024-01-13", periods=50, freq="7h")
+    time = pd.date_range("2024-01-13", periods=50, freq="431min")
     opened = time.normalize() - pd.Timedelta(days=400)
     frame = pd.DataFrame(
         {
@@ -175,6 +175,7 @@ def test_only_a_date_that_came_before_becomes_an_age():
             "birth_date": opened,
             "day": time.normalize(),
             "settled_on": time + pd.Timedelta(days=2),
+            "host_time": time - pd.Timedelta(days=2557),
             "last_login": time[25],
         }
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,16 @@ from gpufraud.data.currency import check_one_sign
 from gpufraud.data.infer.ages import in_known_forms
 from gpufraud.data.infer.amounts import amount_columns
 from gpufraud.data.infer.dates import clock_as_saved
-from gpufraud.data.infer.joins import LabelsFound
 from gpufraud.data.infer.names import is_identifier
-from gpufraud.data.infer.reports import ReportFile
 from gpufraud.data.infer.roles import may_have_role
 from gpufraud.data.infer.settle import settle
 from gpufraud.data.infer.types import key_columns, with_own_marks
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.raw import Raw, Reading, among
-from gpufraud.data.schema import Schema, Side
+from gpufraud.data.labels import ReportFile
+from gpufraud.data.schema import Schema
+from gpufraud.data.sides import SideTable
+from gpufraud.data.sides.settle import LabelsFound
 from gpufraud.errors import InputError
 
 
@@ -35,17 +35,6 @@ class Frames:
         if is_frame_name(file) and file not in self.others:
             raise InputError(f"{file} was a data frame; give it again, after the transactions")
         return self.others.get(file, file)
-
-
-@dataclass(frozen=True)
-class SideTable:
-    side: Side
-    raw: Raw
-
-    @cached_property
-    def values(self) -> Raw:
-        """The columns that it adds, under the model's names for them."""
-        return self.side.values_of(self.raw)
 
 
 @dataclass(frozen=True)

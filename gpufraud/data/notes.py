@@ -27,7 +27,7 @@ def reading_notes(data: TrainingData) -> Iterator[str]:
     if schema.declined and table.has(DECLINED):
         yield _declined(table)
     for given, side in zip(data.config.side_files, schema.sides, strict=True):
-        yield _joined(table, Path(given.file).name, side)
+        yield _joined(table, _from_here(given.file), side)
     unread = {n: why for n, why in schema.left_out.items() if n not in schema.columns}
     if unread:
         yield f"Left out {_left_out(unread)}. To use one anyway, list it under `keep`."
@@ -61,6 +61,11 @@ def _fraud(config: Config, schema: Schema) -> str:
 def _left_out(reasons: Mapping[str, str]) -> str:
     groups = {why: [n for n in reasons if reasons[n] == why] for why in reasons.values()}
     return "; ".join(f"{some(names)}: {why}" for why, names in groups.items())
+
+
+def _from_here(file: str) -> str:
+    path, here = Path(file), Path.cwd()
+    return str(path.relative_to(here)) if path.is_relative_to(here) else file
 
 
 def _joined(table: Table, file: str, side: Side) -> str:
@@ -124,5 +129,10 @@ def _matched_reports(table: Table, origin: str) -> str:
         raise InputError(
             f"none of the ids in {origin}, column {table.schema.labels_id!r}, is in the column "
             f"{table.schema.id!r}; name the two with --id COLUMN --set labels_id=ITS_COLUMN"
+        )
+    if not table.schema.verdict and matched > max(100, len(table) / 2):
+        raise InputError(
+            f"{origin} lists most transactions, and no column says which are frauds; name it with "
+            "--set verdict=COLUMN --set 'fraud_values=[...]'"
         )
     return f" {matched:,} of {len(ids):,} chargeback lines match a transaction."

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpufraud.analysis.leaderboard.preprocessing import favouring_frauds
-from gpufraud.data.infer.roles import words
+from gpufraud.data.infer.names import words
 from gpufraud.data.load import TrainingData
 from gpufraud.data.table import TIME
 from gpufraud.durations import DAY

@@ -13,7 +13,7 @@ from gpufraud.data.infer.dates import clock_as_saved, clock_like
 from gpufraud.data.infer.names import as_setting, words
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.times import NO_TIME, Clock, DayOrMonthError
-from gpufraud.durations import DAY, SECOND, UNITS
+from gpufraud.durations import DAY, UNITS
 from gpufraud.errors import InputError
 
 AGE_PREFIX = "days_since_"
@@ -90,8 +90,12 @@ def _is_earlier(sample: Raw, name: str, clock: Clock, times: np.ndarray) -> bool
     ages = (times - dates)[dates != NO_TIME]
     if len(ages) <= len(dates) // 10 or (ages < -DAY).mean() >= 0.01:
         return False
+    # The time in another zone or year, or cut to its hour or day, is no age.
+    is_cut = not (dates[dates != NO_TIME] % UNITS["h"]).any()
+    if not is_cut and not (ages % (UNITS["h"] // 2)).any() and np.ptp(ages) <= 2 * DAY:
+        return False
     if np.median(ages) > DAY:
         return True
-    # A sign-up may be minutes old. The time in another zone or cut to its day is no age.
-    is_copy = np.ptp(ages) <= 3600 * SECOND or not (dates[dates != NO_TIME] % (3600 * SECOND)).any()
+    # A sign-up may be minutes old.
+    is_copy = is_cut or np.ptp(ages) <= UNITS["h"]
     return bool(np.median(ages) > 0 and (ages < 0).mean() < 0.01 and not is_copy)

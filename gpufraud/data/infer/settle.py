@@ -9,7 +9,6 @@ from gpufraud.data.currency import rates_advice
 from gpufraud.data.infer.ages import age_of, is_age, with_ages
 from gpufraud.data.infer.amounts import with_derived_amount
 from gpufraud.data.infer.dates import clock_like, infer_clock, is_date
-from gpufraud.data.infer.declines import find_declines
 from gpufraud.data.infer.exclusions import (
     A_DATE,
     AFTER_DECISION,
@@ -18,14 +17,15 @@ from gpufraud.data.infer.exclusions import (
     listed_columns,
     reason_to_leave_out,
 )
-from gpufraud.data.infer.joins import Joiner
 from gpufraud.data.infer.names import no_such_column
 from gpufraud.data.infer.questions import Questions
-from gpufraud.data.infer.reports import ReportFile, infer_reports, matching_id
 from gpufraud.data.infer.roles import resolve_roles
 from gpufraud.data.infer.types import infer_columns
 from gpufraud.data.io.raw import Raw, loose
+from gpufraud.data.labels.declines import find_declines
+from gpufraud.data.labels.layout import ReportFile, infer_reports, matching_id
 from gpufraud.data.schema import ColumnSpec, Schema, Side
+from gpufraud.data.sides.settle import Joiner
 from gpufraud.data.times import Clock
 from gpufraud.errors import InputError
 

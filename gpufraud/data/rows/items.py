@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data.hashing import combine
-from gpufraud.data.infer.roles import is_identifier, words
+from gpufraud.data.infer.names import is_identifier, words
 from gpufraud.data.rows.repeats import compared_columns
 from gpufraud.data.table import ID, LABEL, TIME, Table
 from gpufraud.durations import DAY

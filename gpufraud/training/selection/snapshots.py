@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufraud.data.infer.roles import is_identifier
+from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.table import Table
 from gpufraud.durations import DAY
 from gpufraud.training.periods import Periods

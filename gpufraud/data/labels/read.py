@@ -9,9 +9,9 @@ import numpy as np
 from gpufraud.data import columns
 from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.infer.names import some
-from gpufraud.data.infer.reports import ReportFile, infer_reports
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.raw import Raw, Reading
+from gpufraud.data.labels.layout import ReportFile, infer_reports
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import Reports
 from gpufraud.data.times import NO_TIME

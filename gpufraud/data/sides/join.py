@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +11,34 @@ import pyarrow as pa
 from gpufraud.data import columns
 from gpufraud.data.hashing import NOBODY, Hasher, combine
 from gpufraud.data.infer.dates import clock_as_saved, clock_like
-from gpufraud.data.inputs import Inputs, SideTable
 from gpufraud.data.io.raw import Raw
+from gpufraud.data.schema import Side
 from gpufraud.data.table import locate
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import DAY
 from gpufraud.engine import Engine, to_host
 from gpufraud.errors import InputError
 
+if TYPE_CHECKING:
+    from gpufraud.data.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class SideTable:
+    side: Side
+    raw: Raw
+
+    @cached_property
+    def values(self) -> Raw:
+        """The columns that it adds, under the model's names for them."""
+        return self.side.values_of(self.raw)
+
 
 @dataclass(frozen=True)
 class Joined:
     """Where each transaction's values are: in its own row, or in a row of a side table."""
 
-    inputs: Inputs
+    inputs: "Inputs"
     places: Sequence[np.ndarray]  # for each side table, each transaction's row in it, or -1
 
     def owner(self, name: str) -> tuple[Raw, np.ndarray | None]:
@@ -56,7 +72,7 @@ class Joined:
         return found if rows is None else np.append(found, NOBODY)[rows]
 
 
-def join_sides(inputs: Inputs, times: np.ndarray, engine: Engine, hasher: Hasher) -> Joined:
+def join_sides(inputs: "Inputs", times: np.ndarray, engine: Engine, hasher: Hasher) -> Joined:
     """`times` are the transactions', in the input's order."""
     joined = Joined(inputs, [])
     for table in inputs.sides:

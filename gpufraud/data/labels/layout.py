@@ -1,7 +1,6 @@
 """How a labels file is read: which columns hold the id, the report's time and the verdict."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,36 +11,23 @@ from gpufraud.data import columns
 from gpufraud.data.infer.dates import clock_as_saved, clock_like, is_date
 from gpufraud.data.infer.keys import distinct_keys, key_texts, may_be_key, overlap
 from gpufraud.data.infer.names import (
-    FRAUD_PATTERN,
     PAYMENT,
     as_setting,
     mentions,
-    some,
     the_columns,
     words,
 )
 from gpufraud.data.infer.questions import Questions
 from gpufraud.data.io.raw import Raw, loose
+from gpufraud.data.labels.verdicts import REASON_WORDS, find_verdict
 from gpufraud.data.schema import Schema
 from gpufraud.data.times import NO_TIME, Clock
-from gpufraud.data.values import ANY_VALUE, Level, parse_label, plain_word
 from gpufraud.durations import SECOND
 from gpufraud.errors import InputError
 
-MOST_REASONS = 100
 _TIME_WORDS = r"time|date|datetime|timestamp|at|on|dt|reported|created|datum"
 _LATER_WORDS = r"due|deadline|respond|reply|expir\w+|closed|resolved|updated|modified"
 _PAYMENT_ID = rf"(orig(inal)? )?{PAYMENT} ?(id|ref|reference|number|no)?"
-_VERDICT_WORDS = rf"(is ?)?{FRAUD_PATTERN}|verdict|label|outcome|target|class|disputed|confirmed"
-_REVERSED_WORDS = r"not?|non|false|revers\w+|withdrawn|won|cancel\w+|refund\w*|score|alert\w*"
-_REASON_WORDS = r"reasons?|category|type|code|grund|motif|motivo"
-_STATUS_WORDS = r"status|state|outcome|result|resolution|decision|verdict|label|disposition"
-# Visa's and Mastercard's reason codes for fraud are 10.x and these 48xx.
-_FRAUD_REASONS = rf"{FRAUD_PATTERN}|unauthori[sz]ed|stolen|counterfeit|10 \d|48(37|40|49|63|70|71)"
-_OTHER_REASONS = (
-    r"not|non|no|false|friendly|duplicate|cancel\w+|defective|unacceptable|won|withdrawn"
-    r"|revers\w+|legit\w*|genuine|cleared"
-)
 
 
 @dataclass(frozen=True)
@@ -58,7 +44,7 @@ class ReportFile:
     @property
     def gives_reasons(self) -> bool:
         """A dispute for another reason is no verdict, so it withdraws no earlier report."""
-        return bool(self.fraud_values) and mentions(self.verdict or "", _REASON_WORDS)
+        return bool(self.fraud_values) and mentions(self.verdict or "", REASON_WORDS)
 
 
 def infer_reports(
@@ -71,7 +57,9 @@ def infer_reports(
         with questions.noted():
             file = _with_id(raw, schema, main)
             file = _with_time(file, schema, main, date_format)
-        return _with_verdict(file, schema)
+        names = [n for n in raw.names if n not in (file.id, file.time) and not is_date(raw, n)]
+        verdict, fraud_values = find_verdict(file.raw, names, schema)
+    return replace(file, verdict=verdict, fraud_values=fraud_values)
 
 
 def matching_id(raw: Raw, main: Raw) -> str | None:
@@ -177,94 +165,3 @@ def _is_own_time(
             is_shifted = np.ptp(lags) <= 3600 * SECOND and lags.max() <= 14 * 3600 * SECOND
             return bool(np.median(lags) <= 0 or (is_shifted and len(lags) > 2))
     return loose(name) in map(loose, schema.time)
-
-
-def _with_verdict(file: ReportFile, schema: Schema) -> ReportFile:
-    raw, given = file.raw, tuple(schema.fraud_values)
-    names = [n for n in raw.names if n not in (file.id, file.time) and not is_date(raw, n)]
-    values = {name: found for name in names if (found := _values(raw.table[name]))}
-    plain = [name for name in values if _are_verdicts(values[name], schema)]
-    wanted = set(map(plain_word, given))
-    if known := raw.find(schema.verdict or "") or raw.find(schema.label or ""):
-        is_plain = known in plain and wanted.isdisjoint(values[known])
-        if is_plain or given:
-            return replace(file, verdict=known, fraud_values=() if is_plain else given)
-        if known in values:
-            raise _which_values(raw, known, values[known])
-    holding = [name for name in values if wanted.intersection(values[name])]
-    if holding := [name for name in holding if name not in plain]:
-        return replace(file, verdict=_only(raw, holding), fraud_values=given)
-    named = [n for n in plain if mentions(n, _VERDICT_WORDS) and not mentions(n, _REVERSED_WORDS)]
-    worded = [n for n in plain if any(mentions(str(v), "fraud|legit\\w*") for v in values[n])]
-    tiers = [n for n in named if mentions(n, r"(is ?)?fraud\w*")], worded, named
-    if any(tiers):
-        return replace(file, verdict=_only(raw, next(tier for tier in tiers if tier)))
-    if ANY_VALUE in given:
-        return file
-    reasons = [name for name in values if name not in plain and _are_reasons(name, values[name])]
-    reasons.sort(
-        key=lambda name: (not mentions(name, "reasons?"), not mentions(name, _REASON_WORDS))
-    )
-    if reasons and not all(_means_fraud(value, surely=True) for value in values[reasons[0]]):
-        raise _which_values(raw, reasons[0], values[reasons[0]])
-    if not reasons and (flags := [name for name in plain if len(values[name]) > 1]):
-        raise InputError(
-            f"{raw.origin}: {' or '.join(map(repr, flags))} may say which lines are frauds. If so, "
-            f"name it is_fraud or tune with {as_setting('verdict', flags[0])}; if every line is a "
-            "fraud, remove it or tune with --set 'fraud_values=*'"
-        )
-    return file
-
-
-def _values(column: pa.ChunkedArray) -> Counter[Level]:
-    """With their counts; none for a column with too many to be verdicts or reasons."""
-    counts = Counter[Level]()
-    if not pa.types.is_nested(column.type) and len(pc.unique(column)) <= MOST_REASONS:
-        for entry in column.drop_null().value_counts().to_pylist():
-            counts[plain_word(entry["values"])] += entry["counts"]
-    counts.pop(None, None)
-    return counts
-
-
-def _are_verdicts(values: Counter[Level], schema: Schema) -> bool:
-    try:
-        return bool([parse_label(value, [], schema.unknown_values) for value in values])
-    except ValueError:
-        return False
-
-
-def _are_reasons(name: str, values: Counter[Level]) -> bool:
-    if mentions(name, "fraud (type|category|code|reason)|currency|country|card|merchant|mcc|auth"):
-        return False
-    texts = [value for value in values if isinstance(value, str)]
-    if any(mentions(text, f"{_FRAUD_REASONS}|{_OTHER_REASONS}") for text in texts):
-        return True
-    is_named = mentions(name, f"{_REASON_WORDS}|{_STATUS_WORDS}|{FRAUD_PATTERN}")
-    return is_named and len(values) > 1 and not mentions(name, "id|amount|fee|ref|number|no")
-
-
-def _means_fraud(value: Level, surely: bool = False) -> bool:
-    is_fraud = mentions(str(value), _FRAUD_REASONS)
-    if surely and mentions(str(value), "charge ?back"):  # for any reason
-        return not mentions(str(value), _OTHER_REASONS)
-    return is_fraud and not mentions(str(value), r"(not|non|no|false|friendly) ?(\w+ )?fraud\w*")
-
-
-def _which_values(raw: Raw, name: str, values: Counter[Level]) -> InputError:
-    shown = some((f"{columns.shown(v)} ({count:,})" for v, count in values.most_common()), 12)
-    likely = sorted(str(value) for value in values if _means_fraud(value))
-    example = as_setting("fraud_values", likely) if likely else "--set 'fraud_values=[...]'"
-    return InputError(
-        f"{raw.origin}: the column {name!r} holds {shown}. Say which mean fraud when you tune, "
-        f"as in {example}; with * as the value, every line does. For a model that is tuned "
-        "already, add a true/false column is_fraud"
-    )
-
-
-def _only(raw: Raw, names: list[str]) -> str:
-    if len(names) > 1:
-        raise InputError(
-            f"{raw.origin}: the verdict could be {' or '.join(map(repr, names))}; say which, as "
-            f"in {as_setting('verdict', names[0])}"
-        )
-    return names[0]
