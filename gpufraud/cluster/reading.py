@@ -131,7 +131,8 @@ def _requests(
     inputs: Spread, reader: Future, files: Sequence[Path], rows: np.ndarray
 ) -> list[dict[str, Any]]:
     """These input rows as the service would get them, from their files."""
-    asked, found = inputs.rows(rows), {}
+    asked = inputs.rows(rows)
+    found: dict[int, dict[str, Any]] = {}
     reads = [
         (own, asked.run(PartReader.requests, reader, file, asked.place[own]))
         for file, (_, own) in zip(files, asked.by_piece(), strict=True)
