@@ -1,7 +1,7 @@
-"""One transaction a request, under wrk: our service against the usual one, with the same trees.
+"""One transaction a request, under wrk: our service against a stateless one, with the same trees.
 
 Ours computes every feature, and reads and durably writes history, on top of 500,000 answered rows.
-The usual one is sent the finished features. Latency is over one connection and throughput over
+The peer is sent the finished features. Latency is over one connection and throughput over
 eight. The traffic is the data set's own, repeated after the model's last row; no id is sent twice.
 """
 
@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from time import time as now
 
+import httpx
 import numpy as np
 import orjson
 import pandas as pd
@@ -28,6 +29,7 @@ from servers import (
 )
 
 from gpufraud.model.row import RowScorer
+from gpufraud.serving.http.bodies import MOST_ITEMS
 from gpufraud.serving.state.follower import folder_of
 from gpufraud.serving.state.ingest import ingest
 from gpufraud.serving.state.reading import read_records
@@ -37,8 +39,9 @@ from gpufraud.serving.state.stores import Cursor, Origin, open_store
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
-MOST_A_SECOND, MOST_FOR_THE_PEER = 5000, 600
+MOST_A_SECOND, MOST_FOR_THE_PEER = 8000, 4000
 HOT_ROWS = 1_000_000
+LARGE_CALLS = 9
 
 
 class Traffic:
@@ -89,16 +92,27 @@ def wrk(url, rows, seconds, connections, folder, **flags):
     return latencies | {"requests/s": rate}
 
 
+def rows_a_second(url, calls):
+    """Of the median call, each as large as the service takes."""
+    seconds, headers = [], {"Content-Type": "application/json"}
+    with httpx.Client(trust_env=False, timeout=60, headers=headers) as client:
+        for body in [orjson.dumps({"transactions": rows}) for rows in calls]:
+            seconds.append(
+                client.post(url, content=body).raise_for_status().elapsed.total_seconds()
+            )
+    return {"rows/s in large calls": MOST_ITEMS / float(np.median(seconds))}
+
+
 def measure_peer(served, traffic, arguments, folder):
     bundle, trees = served.bundle, folder / "trees.json"
     trees.write_bytes(bundle.trees.document)
     scorer = RowScorer(bundle, bundle.log)
     rows = as_requests(traffic.take(1000))
     features = np.array([scorer.features(scorer.parse(row), record=True) for row in rows])
-    rows = as_requests(pd.DataFrame(features, columns=bundle.featurizer.names))
+    rows = orjson.loads(orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY))
     rows *= arguments.seconds * arguments.workers * MOST_FOR_THE_PEER // 1000 + 1
     with serving(
-        *("bentoml", "serve", "usual_service:Usual"),
+        *("bentoml", "serve", "stateless_service:Stateless"),
         first_request={"transactions": rows[:1]},
         cwd=HERE / "peers",
         PEER_TREES=str(trees),
@@ -106,7 +120,8 @@ def measure_peer(served, traffic, arguments, folder):
     ) as server:
         wrk(server.url, rows, 1, 1, folder)
         alone, busy = (wrk(server.url, rows, arguments.seconds, n, folder) for n in (1, 8))
-    return alone | {"requests/s": busy["requests/s"], "first score s": server.seconds}
+        bulk = rows_a_second(server.url, [rows[:MOST_ITEMS]] * LARGE_CALLS)
+    return alone | {"requests/s": busy["requests/s"], "first score s": server.seconds} | bulk
 
 
 def measure_ours(served, traffic, arguments, folder):
@@ -123,8 +138,14 @@ def measure_ours(served, traffic, arguments, folder):
     with serving("gpufraud", "serve", served.ref, first_request=first, **settings) as server:
         load(1, seconds=1)
         alone, explained, busy = load(1), load(1, explain=True), load(8)
+        calls = [as_requests(traffic.take(MOST_ITEMS)) for _ in range(LARGE_CALLS)]
+        bulk = rows_a_second(server.url, calls)
     ours = alone | {"requests/s": busy["requests/s"], "first score s": server.seconds}
-    return {"gpufraud": ours, "gpufraud, explain": explained | {"requests/s": None}, **results}
+    return {
+        "gpufraud": ours | bulk,
+        "gpufraud, explain": explained | {"requests/s": None},
+        **results,
+    }
 
 
 def measure_hot_key(served, traffic, folder, seconds=3):
@@ -159,18 +180,20 @@ def main():
     parser.add_argument("--seconds", type=int, default=5, help="For each measurement.")
     parser.add_argument("--state-rows", type=int, default=500_000)
     parser.add_argument("--workers", type=int, default=1, help="For both services.")
+    parser.add_argument("--hot-key", action="store_true", help="Also a key with a million rows.")
     arguments = parser.parse_args()
     if not shutil.which("wrk"):
         sys.exit("This needs wrk: apt-get install wrk")
     with scratch_folder() as folder:
         served = resolve(chosen_model(arguments, arguments.data, folder))
         rows, bundle = read_rows(arguments.data_set, arguments.data), served.bundle
-        results = {"usual": measure_peer(served, Traffic(rows, bundle), arguments, folder)}
+        results = {"peer": measure_peer(served, Traffic(rows, bundle), arguments, folder)}
         results |= measure_ours(served, Traffic(rows, bundle), arguments, folder)
-        results |= measure_hot_key(served, Traffic(rows, bundle), folder)
-    usual, ours = results["usual"], results["gpufraud"]
-    results["times better"] = {name: usual[name] / ours[name] for name in ("p50 ms", "p99 ms")}
-    results["times better"]["requests/s"] = ours["requests/s"] / usual["requests/s"]
+        if arguments.hot_key:
+            results |= measure_hot_key(served, Traffic(rows, bundle), folder)
+    peer, ours = results["peer"], results["gpufraud"]
+    results["times better"] = {name: peer[name] / ours[name] for name in ("p50 ms", "p99 ms")}
+    results["times better"]["requests/s"] = ours["requests/s"] / peer["requests/s"]
     featurizer = bundle.featurizer
     sizes = {"features": len(featurizer.features), "of history": len(featurizer.history_features)}
     report(served.ref, **sizes, trees=len(bundle.trees), rows=len(bundle.log))

@@ -47,12 +47,14 @@ def promote(
     labels_as_of: str | None = None,
     force: bool = False,
     reason: str = "",
+    state: str | None = None,
 ) -> Promotion:
     """Point an alias at a version.
 
     Unless forced, production refuses one that is worse or cannot be compared, that would review or
     decline far more, or that needs a field which live callers do not send. `on`, `labels` and
-    `labels_as_of` are those of `compare_versions`. History records a use of `force`.
+    `labels_as_of` are those of `compare_versions`. History records a use of `force`. `state` is
+    the live state's folder or URL, if it is not the one that the name's service uses.
 
     >>> done = gpufraud.promote("payments@candidate", reason="retrained")
     >>> done.model, done.previous, done.forced
@@ -64,7 +66,7 @@ def promote(
     if holder == version:
         verdict.findings.append(f"it was {to} already")
     elif holder and to == PRODUCTION:
-        if columns := unlogged_columns(version.name, candidate.bundle):
+        if columns := unlogged_columns(version.name, candidate.bundle, state):
             raise InputError(
                 f"the history of {version.ref} needs {', '.join(columns)}, which the service has "
                 "not logged for the transactions it served; load those transactions first with "

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 import gpufraud
 from gpufraud.cli.display import aligned, print_json
-from gpufraud.cli.options import AsJson, Labels, LabelsAsOf, ModelRef, given
+from gpufraud.cli.options import AsJson, Labels, LabelsAsOf, ModelRef, State, given
 from gpufraud.cli.summary import describe_card, describe_flagged, describe_saved, describe_threshold
 from gpufraud.registry.results import Event, Exported, ListedVersion, ShownVersion
 
@@ -72,6 +72,7 @@ def promote(
     labels: Labels = None,
     labels_as_of: LabelsAsOf = None,
     force: Annotated[bool, Option("--force", help="Pass a shut gate. This is recorded.")] = False,
+    state: State = None,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
@@ -83,6 +84,7 @@ def promote(
         labels=labels,
         labels_as_of=labels_as_of,
         force=force,
+        state=state,
         reason=reason,
     )
     _print(done, as_json, _describe_promotion)

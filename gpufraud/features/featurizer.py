@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.rows.identity import labelled_rows
 from gpufraud.data.table import DECLINED, ID, LABEL, LABEL_TIME, TIME, Table
@@ -148,9 +150,27 @@ class Featurizer:
         return Event(time, hashes, {name: float(inputs.numbers(name)) for name in self.logged[1]})
 
     def fill_row(self, inputs: RowInputs, out: Array) -> None:
-        """Write one row's features, but for those of history."""
+        """Write one row's features, but for those of history, in as few array calls as can be."""
+        places, names, others = self._row_jobs
+        out[places] = [inputs[name] for name in names]
+        for by, group in others:
+            if not by:
+                self._fill(inputs, out, by, group)
+                continue
+            lookup = self.lookups[by]
+            row = lookup.row(inputs.key(by))
+            for place, feature in group:
+                out[place] = lookup.values[feature.name][row]
+
+    def fill_rows(self, inputs: TableInputs, out: Array) -> None:
+        """The same for many rows, with one feature in each row of `out`."""
         for job in self._jobs:
             self._fill(inputs, out, *job)
+
+    @cached_property
+    def _row_jobs(self) -> tuple[np.ndarray, list[str], list[Any]]:
+        (_, plain), *others = self._jobs
+        return np.array([p for p, _ in plain], np.intp), [f.of[0] for _, f in plain], others
 
     @cached_property
     def _fitted_groups(self) -> dict[tuple[str, ...], list[tuple[int, Feature]]]:

@@ -1,6 +1,7 @@
 """Frozen look-up tables: category codes, frequencies and group statistics. No label enters."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,6 +29,12 @@ class Lookup:
             return ((keys[place] == hashes) * (place - 1) + 1) * (hashes != NOBODY)
 
         return inputs.map_distinct(find, inputs.key(by))
+
+    def row(self, key: int) -> int:
+        """`rows` for one key, which Python finds several times faster than NumPy does."""
+        keys = self.keys.data
+        place = bisect_right(keys, key) - 1
+        return 0 if key == NOBODY else place if keys[place] == key else 1
 
 
 def fit_lookup(inputs: TableInputs, features: Sequence[Feature]) -> Lookup:

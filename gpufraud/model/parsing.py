@@ -160,7 +160,7 @@ class TransactionParser:
         times, ids, declined = zip(*map(self._roles, rows), strict=True)
         inputs = _ColumnInputs(columns | {SECONDS: np.array(times) / SECOND}, featurizer)
         features = np.empty((len(featurizer.features), len(rows)), np.float32)
-        featurizer.fill_row(inputs, features)  # type: ignore[arg-type]
+        featurizer.fill_rows(inputs, features)
         hashes, numbers = (
             _by_row(names, map(read, names), len(rows))
             for names, read in zip(featurizer.logged, (inputs.hashes, inputs.numbers), strict=True)

@@ -50,7 +50,9 @@ def example_transaction(bundle: Bundle) -> dict[str, Any]:
         text = moment.strftime("%Y-%m-%d %H:%M:%S")
         example |= zip(schema.time, text.split(" ", len(schema.time) - 1), strict=False)
     for name, spec in schema.columns.items():
-        filled = "example" if spec.kind == "category" else 25.0 if name == schema.given_amount else 1
+        filled = (
+            "example" if spec.kind == "category" else 25.0 if name == schema.given_amount else 1
+        )
         example[name] = filled if spec.required or name == schema.given_amount else None
     return example | _keys_with_history(bundle)
 

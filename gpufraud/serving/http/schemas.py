@@ -37,7 +37,7 @@ class Result(BaseModel):
     decision: Literal["approve", "review", "decline"]
     rule: str | None = Field(description="The rule that decided, if one did")
     reasons: list[Reason]
-    repeat: bool = Field(False, description="This is a retry, with its first answer")
+    repeat: bool = Field(description="This is a retry, with its first answer")
     model: str = Field("", description="The version that gave the first answer, if it is another")
 
 
