@@ -66,7 +66,7 @@ def test_a_day_count_becomes_a_date_in_a_key():
     found = feature_table(
         frame, {**NO_ENTITIES, "discovery.max_entities": 2, "time_unit": "s", "label_delay": "30d"}
     )
-    assert {"card1", "D1_date"} <= set(next(iter(found.entities.values())))
+    assert any({"card1", "D1_date"} <= set(key) for key in found.entities.values())
 
 
 def test_a_ratio_that_decides_fraud_is_found():
@@ -87,7 +87,9 @@ def test_groups_of_history_stay_only_where_they_help():
     )
     useful = feature_table(frame)
     assert any(name.startswith("TX_AMOUNT_ratio_by_customer") for name in useful.featurizer.names)
-    assert "velocity features" in useful.dropped["count_by_terminal_1h"]
+    (recent,) = (finding for finding in useful.found.findings if finding.part == "recent fraud")
+    assert recent.kept
+    assert recent.gain > 0.01
 
 
 @pytest.mark.parametrize("keep", [[], ["reason", "old_score"]])

@@ -1,7 +1,6 @@
 """The final fits with `xgboost.dask`, on features that never leave the workers."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import dask.array
@@ -19,7 +18,7 @@ from gpufraud.model.trees import Trees
 from gpufraud.training import boosting
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import FinalFits, Recipe
-from gpufraud.training.periods import Labelled
+from gpufraud.training.sampling import Sample
 
 TRIES = 2
 # Which of these XGBoost raises depends on the moment at which the worker went.
@@ -32,22 +31,22 @@ class ClusterFits(FinalFits):
     ) -> None:
         super().__init__(feature_table, config)
         self._table, self.device = table, table.device
-        self._rows = np.union1d(feature_table.periods.sample, feature_table.periods.holdout)
 
-    @cached_property
-    def _blocks(self) -> Spread:
-        return self._table.feature_blocks(self._feature_table.featurizer, self._rows)
+    def _hold(self, rows: np.ndarray) -> None:
+        self._rows = np.union1d(rows, self._periods.holdout)
+        self._blocks = self._table.feature_blocks(self._feature_table.featurizer, self._rows)
 
     def _features(self, rows: np.ndarray) -> Spread:
         return self._blocks.rows(np.searchsorted(self._rows, rows))
 
-    def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
-        params = boosting.parameters(recipe.settings, CPU, self._config.search.seed)
-        params["device"] = self.device
+    def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
+        params = boosting.parameters(recipe.settings, CPU, 0) | {"device": self.device}
         del params["nthread"]  # each worker uses its own
-        return [self._fit_despite_a_loss(params, recipe.trees, known) for known in members]
+        return [
+            self._fit_despite_a_loss(params | {"seed": s.seed}, recipe.trees, s) for s in samples
+        ]
 
-    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
+    def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, known: Sample) -> Trees:
         """XGBoost needs every worker to the end. Dask rebuilds a lost one's rows for a new try."""
         for _ in range(TRIES):
             try:
@@ -61,12 +60,12 @@ class ClusterFits(FinalFits):
             "worker to the end, so check their memory; finished trials are kept for the next run"
         )
 
-    def _fit(self, params: dict[str, Any], trees: int, known: Labelled) -> Trees:
+    def _fit(self, params: dict[str, Any], trees: int, known: Sample) -> Trees:
         features, feature_table = self._features(known.rows), self._feature_table
-        label, weight = known.label, np.ones(len(known), np.float32)
+        label, weight = known.label, known.weight
         if feature_table.bursts is not None:
             bursts = replace(feature_table, rows=known.rows).with_bursts().bursts
-            weight = boosting.burst_weights(label, bursts)
+            weight = weight * boosting.burst_weights(label, bursts)
         held = [(block, own) for block, own in features.by_piece() if len(own)]
         chunks = [features.run(_as_rows, block, features.place[own]) for block, own in held]
         sizes = tuple(result(features.run(len, chunk)) for chunk in chunks)
@@ -78,16 +77,16 @@ class ClusterFits(FinalFits):
             ]
         )
         label, weight = (dask.array.from_array(v[order], (sizes,)) for v in (label, weight))
-        client = features.client
+        client, kinds = features.client, boosting.feature_kinds(self._held.categories)
         with client.as_current():
             train = xgboost.dask.DaskQuantileDMatrix(
-                client, matrix, label, weight=weight, max_bin=params["max_bin"]
+                client, matrix, label, weight=weight, max_bin=params["max_bin"], **kinds
             )
             fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
         return boosting.as_trees(fitted["booster"])
 
-    def holdout_margins(self, trees: Trees) -> np.ndarray:
-        features = self._features(self._feature_table.periods.holdout)
+    def _margins(self, trees: Trees, rows: np.ndarray) -> np.ndarray:
+        features = self._features(rows)
         return features.gather(_margins, features.run(Trees, trees.document), self.device)
 
 

@@ -32,7 +32,8 @@ class Discovery(Section):
     enabled: bool | None = None  # by default, when no entities are given
     max_entities: int = Field(default=16, ge=1)
     max_columns: int = Field(default=4, ge=1)
-    max_ratios: int = Field(default=4, ge=0)
+    max_ratios: int = Field(default=16, ge=0)
+    max_rounds: int = Field(default=30, ge=0)  # of the feature search
 
 
 class Cleaning(Section):

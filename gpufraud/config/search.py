@@ -23,8 +23,9 @@ class Search(Section):
     cards_per_day: int = Field(default=100, ge=1)  # the k of card precision@k
     final: Literal["refit", "fold-average"] = "refit"
     legit_share: Share | None = None  # by default chosen from the number of frauds
-    soften_bursts: bool = True
-    max_trees: int = Field(default=2000, ge=1)
+    soften_bursts: bool = False
+    max_models: int = Field(default=8, ge=1)  # that are averaged
+    max_trees: int = Field(default=2000, ge=1)  # of all of them together
     parallel: Annotated[int, Field(ge=1)] | None = None
     scheduler: str | None = None
     driver_rows: int = Field(default=200_000, ge=1000)  # of parts on a cluster; see clusters.md

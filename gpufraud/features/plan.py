@@ -19,26 +19,7 @@ MOST_CODES = 250  # a category with more values is described by its frequency al
 AMOUNT_ROLE = "amount"
 
 STANDARD_HISTORY = [HistorySpec(of=[LABEL_ROLE], stats=["mean"])]
-# Each of these groups is a large gain on some data and a loss on other data, so training tries it.
-OPTIONAL_HISTORY = {
-    "recent fraud": [
-        HistorySpec(of=[LABEL_ROLE], stats=["streak", "since_last"]),
-        HistorySpec(of=[LABEL_ROLE], stats=["since_first"], over=["30d", "60d"]),
-        HistorySpec(of=[LABEL_ROLE], stats=["sum", "mean"], over=["1d", "7d", "14d", "30d"]),
-    ],
-    "spending": [
-        HistorySpec(of=[AMOUNT_ROLE], stats=["mean"], over=["1d", "7d", "30d"]),
-        HistorySpec(of=[AMOUNT_ROLE], stats=["std"], over=["7d", "30d"]),
-        HistorySpec(of=[AMOUNT_ROLE], stats=["ratio", "zscore"], over=["30d", "all"]),
-        HistorySpec(of=[AMOUNT_ROLE], stats=["trend", "std_trend"], over=["3d", "7d", "14d"]),
-    ],
-    "velocity": [
-        HistorySpec(stats=["count"], over=["1h", "1d", "7d", "30d"]),
-        HistorySpec(of=[AMOUNT_ROLE], stats=["sum"], over=["1d"]),
-        HistorySpec(stats=["since_last"]),
-    ],
-}
-MOST_OPTIONAL_ENTITIES = 4  # of the discovered ones
+BUILT_IN_FEATURES = ("hour", "weekday", "amount_cents")
 
 
 def _built_in(table: Table) -> tuple[dict[str, str], dict[str, str]]:
@@ -73,6 +54,8 @@ class Plan:
     def __init__(self, config: Config, table: Table) -> None:
         self._config, self._table, self._columns = config, table, table.schema.columns
         self.skipped: dict[str, str] = {}
+        self._added: set[str] = set()
+        self._spans_delays = table.span >= 2 * config.delay
         shown, hidden = _built_in(table)
         declared = {**config.helpers, **config.derived}
         for name in set(declared).intersection(self._columns):
@@ -90,9 +73,28 @@ class Plan:
     def derived(self) -> dict[str, str]:
         return {name: expression.source for name, expression in self._expressions.items()}
 
-    def add_helper(self, name: str, source: str) -> None:
+    @property
+    def expressions(self) -> Mapping[str, Expression]:
+        return self._expressions
+
+    @property
+    def amount(self) -> str | None:
+        return self._table.schema.amount or self._table.schema.given_amount
+
+    def derived_for(self, names: Iterable[str]) -> dict[str, str]:
+        """The derived columns, without the added helpers that these names do not need."""
+        needed = set(names)
+        for name in reversed(self._expressions):  # each comes after those that it uses
+            needed |= self._expressions[name].inputs if name in needed else set()
+        spare = self._added - needed
+        return {name: source for name, source in self.derived.items() if name not in spare}
+
+    def add_helper(self, name: str, source: str) -> bool:
+        """False if the name means something else already."""
         if not self._has(name):
             self._add_derived({name: source})
+            self._added.add(name)
+        return name in self._expressions and self._expressions[name].source == source
 
     def is_category(self, name: str) -> bool:
         if name in self._expressions:
@@ -139,15 +141,9 @@ class Plan:
         specs = [*(STANDARD_HISTORY if declared is None else declared), *self._config.extra_history]
         return self._history(specs, entities)
 
-    def optional_history(self, entities: Mapping[str, tuple[str, ...]]) -> dict[str, list[Feature]]:
-        """By group; none where the config lists its own history."""
-        chosen = dict(list(entities.items())[: len(self.entities) + MOST_OPTIONAL_ENTITIES])
-        has_amount = self._table.schema.given_amount
-        return {
-            name: self._history([s for s in specs if has_amount or AMOUNT_ROLE not in s.of], chosen)
-            for name, specs in OPTIONAL_HISTORY.items()
-            if self._config.history is None
-        }
+    def computable(self, features: Iterable[Feature]) -> list[Feature]:
+        """Without fraud history, if the data is too short for a model to learn from it."""
+        return [feature for feature in features if feature.kind != "label" or self._spans_delays]
 
     def _history(
         self, specs: list[HistorySpec], entities: Mapping[str, tuple[str, ...]]
@@ -220,7 +216,9 @@ class Plan:
 
     def _key(self, name: str) -> tuple[str, tuple[str, ...]]:
         entities = self._config.entities
-        return (name, tuple(entities[name])) if name in entities else ("", (name,))
+        if name in entities:
+            return name, tuple(entities[name])
+        return "", (name,) if self._has(name) else tuple(name.split("+"))
 
     def _has(self, name: str) -> bool:
         return name in self._columns or name in self._expressions or name == SECONDS

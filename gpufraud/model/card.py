@@ -6,6 +6,7 @@ Cards are stored, so a field that is added needs a default for the versions that
 from dataclasses import field
 from typing import Any
 
+from gpufraud.model.findings import FeatureSearch
 from gpufraud.record import Record
 
 
@@ -88,7 +89,10 @@ class Card(Record):
     holdout: Holdout
     policy: dict[str, Any]  # the fields of the bundle's `Policy`
     xgboost: dict[str, Any]
+    averaged_models: int = 1  # each has `xgboost`'s settings and trees
+    category_splits: bool = False  # whether trees split categories in any way, or by their rank
     legit_share: float
+    feature_search: FeatureSearch | None = None
     search: list[dict[str, Any]]  # the fields of each `Trial`
     notes: list[str] = field(default_factory=list)
     fingerprint: str

@@ -18,7 +18,7 @@ MAX_BIN = 256
 ROUNDS_PER_CHECK = 10
 PATIENCE = 3  # checks
 
-# Good on every data set tried, and cheap. The search starts here.
+# Fair on every data set tried, and cheap.
 QUICK = {
     "learning_rate": 0.1,
     "max_depth": 7,
@@ -30,36 +30,67 @@ QUICK = {
 }
 
 
+def usual_settings(frauds: float, features: int) -> dict[str, Any]:
+    """Where the search starts. More frauds support deeper trees, with more shrinkage of leaves."""
+    return {
+        "learning_rate": 0.1,
+        "max_depth": int(np.clip(math.log2(frauds + 1) - 3.5, 5, 9)),
+        "min_child_weight": round(float(np.clip(frauds / 5000, 0.3, 1)), 1),
+        "subsample": 0.8 if frauds < 2000 else 1.0,
+        "colsample_bytree": round(float(np.clip(30 / features, 0.25, 0.6)), 2),
+        "reg_lambda": round(float(np.clip(frauds / 300, 2, 20)), 1),
+        "scale_pos_weight": 1.0,
+    }
+
+
 @dataclass(frozen=True)
 class Examples:
     """Rows to learn from. Only `features` is on the device; it has one feature a row."""
 
     features: Array
     label: np.ndarray
-    weight: np.ndarray  # how many rows each stands for
+    weight: np.ndarray  # how many rows each stands for, in figures
     time: np.ndarray
     engine: Engine
     bursts: np.ndarray | None = None  # the same number for one card's rows in one week
+    categories: np.ndarray | None = None  # for each feature, whether splits ignore its order
 
     def __len__(self) -> int:
         return len(self.label)
 
     def rows(self, rows: np.ndarray) -> "Examples":
-        features = self.features.take(self.engine.xp.asarray(rows), axis=1)
-        bursts = None if self.bursts is None else self.bursts[rows]
-        label, weight, time = self.label[rows], self.weight[rows], self.time[rows]
-        return Examples(features, label, weight, time, self.engine, bursts)
+        return replace(
+            self,
+            features=self.features.take(self.engine.xp.asarray(rows), axis=1),
+            label=self.label[rows],
+            weight=self.weight[rows],
+            time=self.time[rows],
+            bursts=None if self.bursts is None else self.bursts[rows],
+        )
 
     def columns(self, places: list[int]) -> "Examples":
-        return replace(self, features=self.features[self.engine.xp.asarray(places, dtype="int64")])
+        features = self.features[self.engine.xp.asarray(places, dtype="int64")]
+        categories = None if self.categories is None else self.categories[places]
+        return replace(self, features=features, categories=categories)
 
-    def quantized(self, max_bin: int, like: Any = None) -> Any:
+    def quantized(self, max_bin: int, like: Any = None, weight: np.ndarray | None = None) -> Any:
+        """XGBoost's binned matrix. A fit weighs the rows only by the `weight` given here."""
         rows = self.engine.xp.ascontiguousarray(self.features.T)
         self.engine.synchronize()  # XGBoost reads on a stream of its own
-        matrix = xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like)
+        kinds = feature_kinds(self.categories)
+        matrix = xgboost.QuantileDMatrix(rows, self.label, max_bin=max_bin, ref=like, **kinds)
         if self.bursts is not None:
-            matrix.set_weight(burst_weights(self.label, self.bursts))
+            weight = burst_weights(self.label, self.bursts) * (1 if weight is None else weight)
+        if weight is not None:
+            matrix.set_weight(weight)
         return matrix
+
+
+def feature_kinds(categories: np.ndarray | None) -> dict[str, Any]:
+    """The arguments that tell an XGBoost matrix which features are categories."""
+    if categories is None or not categories.any():
+        return {}
+    return {"feature_types": np.where(categories, "c", "q").tolist(), "enable_categorical": True}
 
 
 def burst_weights(label: np.ndarray, bursts: Array) -> np.ndarray:
@@ -112,6 +143,11 @@ class FoldMatrices:
     def __init__(self, examples: Examples, fold: Fold, max_bin: int, bins: Any = None) -> None:
         self.train = examples.rows(fold.train).quantized(max_bin, like=bins)
         self.valid = examples.rows(fold.valid).quantized(max_bin, like=self.train)
+        if examples.engine.on_gpu:
+            # XGBoost moves a matrix's labels to the card on first use, without a lock. This is
+            # that use, before any two trials can share the matrices.
+            params = parameters({"max_bin": max_bin, "max_depth": 1}, examples.engine, 0)
+            fit(params, self.train, 1).predict(self.valid)
 
     def fit(
         self,
@@ -151,13 +187,17 @@ class Probe:
 PROBE_TREES = 40
 
 
+def small_model(examples: Examples, seed: int) -> tuple[Any, float]:
+    """A booster that takes a few steps, and the seconds that it took for each `Probe` cell."""
+    usual = usual_settings(examples.label.sum(), len(examples.features))
+    fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": 64}
+    train, began = examples.quantized(64), time.monotonic()
+    booster = fit(parameters(usual | fast, examples.engine, seed), train, PROBE_TREES)
+    return booster, (time.monotonic() - began) / (PROBE_TREES * examples.features.size)
+
+
 def probe(examples: Examples, fold: Fold, seed: int) -> Probe:
-    settings = {**QUICK, "learning_rate": 0.25, "max_depth": 6, "max_bin": 64}
-    train = examples.rows(fold.train).quantized(64)
-    began = time.monotonic()
-    booster = fit(parameters(settings, examples.engine, seed), train, PROBE_TREES)
-    cells = PROBE_TREES * len(fold.train) * len(examples.features)
-    seconds = (time.monotonic() - began) / cells
+    booster, seconds = small_model(examples.rows(fold.train), seed)
     gains = booster.get_score(importance_type="total_gain")
     gain = np.array([gains.get(f"f{place}", 0.0) for place in range(len(examples.features))])
     valid = examples.rows(fold.valid).features.T

@@ -12,7 +12,9 @@ from gpufraud.engine import Array, to_host
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.history.log import EventLog
+from gpufraud.features.inputs import TableInputs
 from gpufraud.features.plan import Plan, unique
+from gpufraud.model.findings import FeatureSearch
 from gpufraud.training.boosting import Examples
 from gpufraud.training.periods import Labelled, Periods
 
@@ -31,6 +33,12 @@ class FeatureTable:
     bursts: np.ndarray | None = None
     seconds_per_cell: float = 0.0
     hurried: bool = False  # whether the budget cut discovery or selection short
+    category_splits: bool = True  # whether trees split categories in any way, or by their rank
+    found: FeatureSearch | None = None
+
+    def inputs(self, rows: Array) -> TableInputs:
+        """The columns of these rows, with any helper that the plan gains later."""
+        return TableInputs(self.table, self.plan.expressions, self.featurizer.hasher, rows)
 
     def examples(self, rows: np.ndarray) -> Examples:
         periods, engine = self.periods, self.table.engine
@@ -41,7 +49,26 @@ class FeatureTable:
             matrix[place] = values[on_device]
         bursts = None if self.bursts is None else self.bursts[places]
         label, time = periods.label[rows], periods.time[rows]
-        return Examples(matrix, label, periods.weight(rows), time, engine, bursts)
+        return Examples(matrix, label, periods.weight(rows), time, engine, bursts, self.categories)
+
+    @property
+    def categories(self) -> np.ndarray:
+        def is_short(feature: Feature) -> bool:
+            return feature.is_category and len(self.featurizer.lookups[feature.by].keys) <= 256
+
+        return np.array(
+            [self.category_splits and is_short(f) for f in self.featurizer.features], bool
+        )
+
+    def covering(self, rows: np.ndarray) -> "FeatureTable":
+        """With the features of these rows too."""
+        rows = np.union1d(self.rows, rows)
+        if len(rows) == len(self.rows):
+            return self
+        asked = self.table.engine.xp.asarray(rows)
+        matrix = self.table.feature_matrix(self.featurizer, asked, self.log)
+        larger = replace(self, rows=rows, features=list(matrix))
+        return larger if self.bursts is None else larger.with_bursts()
 
     def to_train_on(self, known: Labelled) -> Examples:
         return replace(self.examples(known.rows), label=known.label)
@@ -64,12 +91,21 @@ class FeatureTable:
         table, old = self.table, self.featurizer
         taken = {*old.names, *self.dropped}
         new = [feature for feature in unique(features) if feature.name not in taken]
-        both = replace(old, features=(*old.features, *new), derived=self.plan.derived)
+        derived = self._derived_for([*old.features, *new])
+        both = replace(old, features=(*old.features, *new), derived=derived)
         both = both.fitted(table, self.periods.holdout_start)
         added, rows = both.with_features(new), table.engine.xp.asarray(self.rows)
         log = with_reports(both.log(table), table)
         matrix = table.feature_matrix(added, rows, log)
         return replace(self, featurizer=both, log=log, features=[*self.features, *matrix])
+
+    def _derived_for(self, features: Sequence[Feature]) -> dict[str, str]:
+        keys = [*self.entities.values(), *(feature.columns for feature in features)]
+        return self.plan.derived_for(name for key in keys for name in key)
+
+    def without_spare_helpers(self) -> "FeatureTable":
+        derived = self._derived_for(self.featurizer.features)
+        return replace(self, featurizer=replace(self.featurizer, derived=derived))
 
     @property
     def card(self) -> str:

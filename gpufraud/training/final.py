@@ -1,8 +1,12 @@
-"""The two final fits: the holdout's model, and the refit on all rows with the same recipe."""
+"""The final fits: the holdout's model, and the refit on all rows with the same recipe.
+
+Each is the mean of several XGBoost models, its members, which differ in their legitimate rows.
+"""
 
 import math
+import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,92 +16,163 @@ from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Labelled
+from gpufraud.training.sampling import Sample, Sampler, chances
 from gpufraud.training.search.folds import make_folds
-from gpufraud.training.search.trials import Trial
+from gpufraud.training.search.trials import FEWEST_FRAUDS_TO_CUT, Trial
 
 UNSEARCHED_TREES = 120
-FEWEST_TREES = 40  # early stopping on a handful of frauds can ask for absurdly few
-MOST_SLOWING = 4.0
-PROBE_TO_FIT = 1.5  # a probe's trees are shallower and have fewer bins
+FEWEST_TREES = 60
+FASTEST_LEARNING = 2.5  # times the trials' rate, when time is short
+EFFORT_PER_TRIAL = 2  # without a budget; see `FinalFits.recipe`
+MOST_POOL_VALUES = 200_000_000
+PROBE_TO_FIT = 2.0  # a probe's trees are shallower and have fewer bins
+BUILDING_TO_PROBE = 25  # building a value, and scoring it, against one of a probe's cells
+PAIRS_ON_A_GPU = 4
 
 
 @dataclass(frozen=True)
 class Recipe:
     settings: dict[str, Any]
-    trees: int
+    trees: int  # of each member
+    members: int = 1
+    # Whether members draw on all rows. If not, they share the sample that trials use.
+    resampled: bool = True
+    category_splits: bool = True
 
 
 class FinalFits:
     def __init__(self, feature_table: FeatureTable, config: Config) -> None:
-        self._feature_table, self._config = feature_table, config
-        periods, self.device = feature_table.periods, feature_table.table.engine.device
-        self.holdout_rows = self._members(periods.known_at_holdout)
-        self.refit_rows = self._members(periods.labelled(periods.sample))
+        self._feature_table = self._held = feature_table
+        self._config = config
+        self._periods = periods = feature_table.periods
+        self.device = feature_table.table.engine.device
+        self._holdout_rows = self._folds(periods.all_known_at_holdout)
+        self._refit_rows = self._folds(periods.labelled(periods.trainable))
+        affordable = MOST_POOL_VALUES / (len(periods.trainable) * len(feature_table.features))
+        self._pool_share = min(1.0, max(periods.legit_share, affordable))
 
-    def _members(self, known: Labelled) -> list[Labelled]:
-        """The rows of each model that is averaged; a refit is one model."""
-        config, periods = self._config, self._feature_table.periods
+    def _folds(self, known: Labelled) -> list[Labelled]:
+        """The rows that the members take in turn: all, unless each is to have a fold's."""
+        config = self._config
         if config.search.final == "refit":
             return [known]
         calendar = self._feature_table.table.schema.clock.calendar
-        folds = make_folds(
-            periods.time[known.rows], known.label, calendar, config.delay, config.search
-        )
-        return [known.take(fold.train) for fold in folds[1]] or [known]
+        time = self._periods.time[known.rows]
+        folds = make_folds(time, known.label, calendar, config.delay, config.search)[1]
+        return [known.take(fold.train) for fold in folds] or [known]
 
-    def _searched(self, trial: Trial | None) -> Recipe:
-        settings = {**(trial.settings if trial else boosting.QUICK), **self._config.search.xgboost}
-        # The final models see more rows than a fold's, and can use a few more trees.
-        trees = 1.2 * np.mean(trial.trees) if trial else UNSEARCHED_TREES
-        return Recipe(settings, max(FEWEST_TREES, round(trees)))
+    def _plainest(self, trial: Trial | None) -> Recipe:
+        """One member that learns as fast as the trial did."""
+        periods, features = self._periods, len(self._feature_table.features)
+        frauds = periods.label[periods.development].sum()
+        settings = trial.settings if trial else boosting.usual_settings(frauds, features)
+        settings = settings | self._config.search.xgboost
+        # The final models see more rows than a fold's, and can use a few more trees. Early stopping
+        # on few frauds is mostly chance, and too few trees cost more than too many.
+        fewest = FEWEST_TREES if trial and frauds >= 4 * FEWEST_FRAUDS_TO_CUT else UNSEARCHED_TREES
+        trees = max(fewest, 1.2 * float(np.mean(trial.trees)) if trial else 0)
+        # Weights undo the sampling, so the first trees must lower every margin by this much more.
+        trees -= math.log(periods.legit_share) / max(settings["learning_rate"], 0.05)
+        return Recipe(settings, round(trees))
 
-    def _most_slowing(self, recipe: Recipe) -> float:
-        search = self._config.search
-        most = 1.0 if {"learning_rate", "eta"} & set(search.xgboost) else MOST_SLOWING
-        return min(most, search.max_trees / (recipe.trees * len(self.refit_rows)))
+    def seconds(self, trial: Trial | None, effort: float = 1.0) -> float:
+        """How long both fits should take. See `recipe` for the effort."""
+        feature_table, periods = self._feature_table, self._periods
+        cell = feature_table.seconds_per_cell * len(feature_table.features)
+        rate = trial.seconds_per_tree_row if trial else PROBE_TO_FIT * cell
+        rows = len(periods.known_at_holdout) + len(periods.sample) + 0.06 * len(periods.holdout)
+        trees = self._plainest(trial).trees
+        return rate * rows * min(trees * effort, self._config.search.max_trees)
 
-    def seconds(self, trial: Trial | None, slowing: float = 1.0) -> float:
-        """How long both fits should take, with the learning rate divided by `slowing`."""
-        feature_table, recipe = self._feature_table, self._searched(trial)
-        rate = (
-            trial.seconds_per_tree_row
-            if trial
-            else PROBE_TO_FIT * feature_table.seconds_per_cell * len(feature_table.features)
-        )
-        rows = sum(map(len, self.holdout_rows + self.refit_rows))
-        scored = 0.04 * len(feature_table.periods.holdout) * len(self.holdout_rows)
-        return rate * (rows + scored) * recipe.trees * min(slowing, self._most_slowing(recipe))
+    def resampling_seconds(self) -> float:
+        """How long it should take to build the features of the rows that members draw on."""
+        feature_table, periods = self._feature_table, self._periods
+        values = self._pool_share * len(periods.trainable) * len(feature_table.features)
+        is_needed = periods.legit_share < 1
+        return is_needed * BUILDING_TO_PROBE * feature_table.seconds_per_cell * values
 
     def recipe(self, trial: Trial | None, seconds: float) -> Recipe:
-        """The trial's settings, learning as slowly as the time allows."""
-        recipe = self._searched(trial)
-        most = self._most_slowing(recipe)
-        affordable = most * seconds / max(self.seconds(trial, math.inf), 1e-9)
-        slowing = min(most, max(affordable, 0.4))
-        settings = {"learning_rate": min(recipe.settings["learning_rate"] / slowing, 0.5)}
-        settings = recipe.settings | settings | self._config.search.xgboost
-        return Recipe(settings, max(1, round(recipe.trees * slowing)))
+        """The trial's settings, with as much effort as the time and `max_trees` allow.
 
-    def fit_each(self, recipe: Recipe, members: list[Labelled]) -> list[Trees]:
-        """A model for each list of rows. A GPU has room for several at once."""
-        engine = self._feature_table.table.engine
-        params = boosting.parameters(recipe.settings, engine, self._config.search.seed)
+        Effort is the number of trees, in multiples of the trial's. It goes to more members and to
+        slower learning.
+        """
+        search, plain = self._config.search, self._plainest(trial)
+        resampled = self.resampling_seconds() < seconds / 3
+        seconds -= resampled * self.resampling_seconds()
+        effort = max(seconds / max(self.seconds(trial), 1e-9), 1 / FASTEST_LEARNING)
+        if seconds == math.inf:
+            effort = EFFORT_PER_TRIAL * (search.trials or math.inf)
+        effort = min(effort, search.max_trees / plain.trees)
+        members = int(np.clip(effort if effort < 5 else 1 + effort / 2, 1, search.max_models))
+        if search.final == "fold-average":
+            members = max(len(self._refit_rows), len(self._holdout_rows))
+        slowing, settings = effort / members, plain.settings
+        if {"learning_rate", "eta"} & set(search.xgboost):
+            slowing = min(slowing, 1)
+        else:
+            settings = settings | {"learning_rate": min(settings["learning_rate"] / slowing, 0.5)}
+        return Recipe(
+            settings,
+            max(1, int(plain.trees * slowing + 1e-6)),
+            members,
+            resampled,
+            self._feature_table.category_splits,
+        )
 
-        def fit(known: Labelled) -> Trees:
-            train = self._feature_table.to_train_on(known).quantized(params["max_bin"])
-            return boosting.as_trees(boosting.fit(params, train, recipe.trees))
+    def fit_both(self, recipe: Recipe, deadline: float = math.inf) -> tuple[Trees, Trees]:
+        """The holdout's model and the refit. Members are fitted in pairs, one for each, so that the
+        two stay alike if the deadline leaves some out."""
+        self._held = replace(self._held, category_splits=recipe.category_splits)
+        sampler, models = self._sampler(recipe), list[Trees]()
+        at_once = PAIRS_ON_A_GPU if self._feature_table.table.engine.on_gpu else 1
+        for first in range(0, recipe.members, at_once):
+            began, numbers = time.monotonic(), range(first, min(first + at_once, recipe.members))
+            samples = [
+                sampler.draw(folds[number % len(folds)], number)
+                for number in numbers
+                for folds in (self._holdout_rows, self._refit_rows)
+            ]
+            models += self.fit_each(recipe, samples)
+            if 2 * time.monotonic() - began > deadline:
+                break
+        return averaged(models[::2]), averaged(models[1::2])
 
-        with ThreadPoolExecutor(len(members) if engine.on_gpu else 1) as pool:
-            return list(pool.map(fit, members))
+    def _sampler(self, recipe: Recipe) -> Sampler:
+        periods, seed = self._periods, self._config.search.seed
+        share, known = periods.legit_share, periods.known_at_holdout
+        if not recipe.resampled or share == self._pool_share:
+            self._hold(pool := periods.sample)
+            # A fraud that was reported late is a legitimate row only if it was drawn as one.
+            drawn = (periods.label[pool] == 0) | np.isin(pool, known.rows[known.label == 0])
+            return Sampler(pool, share, drawn * 1.0, seed)
+        drawn = np.random.default_rng([seed, 2**31]).random(len(periods.label)) < self._pool_share
+        self._hold(pool := periods.trainable[(drawn | (periods.label == 1))[periods.trainable]])
+        small = boosting.as_trees(boosting.small_model(self._feature_table.development(), seed)[0])
+        earlier = (periods.label[pool] == 0) & (pool < periods.holdout_start)
+        chance = chances(self._margins(small, pool), earlier, share / self._pool_share)
+        return Sampler(pool, self._pool_share, chance * drawn[pool], seed)
+
+    def _hold(self, rows: np.ndarray) -> None:
+        """Have the features of these rows at hand."""
+        self._held = self._held.covering(rows)
+
+    def _margins(self, trees: Trees, rows: np.ndarray) -> np.ndarray:
+        engine, pieces = self._held.table.engine, np.array_split(rows, len(rows) // 100_000 + 1)
+        return np.hstack([trees.margins(self._held.examples(p).features, engine) for p in pieces])
 
     def holdout_margins(self, trees: Trees) -> np.ndarray:
-        holdout = self._feature_table.examples(self._feature_table.periods.holdout)
-        return trees.margins(holdout.features, holdout.engine)
+        return self._margins(trees, self._periods.holdout)
 
-    def fit_both(self, recipe: Recipe) -> tuple[Trees, Trees]:
-        """The holdout's model and the refit."""
-        models, split = (
-            self.fit_each(recipe, self.holdout_rows + self.refit_rows),
-            len(self.holdout_rows),
-        )
-        return averaged(models[:split]), averaged(models[split:])
+    def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
+        """A model for each sample. A GPU has room for several at once."""
+        engine = self._held.table.engine
+
+        def fit(sample: Sample) -> Trees:
+            params = boosting.parameters(recipe.settings, engine, sample.seed)
+            examples = replace(self._held.examples(sample.rows), label=sample.label)
+            train = examples.quantized(params["max_bin"], weight=sample.weight)
+            return boosting.as_trees(boosting.fit(params, train, recipe.trees))
+
+        with ThreadPoolExecutor(len(samples) if engine.on_gpu else 1) as pool:
+            return list(pool.map(fit, samples))

@@ -29,16 +29,16 @@ from gpufraud.training import boosting
 from gpufraud.training.backend import IN_PROCESS, Backend
 from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
-from gpufraud.training.final import MOST_SLOWING, FinalFits
+from gpufraud.training.final import FinalFits
 from gpufraud.training.fingerprint import fingerprint_of
 from gpufraud.training.holdout import measure_holdout
 from gpufraud.training.search.folds import make_folds
 from gpufraud.training.search.study import Study
 from gpufraud.training.search.trials import Trial, Validator
-from gpufraud.training.search.tuner import best_trial, run_search
+from gpufraud.training.search.tuner import best_trial, has_stalled, run_search
 from gpufraud.training.selection.pipeline import select_features_once, without_features
 
-FINAL_SHARE = 0.6  # the most of the time left that slower learning may take from the search
+FINAL_SHARE = 0.75  # the most of the time left that averaging may take from the trials
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,17 @@ def train(
     recipe = finals.recipe(best, budget.left() - closing_seconds)
 
     progress.stage("Fitting for the holdout and on all rows")
-    holdout_trees, trees = finals.fit_both(recipe)
+    holdout_trees, trees = finals.fit_both(recipe, budget.deadline - closing_seconds)
     progress.stage("Measuring on the holdout")
     periods = feature_table.periods
     held_out = measure_holdout(feature_table, config, finals.holdout_margins(holdout_trees))
     policy = held_out.policy
+
+    if budget.seconds < math.inf and budget.left() - closing_seconds > budget.seconds / 5:
+        progress.note(
+            f"The run ends after about {budget.spent() + closing_seconds:.0f}s of its "
+            f"{budget.seconds:.0f}s, since more search or more models would gain nothing."
+        )
 
     labelled = ~np.isnan(periods.label)
     card = Card(
@@ -103,7 +109,10 @@ def train(
         holdout=held_out.figures,
         policy=asdict(policy),
         xgboost={**recipe.settings, "trees": recipe.trees},
+        averaged_models=len(trees) // recipe.trees,
+        category_splits=recipe.category_splits,
         legit_share=periods.legit_share,
+        feature_search=feature_table.found,
         search=without_nan([asdict(trial) for trial in trials]),
         notes=progress.notes,
         fingerprint=fingerprint,
@@ -168,13 +177,18 @@ def _search(
     def deadline(trial: Trial | None) -> float:
         if budget.seconds == math.inf:
             return math.inf
-        slowed = min(finals.seconds(trial, MOST_SLOWING), most_for_finals)
-        return budget.deadline - closing_seconds - max(finals.seconds(trial), slowed)
+        fullest = finals.seconds(trial, math.inf) + finals.resampling_seconds()
+        # The first trial gives the number of trees, which is worth more than averaging.
+        wanted = min(fullest, most_for_finals) if trial else min(fullest, most_for_finals) / 2
+        return budget.deadline - closing_seconds - max(finals.seconds(trial), wanted)
 
+    usual = boosting.usual_settings(examples.label.sum(), len(examples.features))
     with closing(backend.workers(validator, config, progress)) as workers:
-        trials = run_search(workers, search, study, deadline, progress)
+        trials = run_search(workers, search, usual, study, deadline, progress)
     if not any(trial.state == "complete" for trial in trials):
         progress.note("The budget left no time for a full trial, so known good settings are used.")
+    elif not search.trials and has_stalled(trials, workers.count):
+        progress.note(f"Trials stopped at {len(trials)}, since other settings gained nothing.")
     best = best_trial(trials)
     if best:
         best = replace(best, trees=[round(validator.trees_that_last(best, config.delay))])
@@ -190,7 +204,9 @@ def _mean_figures(trial: Trial | None) -> dict[str, Any]:
 
 def _problem(fingerprint: str, blank: FeatureTable, config: Config) -> str:
     """Names what the choice of features depends on. Work on the same problem can be reused."""
-    settings = config.model_dump(exclude={"search": {"budget", "trials", "parallel", "scheduler"}})
+    effort = {"budget", "trials", "parallel", "scheduler", "max_models"}
+    settings = config.model_dump(mode="json", exclude={"search": effort, "costs": True})
+    settings["quick"] = config.search.trials == 1  # which makes one round of the feature search
     rows, verdicts = blank.periods.development, map(to_host, vars(blank.log.verdicts).values())
     versions = [__version__, xgboost.__version__, blank.table.engine.device]
     named = [fingerprint, settings, blank.featurizer.hash_key, blank.periods.holdout_start]

@@ -1,6 +1,5 @@
 """A first look at a data set: findings in words, then charts."""
 
-import time
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,11 +14,8 @@ from gpufraud.errors import InputError
 from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.plan import Plan
 from gpufraud.progress import Progress
-from gpufraud.training.budget import Budget
 from gpufraud.training.periods import latest_labels
 from gpufraud.training.selection.pipeline import with_entities, without_features
-
-SEARCH_SECONDS = 24  # of which entity discovery takes its usual share
 
 
 @dataclass(frozen=True)
@@ -36,9 +32,8 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
     plan = Plan(data.config, table)  # a mistake in the config is an error, not a finding
     if table.schema.label or table.reports:
         try:
-            budget = Budget(time.monotonic(), SEARCH_SECONDS)
             blank = without_features(data, hash_key, progress)
-            feature_table = with_entities(blank, data.config, budget, progress)
+            feature_table = with_entities(blank, data.config, progress)
         except InputError as error:
             skipped.append(f"No search for leaks or entities was made, since {error}.")
     log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)

@@ -118,7 +118,7 @@ class Walk:
         # A tuning that overran its share shows how long the smallest one takes.
         self._least_tuning = budget.spent() if budget.left() < 0 else 0.0
         rows = len(known.sample) + len(known.known_at_holdout)
-        self._seconds_per_tree_row = budget.spent() / (2 * rows * bundle.card.xgboost["trees"])
+        self._seconds_per_tree_row = budget.spent() / (2 * rows * len(bundle.trees))
         card = bundle.card
         return PeriodModel(bundle.featurizer, bundle.trees, bundle.policy, card, card.trained_until)
 
@@ -126,7 +126,7 @@ class Walk:
         """The last choice of features and settings, with new tables, trees and thresholds."""
         began, table, config = time.monotonic(), self._data.table, step.config
         featurizer = replace(last.featurizer, lookups={}).fitted(table, known.holdout_start)
-        rows = np.unique(np.concatenate(known.in_memory))
+        rows = np.unique(np.concatenate(known.in_memory)) if known.driver_rows else known.trainable
         feature_table = replace(
             self._blank,
             periods=known,
@@ -145,20 +145,21 @@ class Walk:
         policy = measure_holdout(
             feature_table, config, finals.holdout_margins(holdout_trees)
         ).policy
-        self._seconds_per_tree_row = (time.monotonic() - began) / (size * recipe.trees)
+        self._seconds_per_tree_row = (time.monotonic() - began) / (size * len(trees))
         return PeriodModel(
             featurizer, trees, policy, last.card, int(known.time[known.trainable[-1]])
         )
 
 
 def _recipe(card: Card, affordable_trees: float) -> Recipe:
-    """The card's, learning faster with fewer trees if time is short."""
+    """The card's. If time is short, it averages fewer models, then learns faster."""
     settings = dict(card.xgboost)
     trees = settings.pop("trees")
     fewer = math.floor(min(trees, max(affordable_trees, FEWEST_TREES)))
     if fewer < trees:
         settings["learning_rate"] = min(settings["learning_rate"] * trees / fewer, 0.5)
-    return Recipe(settings, fewer)
+    members = int(np.clip(affordable_trees / trees, 1, card.averaged_models))
+    return Recipe(settings, fewer, members, category_splits=card.category_splits)
 
 
 class _PeriodProgress(Progress):

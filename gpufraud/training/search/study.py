@@ -1,6 +1,7 @@
 """Chosen features and finished trials on disk, so that a search goes on where it stopped.
 
 Only finished work is written, each piece in one transaction: a killed run leaves none running.
+That is why this is not Optuna's storage, which writes a trial when it starts.
 """
 
 import json

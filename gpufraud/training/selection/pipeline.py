@@ -1,11 +1,11 @@
-"""From a table to the features that a model will use: clean, discover, build, select."""
+"""From a table to the features that a model will use: clean, find entities, build, search."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
 
 from gpufraud.config import Config
+from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.load import TrainingData
 from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
@@ -14,22 +14,22 @@ from gpufraud.features.isolation import anomaly_features
 from gpufraud.features.plan import Plan, unique
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
+from gpufraud.training.discovery.search import search_features, search_for_export
+from gpufraud.training.discovery.space import Space, finds_entities, survey
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import HOLDOUT_SHARE, split_periods
 from gpufraud.training.search.study import Study
-from gpufraud.training.selection import importance, leaks
+from gpufraud.training.selection import leaks
 from gpufraud.training.selection.cleaning import Screen
-from gpufraud.training.selection.entities import discover_entities, named_entities
 from gpufraud.training.selection.stored import StoredSelection
 
-DISCOVERY_SHARE = 0.25  # of the budget
 A_KEY = "an entity's key, which only names someone"
 
 
 def select_features(
     data: TrainingData, hash_key: str, budget: Budget, progress: Progress
 ) -> FeatureTable:
-    return _chosen(without_features(data, hash_key, progress), data, budget, progress)
+    return _chosen(without_features(data, hash_key, progress), data.config, budget, progress)
 
 
 def select_features_once(
@@ -38,7 +38,7 @@ def select_features_once(
     """The features that the study holds, or else a new choice, which it keeps."""
     choice, noted = study.choice(), len(progress.notes)
     if not choice or not choice.suits(budget.seconds):
-        feature_table = _chosen(blank, data, budget, progress)
+        feature_table = _chosen(blank, data.config, budget, progress)
         study.add(StoredSelection.of(feature_table, progress.notes[noted:], budget.seconds))
         return feature_table
     for note in ("Reusing the features chosen for this data before.", *choice.notes):
@@ -49,52 +49,54 @@ def select_features_once(
 
 
 def _chosen(
-    blank: FeatureTable, data: TrainingData, budget: Budget, progress: Progress
+    blank: FeatureTable, config: Config, budget: Budget, progress: Progress
 ) -> FeatureTable:
-    config = data.config
-    feature_table = with_entities(blank, config, budget, progress)
-    progress.stage("Building features")
-    features, optional = _keyed_features(data, feature_table.plan, feature_table.entities, progress)
-    features += anomaly_features(config.anomaly_score, feature_table.featurizer.features)
-    # `plus` builds nothing that is dropped already.
-    feature_table = feature_table.without(leaks.built_on_leaks(feature_table, features))
-    feature_table = importance.within_reach(feature_table, optional, config, budget.left()).plus(
-        features
-    )
-    if config.search.soften_bursts:
-        feature_table = feature_table.with_bursts()
-    progress.stage("Selecting features")
-    feature_table = feature_table.without(_screen(feature_table, config).useless())
-    if not feature_table.features:
-        raise InputError("no column is left to learn from: each is constant, empty or a leak")
-    return importance.important(importance.helpful_groups(feature_table, optional, config), config)
+    feature_table, space = _surveyed(blank, config, progress)
+    feature_table = _with_standard_set(feature_table, space, config, progress)
+    fitted = {
+        name: [f for f in group if f.name not in leaks.built_on_leaks(feature_table, [f])]
+        for name, group in feature_table.plan.fitted_groups().items()
+    }
+    _note_skipped(feature_table.plan, progress)
+    progress.stage("Searching for features")
+    feature_table = search_features(feature_table, space, fitted, config, budget, progress)
+    feature_table = feature_table.without_spare_helpers()
+    return feature_table.with_bursts() if config.search.soften_bursts else feature_table
 
 
 def every_feature(
     data: TrainingData, hash_key: str, budget: Budget, progress: Progress
 ) -> Featurizer:
-    """The features before selection. Data too small to train on still has them."""
-    plan = Plan(data.config, data.table)
-    entities, columns = plan.entities, plan.column_features()
-    learnt_from = max(1, int(len(data.table) * (1 - HOLDOUT_SHARE)))
-    feature_table = None
+    """The features before any is dropped as useless. Data too small to train on has them too."""
+    table, config, feature_table = data.table, data.config, None
     try:
-        blank = without_features(data, hash_key, progress)
-        feature_table = with_entities(blank, data.config, budget, progress)
-    except InputError as error:
-        progress.note(f"No search for leaks or entities was made, since {error}.")
-    else:
-        plan, entities = feature_table.plan, feature_table.entities
-        columns, learnt_from = (
-            list(feature_table.featurizer.features),
-            feature_table.periods.holdout_start,
+        feature_table, space = _surveyed(
+            without_features(data, hash_key, progress), config, progress
         )
-    columns += anomaly_features(data.config.anomaly_score, columns)
-    features = unique(columns + _keyed_features(data, plan, entities, progress)[0])
+    except InputError as error:
+        progress.note(f"No search for leaks or features was made, since {error}.")
+        plan, learnt_from = Plan(config, table), max(1, int(len(table) * (1 - HOLDOUT_SHARE)))
+        plain = Featurizer(tuple(plan.column_features()), plan.derived, hash_key, config.delay)
+        space = survey(
+            table, plan, config, plain, learnt_from, table.schema.left_out, plan.entities
+        )
+        entities = space.entities if space else plan.entities
+    else:
+        plan, plain, entities = feature_table.plan, feature_table.featurizer, feature_table.entities
+        learnt_from = feature_table.periods.holdout_start
+    features = [*plain.features, *anomaly_features(config.anomaly_score, plain.features)]
+    features += plan.history_features(entities) + plan.fitted_features()
+    for family in (*space.standard.values(), *space.wider.values()) if space else ():
+        features += family
+    if feature_table and space and finds_entities(config):
+        built = _with_standard_set(feature_table, space, config, Progress())
+        features += search_for_export(built, space, config, budget)
     leaky = leaks.built_on_leaks(feature_table, features) if feature_table else {}
-    features = [feature for feature in features if feature.name not in leaky]
-    featurizer = Featurizer(tuple(features), plan.derived, hash_key, data.config.delay)
-    return featurizer.fitted(data.table, learnt_from)
+    _note_skipped(plan, progress)
+    _note_short_data(plan, features, config, progress)
+    features = [f for f in plan.computable(unique(features)) if f.name not in leaky]
+    derived = plan.derived_for(name for feature in features for name in feature.columns)
+    return Featurizer(tuple(features), derived, hash_key, config.delay).fitted(table, learnt_from)
 
 
 def without_features(data: TrainingData, hash_key: str, progress: Progress) -> FeatureTable:
@@ -109,68 +111,85 @@ def without_features(data: TrainingData, hash_key: str, progress: Progress) -> F
     return FeatureTable(table, periods, plan, featurizer, log, rows, [], plan.entities)
 
 
-def with_entities(
-    blank: FeatureTable, config: Config, budget: Budget, progress: Progress
-) -> FeatureTable:
-    """The plain columns without false signals, and the given and discovered entities."""
-    feature_table = blank.plus(blank.plan.column_features())
+def with_entities(blank: FeatureTable, config: Config, progress: Progress) -> FeatureTable:
+    """The plain columns without leaks, and the entities: those given, or else the file's keys."""
+    return _surveyed(blank, config, progress)[0]
+
+
+def _surveyed(
+    blank: FeatureTable, config: Config, progress: Progress
+) -> tuple[FeatureTable, Space | None]:
+    def space_of(plain: FeatureTable) -> Space | None:
+        rows, barred = plain.periods.holdout_start, leaks.barred_columns(plain)
+        given = plain.entities if config.entities else {}
+        return survey(plain.table, plain.plan, config, plain.featurizer, rows, barred, given)
+
+    plain = blank.plus(blank.plan.column_features())
     progress.stage("Cleaning")
-    feature_table = leaks.without_leaks(feature_table, config, progress)
-    barred = leaks.barred_columns(feature_table)
+    # Some leaks show only beside a key, and a key may itself be a leak, hence the second look.
+    space = space_of(plain)
+    keyed = replace(plain, entities=space.entities) if space else plain
+    feature_table = leaks.without_leaks(keyed, config, progress)
+    space = space_of(feature_table) if feature_table.dropped else space
+    if not space or config.entities or not finds_entities(config):
+        return feature_table, space
 
-    wanted = config.discovery.enabled
-    if not feature_table.features or not (not config.entities if wanted is None else wanted):
-        return feature_table
-    progress.stage("Looking for entities")
-    named = {} if config.entities else named_entities(feature_table, barred)
-    if named:
-        progress.note(f"Entities, by their names: {', '.join(named)}.")
-    feature_table = replace(feature_table, entities=feature_table.entities | named)
-    deadline = budget.after_share(DISCOVERY_SHARE)
-    found, gain = discover_entities(feature_table, barred, config, deadline)
-    feature_table = replace(feature_table, hurried=time.monotonic() > deadline)
-    entities = {"+".join(entity.key): entity.key for entity in found}
-    gains = ", ".join(f"{name} ({f.gain:.1%})" for name, f in zip(entities, found, strict=True))
-    if found:
-        progress.note(
-            f"Entities found, with the share of the loss that each one's history removes: {gains}."
-        )
-    elif not feature_table.entities:
-        progress.note("Found no column or combination whose history helps; name one with --entity.")
-    feature_table = replace(feature_table, entities=feature_table.entities | entities)
-    if config.discovery.max_ratios:
-        feature_table = importance.with_ratios(feature_table, gain, config)
-    keys = set(named).difference(config.keep, config.categories)
-    own = [f.name for f in feature_table.featurizer.features if keys.intersection(f.columns)]
-    return feature_table.without(dict.fromkeys(own, A_KEY))
+    columns, entities = space.columns, space.entities
+    same = {
+        name: key for name, key in columns.same_as.items() if name in blank.table.schema.columns
+    }
+    merged = "".join(f"; {name} groups the rows as {key} does" for name, key in same.items())
+    if entities:
+        progress.note(f"Entities, by their recurring values: {', '.join(entities)}{merged}.")
+    # As a feature, a key teaches the model who was defrauded before. A short list of names, such
+    # as of mail domains, and numbers whose order may tell something, are left to the search.
+    keys = {*entities, *same}.difference(config.keep, config.categories)
+    own = [
+        feature.name
+        for feature in feature_table.featurizer.features
+        if (name := feature.columns[0]) in keys
+        and (feature.stat == "frequency" or name in same or is_identifier(name))
+    ]
+    return replace(feature_table.without(dict.fromkeys(own, A_KEY)), entities=entities), space
 
 
-def _keyed_features(
-    data: TrainingData, plan: Plan, entities: dict[str, tuple[str, ...]], progress: Progress
-) -> tuple[list[Feature], dict[str, list[Feature]]]:
-    """The fitted and history features, and the groups of them that must prove their worth."""
-    declared = plan.history_features(entities)
-    optional = plan.optional_history(entities) | plan.fitted_groups()
-    features = declared + [feature for group in optional.values() for feature in group]
-    optional = {name: [f for f in group if f not in declared] for name, group in optional.items()}
+def _with_standard_set(
+    feature_table: FeatureTable, space: Space | None, config: Config, progress: Progress
+) -> FeatureTable:
+    """With the declared history and the standard set built, and useless features dropped."""
+    progress.stage("Building features")
+    plan = feature_table.plan
+    features = plan.history_features(feature_table.entities)
+    _note_short_data(plan, features, config, progress)
+    features += [f for family in (space.standard if space else {}).values() for f in family]
+    features += anomaly_features(config.anomaly_score, feature_table.featurizer.features)
+    # `plus` builds nothing that is dropped already.
+    feature_table = feature_table.without(leaks.built_on_leaks(feature_table, features))
+    feature_table = feature_table.plus(plan.computable(features))
+
+    built = feature_table.featurizer.features
+    protected = [f.name for f in built if not f.uses_history and f.columns[0] in config.keep]
+    rules, seed = config.cleaning, config.search.seed
+    useless = Screen(built, feature_table.development(), rules, protected, seed).useless()
+    if len(useless) == len(built):
+        raise InputError("no column is left to learn from: each is constant, empty or a leak")
+    return feature_table.without(useless)
+
+
+def _note_skipped(plan: Plan, progress: Progress) -> None:
     if plan.skipped:
         absent = {reason.removeprefix("no column ") for reason in plan.skipped.values()}
         progress.note(
             f"Skipped {len(plan.skipped)} features and keys whose columns are absent: "
             f"{', '.join(sorted(absent.difference(plan.skipped)))}."
         )
-    if any(f.kind == "label" for f in features) and data.table.span < 2 * data.config.delay:
+
+
+def _note_short_data(
+    plan: Plan, features: list[Feature], config: Config, progress: Progress
+) -> None:
+    if len(plan.computable(features)) < len(features):
         progress.note(
-            f"The data spans less than two label delays ({data.config.label_delay} each), so "
+            f"The data spans less than two label delays ({config.label_delay} each), so "
             "fraud history is left out."
         )
-        features = [feature for feature in features if feature.kind != "label"]
-    return features, optional
-
-
-def _screen(feature_table: FeatureTable, config: Config) -> Screen:
-    features = feature_table.featurizer.features
-    protected = [f.name for f in features if not f.uses_history and f.columns[0] in config.keep]
-    return Screen(
-        features, feature_table.development(), config.cleaning, protected, config.search.seed
-    )

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from gpufraud.features.feature import Feature
+from gpufraud.model.findings import FeatureSearch
 from gpufraud.training.feature_table import FeatureTable
 
 
@@ -17,18 +18,22 @@ class StoredSelection:
     notes: list[str]
     seconds_per_cell: float
     hurried_by: float | None  # the budget that cut the choice short; a larger one looks again
+    category_splits: bool = False
+    found: FeatureSearch | None = None
 
     @classmethod
     def of(cls, feature_table: FeatureTable, notes: list[str], budget: float) -> "StoredSelection":
         return cls(
             feature_table.featurizer.features,
-            feature_table.plan.derived,
+            dict(feature_table.featurizer.derived),
             feature_table.entities,
             feature_table.dropped,
             feature_table.plan.skipped,
             notes,
             feature_table.seconds_per_cell,
             budget if feature_table.hurried else None,
+            feature_table.category_splits,
+            feature_table.found,
         )
 
     def suits(self, budget: float) -> bool:
@@ -39,8 +44,9 @@ class StoredSelection:
             blank.plan.add_helper(name, source)
         blank.plan.skipped.update(self.skipped)
         return replace(
-            blank.plus(self.features),
-            entities=self.entities,
+            replace(blank, entities=self.entities).plus(self.features),
             dropped=self.dropped,
             seconds_per_cell=self.seconds_per_cell,
+            category_splits=self.category_splits,
+            found=self.found,
         )

@@ -1,0 +1,73 @@
+"""Judging a set of features by a small model's loss on rows later than those it learnt from."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufraud.evaluation.calibration import calibrate
+from gpufraud.training.boosting import probe
+from gpufraud.training.feature_table import FeatureTable
+from gpufraud.training.periods import Periods
+from gpufraud.training.search.folds import Fold, has_both_classes
+
+STARTS = (0.5, 0.75)  # of the splits' later parts, as shares of the rows before the holdout
+MOST_ROWS = 40_000  # of each class
+FEWEST_FRAUDS = 30  # on each side; with fewer, no difference can be told from chance
+BLOCKS = 20
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A set of features, as the splits' models saw it."""
+
+    margins: np.ndarray  # calibrated, for the later rows
+    losses: np.ndarray  # of each later row
+    importance: dict[str, float]  # each feature's share of the last model's gain
+    seconds: float
+    seconds_per_cell: float
+
+    def gain_over(self, other: "Probed") -> tuple[float, float]:
+        """The share of the other's loss that this removes, and its standard error. Frauds come in
+        bursts, so the error is taken between stretches of time, not between rows."""
+        saved = (other.losses - self.losses) / other.losses.sum()
+        blocks = [block.sum() for block in np.array_split(saved, BLOCKS)]
+        return float(saved.sum()), float(np.std(blocks, ddof=1) * np.sqrt(BLOCKS))
+
+
+class ForwardSplits:
+    def __init__(self, periods: Periods, seed: int) -> None:
+        rows, self._seed = periods.development, seed
+        classes = (rows[periods.label[rows] == value] for value in (0, 1))
+        self._rows = np.sort(np.concatenate([r[:: len(r) // MOST_ROWS + 1] for r in classes]))
+        times, label = periods.time[self._rows], periods.label[self._rows]
+        edges = [*times.searchsorted([times[int(s * len(times))] for s in STARTS]), len(times)]
+        folds = map(Fold, map(np.arange, edges), map(np.arange, edges, edges[1:]))
+        self._folds = [
+            fold
+            for fold in folds
+            if has_both_classes(fold, label) and label[fold.train].sum() >= FEWEST_FRAUDS
+        ]
+        self.later = self._rows[np.concatenate([np.arange(0), *(f.valid for f in self._folds)])]
+        self.frauds = int(periods.label[self.later].sum())
+
+    @property
+    def can_judge(self) -> bool:
+        return self.frauds >= FEWEST_FRAUDS
+
+    def probed(self, feature_table: FeatureTable) -> Probed:
+        began, examples = time.monotonic(), feature_table.examples(self._rows)
+        margins = []
+        for fold in self._folds:
+            model = probe(examples, fold, self._seed)
+            policy = calibrate(model.margins, examples.label[fold.valid])
+            margins.append(policy.slope * model.margins.astype(np.float64) + policy.intercept)
+        margin, label = np.concatenate(margins), feature_table.periods.label[self.later]
+        shares = (model.gain / max(model.gain.sum(), 1e-30)).tolist()
+        return Probed(
+            margin,
+            np.logaddexp(0, margin) - label * margin,
+            dict(zip(feature_table.featurizer.names, shares, strict=True)),
+            time.monotonic() - began,
+            model.seconds_per_cell,
+        )
