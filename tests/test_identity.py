@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import serving_kit as kit
 from reading_kit import KEY, load, load_as
 
 from gpufraud import InputError
@@ -126,3 +127,12 @@ def test_an_orders_items_become_one_transaction_in_training_and_scoring(amounts)
         assert own.on_host("amount").tolist() == frame.amount.tolist()
         assert own.row_of_input.tolist() == (items.order_id - 100).tolist()
     assert table.on_host(LABEL).sum() == frame.fraud.sum()
+
+
+def test_a_reused_id_gets_its_own_score_from_a_file_and_from_the_service(home):
+    kit.register()
+    trained_on, later = kit.days(0, kit.TRAINING_DAYS), kit.later(60)
+    reused = later.assign(**{kit.ID: trained_on[kit.ID][-30:].tolist() * 2})
+    expected = kit.batch_scores(later)
+    assert kit.batch_scores(reused) == expected
+    assert kit.scores(kit.worker()[0], reused, size=7) == kit.same(expected)

@@ -42,12 +42,13 @@ def test_being_filled_is_a_leak_while_a_strong_flag_and_the_amount_stay():
         b=np.where(on(random, frame, 0.6, 0.01), frame.amount, np.nan),
         c=np.where(on(random, frame, 0.8, 0.005), None, names),
         d=np.where(on(random, frame, 0.9, 0.002), names, "nobody"),
+        f=np.where(on(random, frame, 0.9, 0.002), 0, frame.amount),
         flag=on(random, frame, 0.7, 0.02),
         sparse=np.where(on(random, frame, 0.6, 0.1), names, None),
         amount=frame.amount + 5000 * frame.fraud,
     )
     found = screened(frame, derived={"e": "(a == 'ann') + amount"}, entities={"k": ["who", "a"]})
-    assert set(found.dropped) == {*"abcde"} and not found.entities
+    assert set(found.dropped) == {*"abcdef"} and not found.entities
     assert "filled in on 9" in found.dropped["a"] and "blank on" in found.dropped["c"]
     history = [Feature("history", "mean", (of,), ("who",)) for of in ("b", "e", "amount")]
     assert list(built_on_leaks(found, history)) == [feature.name for feature in history[:2]]

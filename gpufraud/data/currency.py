@@ -6,7 +6,6 @@ Conversion is a derived column, so batch scoring and the service do it with the 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from gpufraud.data import columns
 from gpufraud.data.infer.names import no_such_column, words
 from gpufraud.data.io.raw import Raw, loose
 from gpufraud.data.schema import Currencies
-from gpufraud.data.table import Table
+from gpufraud.data.table import AnyTable, Table
 from gpufraud.errors import InputError
-
-AnyTable = TypeVar("AnyTable", bound=Table)
 
 _CODES = (
     "AED ARS AUD BDT BGN BHD BOB BRL BTC CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB ETH EUR "
@@ -53,7 +50,7 @@ def with_currency(table: AnyTable, config: Config) -> AnyTable:
     else:
         rate, name = _by_table(rates, column, found)
     converted = f"{schema.amount}_in_{name.lower()}" if name else f"{schema.amount}_converted"
-    currencies = Currencies(schema.amount, column, f"col({schema.amount!r}) * {rate}")
+    currencies = Currencies(amount, column, f"col({amount!r}) * {rate}")
     schema = replace(schema, amount=converted, currency=name, currencies=currencies)
     remark = f"Amounts are converted{f' to {name}' if name else ''} by the given rates."
     return replace(table, schema=schema, remarks=(*table.remarks, remark))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -106,6 +106,9 @@ class Table:
         """
         history = featurizer.history(log, self.engine)
         return featurizer.matrix(featurizer.inputs(self, rows), len(rows), history, rows)
+
+
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def locate(engine: Engine, wanted: Array, among: Array) -> Array:

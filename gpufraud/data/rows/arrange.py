@@ -1,7 +1,6 @@
 """From rows as the file has them to transactions: each once, in time order, with its currency."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,11 +9,9 @@ from gpufraud.data.columns import shown
 from gpufraud.data.currency import with_currency
 from gpufraud.data.rows import items, repeats
 from gpufraud.data.rows.ties import time_order
-from gpufraud.data.table import ID, INPUT_ROW, Table
+from gpufraud.data.table import ID, INPUT_ROW, AnyTable, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.errors import InputError
-
-AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:

@@ -9,7 +9,7 @@ from gpufraud.config import Config
 from gpufraud.data.hashing import combine
 from gpufraud.data.infer.names import is_identifier, words
 from gpufraud.data.rows.repeats import compared_columns
-from gpufraud.data.table import ID, LABEL, TIME, Table
+from gpufraud.data.table import ID, LABEL, TIME, AnyTable, Table
 from gpufraud.durations import DAY
 from gpufraud.errors import InputError
 
@@ -27,7 +27,7 @@ def first_items(table: Table, rows: np.ndarray) -> np.ndarray:
     return rows[first[order]]
 
 
-def as_orders(table: Table, rows: np.ndarray) -> Table:
+def as_orders(table: AnyTable, rows: np.ndarray) -> AnyTable:
     """The table with a schema that merges items: without their columns, and knowing whether the
     amount is an item's or already the order's."""
     schema = table.schema
@@ -46,7 +46,7 @@ def as_orders(table: Table, rows: np.ndarray) -> Table:
     return replace(table, frame=frame, levels=levels, schema=schema)
 
 
-def with_order_totals(table: Table, first: np.ndarray) -> Table:
+def with_order_totals(table: AnyTable, first: np.ndarray) -> AnyTable:
     """`first` has each row's order, as a row. That row gets the sum of the items' amounts."""
     name = table.schema.given_amount
     if table.schema.items != "sum" or not name:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpufraud.data.rows.identity import RETRY_WINDOW, content
-from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
+from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, AnyTable, Table
 from gpufraud.engine import to_host
 
 
@@ -50,7 +50,7 @@ def compared_columns(table: Table, rows: np.ndarray) -> list[str]:
     return [n for n in schema.columns if n not in schema.left_out and not numbers_the_lines(n)]
 
 
-def with_one_outcome(table: Table, first: np.ndarray) -> Table:
+def with_one_outcome(table: AnyTable, first: np.ndarray) -> AnyTable:
     """`first` has each row's transaction, as a row. That row gets the outcome of them all: a
     fraud if any is, since a later export knows more, and declined only if all are."""
     later, merged = np.flatnonzero(first != np.arange(len(first))), {}

@@ -24,6 +24,7 @@ FEWEST_FRAUDS = 10
 # rows. Nobody fills a field in for most frauds before they are known; a flag can be honest.
 BEING_FILLED = 0.4, 25
 BEING_UNUSUAL = 0.7, 150
+BEING_ONE_VALUE = 0.8, 150
 
 
 def without_leaks(feature_table: FeatureTable, config: Config, progress: Progress) -> FeatureTable:
@@ -102,7 +103,7 @@ def labels_in_disguise(columns: ColumnStatistics, limit: float) -> Iterator[tupl
     # Rows alternate within their class, so that each half has frauds.
     half = (np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) - 1) % 2
     rows = zip(columns.lone_aucs(label, half), _marked_rows(columns).tolist(), strict=True)
-    for place, (auc, (marked, others, filled, others_filled)) in enumerate(rows):
+    for place, (auc, (marked, others, filled, others_filled, *alike)) in enumerate(rows):
         blank, others_blank = frauds - filled, legitimate - others_filled
         on_many = marked > 0.3 * frauds and others <= len(label) // 5000
         only_on_frauds = on_many or (marked >= max(10, 0.05 * frauds) and not others)
@@ -114,19 +115,27 @@ def labels_in_disguise(columns: ColumnStatistics, limit: float) -> Iterator[tupl
             yield place, how("blank", blank, others_blank)
         elif only_on_frauds or tells(marked, others, *BEING_UNUSUAL):
             yield place, how("set", marked, others)
+        elif tells(alike[0], alike[1], *BEING_ONE_VALUE):
+            yield place, how("one value", *alike)
 
 
 def _marked_rows(columns: ColumnStatistics) -> np.ndarray:
-    """How many frauds and how many other rows differ from the usual value; then, are filled."""
+    """How many frauds and how many other rows: differ from the usual value, are filled in, and
+    have the value that is usual for frauds."""
     sample, xp = columns.sample, columns.sample.engine.xp
-    legitimate, fraud = np.flatnonzero(sample.label == 0), xp.asarray(sample.label == 1)
-    # Where nearly all rows share a value, it is the median of any few.
-    some = xp.asarray(legitimate[:: len(legitimate) // 15 + 1])
+    fraud, classes = (
+        xp.asarray(sample.label == 1),
+        (np.flatnonzero(sample.label == n) for n in (0, 1)),
+    )
+    few = [xp.asarray(rows[:: len(rows) // 15 + 1]) for rows in classes]
 
     def count(block: Array) -> Array:
         values = columns.filled(block)
-        usual = xp.sort(values.take(some, axis=1), axis=1)[:, len(some) // 2, None]
-        marks = values != usual, ~xp.isnan(block)
+        # Where nearly all rows share a value, it is the median of any few.
+        usual, of_frauds = (
+            xp.sort(values.take(some, axis=1), axis=1)[:, len(some) // 2, None] for some in few
+        )
+        marks = values != usual, ~xp.isnan(block), values == of_frauds
         counts = [(mark & rows).sum(axis=1) for mark in marks for rows in (fraud, ~fraud)]
         return xp.stack(counts, axis=1)
 
