@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from reading_kit import load
 from typer.testing import CliRunner
 
 import gpufraud
@@ -69,6 +70,13 @@ def test_the_messages_lead_to_a_right_model_that_can_be_retrained(
     again = gpufraud.tune(payments, labels=disputes, from_model="payments:1")
     assert (again.card.entities, again.card.frauds) == (card.entities, card.frauds)
     assert again.card.fingerprint == card.fingerprint
+
+
+def test_the_config_that_init_writes_reads_the_files_as_init_did(export, tmp_path):
+    payments, disputes, *sides = write(export, tmp_path / "may")
+    answers = {"labels": disputes, "fraud_values": "fraudulent"}
+    config = gpufraud.init(payments, *sides, out=tmp_path / "payments.yaml", **answers)
+    assert load(config).schema == load(payments, side_files=sides, **answers).schema
 
 
 def test_the_same_files_saved_another_way_give_the_same_model(export, home, tmp_path):

@@ -73,6 +73,11 @@ def test_the_report_time_is_the_date_that_comes_after_the_transaction(labelled, 
     assert pd.to_datetime(scored.reports.time, unit="us") == ["2024-02-01"]
 
 
+def test_a_later_file_may_be_of_another_kind(labelled, save):
+    later = save("id,charge\ndp_1,3\n", "later.csv")
+    assert verdicts(load_as(labelled("id\n2\n"), save(PAYMENTS), labels=later)) == [(3, True)]
+
+
 def test_the_transactions_id_is_found_by_the_labels_that_name_it(save):
     payments = save("token,time\nch_1,2024-01-13\nch_2,2024-01-14\n")
     assert verdicts(load(payments, labels=save("source\nch_2\n", "l.csv"))) == [(2, True)]

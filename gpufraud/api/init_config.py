@@ -66,7 +66,11 @@ def _commented(config: Config, schema: Schema, folder: Path) -> str:
         return os.path.relpath(Path(file).resolve(), folder)
 
     keys = [name for name in schema.columns if is_identifier(name)]
-    used = {*keys, *(part for parts in config.entities.values() for part in parts)}
+    used = {
+        *keys,
+        *schema.left_out,
+        *(part for parts in config.entities.values() for part in parts),
+    }
     found = [n for n, spec in schema.columns.items() if spec.kind == "category" and n not in used]
     settings = config.updated(
         {
@@ -85,8 +89,8 @@ def _commented(config: Config, schema: Schema, folder: Path) -> str:
     if keys and not config.entities:
         hint = "Whose history to track. Without this, tune searches for the keys that help.\n"
         blocks.append(_as_comment(hint + _as_yaml({"entities": {key: key for key in keys}})))
-    if schema.left_out:
-        reasons = "".join(f"  {name}: {reason}\n" for name, reason in schema.left_out.items())
+    if unused := [name for name in schema.left_out if name not in schema.dates]:
+        reasons = "".join(f"  {name}: {schema.left_out[name]}\n" for name in unused)
         blocks.append(_as_comment(f"Left out, unless you list them under `keep`:\n{reasons}"))
     return "\n".join(blocks)
 

@@ -35,7 +35,8 @@ _BY_NAME = {
     AFTER_DECISION: (
         rf"({PAYMENT}|(auth|authori[sz]ation|final|review|settlement) )?"
         r"(status|outcome|result|decision|response code)"
-        r"|(is |has |was )?(declined|approved|captured|refunded|disputed|reversed|settled)"
+        r"|outcome (type|reason|.*status|.*message)"
+        r"|(is |has |was )?(declined|approved|paid|captured|refunded|disputed|reversed|settled)"
         rf"|{PAYMENT}?(is |has |flagged |is flagged )?{FRAUD_PATTERN}( (flag|label))?"
         rf"|{PAYMENT}?({FRAUD_PATTERN}|disputed?|refund(ed)?|decline|failure) "
         r"(reason|date|status|type|code|amount|id|message|scenario|reported|evidence|at)( .*)?"

@@ -82,8 +82,9 @@ def _with_id(raw: Raw, schema: Schema, main: Raw | None) -> ReportFile:
         raise InputError(
             "a chargeback file refers to transactions by id; name the column with --id"
         )
-    if own := raw.find(schema.labels_id or ""):
-        return ReportFile(raw, own)
+    known = raw.find(schema.labels_id or "")
+    if known and words(known) != "id":  # which means another thing in another kind of file
+        return ReportFile(raw, known)
     names = [name for name in raw.names if may_be_key(raw.table[name])]
     if main and main.find(schema.id):
         ids = distinct_keys(main.column(schema.id))
@@ -94,6 +95,7 @@ def _with_id(raw: Raw, schema: Schema, main: Raw | None) -> ReportFile:
         matching = [name for name in names if met[name].shared > most // 10]
         names = [name for name in matching if not met[name].by_chance] or matching or names
     tiers = [
+        [name for name in names if name == known and main],
         [name for name in names if loose(name) == loose(schema.id) != "id"],
         [name for name in names if re.fullmatch(_PAYMENT_ID, words(name))],
         names * (len(names) == 1),

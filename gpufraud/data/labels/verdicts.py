@@ -66,9 +66,10 @@ def find_verdict(
         raise _which_values(raw, reasons[0], values[reasons[0]])
     if not reasons and (flags := [name for name in plain if len(values[name]) > 1]):
         raise InputError(
-            f"{raw.origin}: {' or '.join(map(repr, flags))} may say which lines are frauds. If so, "
-            f"name it is_fraud or tune with {as_setting('verdict', flags[0])}; if every line is a "
-            "fraud, remove it or tune with --set 'fraud_values=*'"
+            f"{raw.origin}: {' or '.join(map(repr, flags))} may say which lines are frauds. If "
+            f"true means fraud, name it is_fraud or tune with {as_setting('verdict', flags[0])}; "
+            "if false does, add --set fraud_values=false; if every line is a fraud, remove "
+            "it or tune with --set 'fraud_values=*'"
         )
     return None, ()
 
