@@ -9,6 +9,7 @@ from training_kit import loaded, trained
 from gpufraud import InputError
 from gpufraud.data.load import load_for_scoring
 from gpufraud.engine import CPU
+from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.plan import Plan
 from gpufraud.model.batch import score_table
@@ -72,6 +73,12 @@ def test_rates_convert_history_figures_and_requests(converted):
     np.testing.assert_allclose(converted.log.numbers["amount_in_usd"], dollars[:1400])
     frame.loc[1499, "unit"], dollars[1499] = "CHF", np.nan
     np.testing.assert_allclose(scored(converted, frame[1400:])[0].amount, dollars[1400:])
+
+
+def test_a_statistic_of_the_given_amount_becomes_one_of_the_converted_amount():
+    data = money(payments(60)[0], rates=RATES)[1]
+    asked = Feature("history", "mean", ("amount",), ("card",))
+    assert Plan(data.config, data.table).in_one_currency(asked).of == ("amount_in_usd",)
 
 
 def test_without_rates_nothing_is_added_across_currencies():

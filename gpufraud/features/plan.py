@@ -205,10 +205,12 @@ class Plan:
         return (is_amount and (schema.amount or schema.given_amount)) or name
 
     def in_one_currency(self, feature: Feature) -> Feature:
-        """Without rates, a statistic of the amount is kept for each currency apart."""
+        """A statistic of the amount is of the converted one, or else for each currency apart."""
         currencies = self._table.schema.currencies
-        if not currencies or currencies.conversion or currencies.amount not in feature.of:
+        if not currencies or not feature.by or currencies.amount not in feature.of:
             return feature
+        if currencies.conversion:
+            return replace(feature, of=tuple(map(self._column, feature.of)))
         if not (column := currencies.column) or column in feature.by:
             return feature
         seen_as = feature.seen_as and (*feature.seen_as, column)
