@@ -6,6 +6,7 @@ from typing import Any
 
 from gpufraud.analysis.html.output import check_page_name, write_page
 from gpufraud.analysis.performance.pages import evaluation_page
+from gpufraud.api.scoring import load
 from gpufraud.config import Config
 from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL
@@ -17,8 +18,7 @@ from gpufraud.evaluation.labels import labels_to_measure
 from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.evaluation.performance import Decided, Evaluation, checked_baselines
 from gpufraud.evaluation.segments import Segmenter
-from gpufraud.model.batch import score_table
-from gpufraud.registry import Registry
+from gpufraud.model.unseen import unseen_columns
 
 
 def evaluate(
@@ -31,12 +31,14 @@ def evaluate(
     by: str | Sequence[str] = (),
     out: str | Path | None = None,
     device: str = "auto",
+    state: str | None = None,
+    live: bool = True,
 ) -> Evaluation:
     """Measure a version on the rows that are later than its training and have a mature label.
 
     `baseline` is a column's name, a file or frame of ids and scores, or a score for each row; or a
     list of these, or a mapping from names to them. `by` names columns, or `day`, `week` or `month`.
-    `out` is a page to write. Nothing is stored.
+    `out` is a page to write, and the last three are those of `load`. Nothing is stored.
 
     >>> result = gpufraud.evaluate("payments", later, baseline="TX_AMOUNT", by="week")
     >>> result.rows == sum(week.rows for week in result.by["week"].values())
@@ -45,8 +47,8 @@ def evaluate(
     ['TX_AMOUNT']
     """
     check_page_name(out)
-    version, sources = Registry().resolve(model), [transactions, *side_files]
-    bundle = version.load()
+    version, sources = load(model, device, state=state, live=live), [transactions, *side_files]
+    bundle = version.bundle
     schema, hasher = bundle.schema, bundle.featurizer.hasher
     segmenter = Segmenter([by] if isinstance(by, str) else by, transactions, schema)
     with memory_advice():
@@ -59,11 +61,11 @@ def evaluate(
         rows, notes = mature.rows, mature.left_out.describe()
         if not len(rows):
             raise InputError(" ".join(["no row can be measured.", *notes]))
-        scores = score_table(bundle, table)
+        scores, about_history = version._decide(table)
+        notes += [*table.remarks, *about_history, *unseen_columns(bundle, table)]
     outcomes = Outcomes.of(log, rows, mature.label[rows], scores.amount[rows], schema.currency)
     theirs, remarks = checked_baselines(baselines, outcomes, rows, to_host(log.declined))
     costs = Config().updated({k: bundle.card.config.get(k) for k in ("decision", "costs")}).prices
-    # The decisions are those that `score` gives, so whatever changes them there is measured here.
     decided = Decided(
         outcomes, scores.score[rows], scores.decision[rows], theirs, costs, schema.clock
     )

@@ -158,8 +158,13 @@ class Model:
             table = load_for_scoring(
                 sources, bundle.schema, engine, bundle.featurizer.hasher, labels
             )
-            log, notes = self._history.of(table)
-            return table, score_table(replace(bundle, log=log), table), notes
+            return table, *self._decide(table)
+
+    def _decide(self, table: Table) -> tuple[Scores, list[str]]:
+        """The scores and decisions, and notes on the history behind them. `evaluate` measures
+        these, so whatever changes a decision here is measured too."""
+        log, notes = self._history.of(table)
+        return score_table(replace(self.bundle, log=log), table), notes
 
     @cached_property
     def _history(self) -> ScoringHistory:

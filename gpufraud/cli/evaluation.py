@@ -17,6 +17,7 @@ from gpufraud.cli.options import (
     LabelsAsOf,
     ModelRef,
     Source,
+    State,
     given,
     with_data_options,
 )
@@ -47,6 +48,8 @@ def evaluate(
         Option(metavar="COLUMN|week|month", help="Give the figures by this too. Repeatable."),
     ] = None,
     out: Page = None,
+    live: Annotated[bool, Option(help="Use the live state's history, if there is one.")] = True,
+    state: State = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -62,6 +65,8 @@ def evaluate(
         by=by or (),
         out=out,
         device=device or "auto",
+        state=state,
+        live=live,
     )
     tables = (t for each in result.by.items() for t in segment_tables(*each, result.currency))
     _show(result, result.version, tables, out, as_json)
