@@ -1,4 +1,4 @@
-"""`evaluate` beside `score`, and `backtest` beside one `tune`, on a simulated processor's export."""
+"""`evaluate` beside `score`, and `backtest` beside `tune`, on a simulated processor's export."""
 
 import pandas as pd
 from common import gpufraud, report, scratch

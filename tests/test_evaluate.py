@@ -18,6 +18,7 @@ from gpufraud.data.simulate.processor import simulate_processor
 ROLES = {"time": "created_at", "id": "payment_id", "amount": "usd", "declined": "stopped"}
 COSTS = {"review": 3, "chargeback_fee": 15, "false_decline_margin": 0.3, "false_decline_fee": 5}
 CUT = "2025-09-01"
+QUICK = {"trials": 1, "max_trees": 40, "discovery.max_rounds": 0}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def later(tmp_path_factory):
     with mock.patch.dict(os.environ, BENTOML_HOME=str(tmp_path_factory.mktemp("home"))):
         earlier = rows.loc[rows.created_at < CUT, used]
         settings = {"entity": "customer_id", "costs": COSTS, "labels_as_of": "final", **ROLES}
-        gpufraud.tune(earlier, name="pay", label="fraud", trials=1, max_trees=40, **settings)
+        gpufraud.tune(earlier, name="pay", label="fraud", **QUICK, **settings)
         rows = rows[rows.created_at >= CUT].reset_index(drop=True)
         yield rows.join(gpufraud.load("pay").score(rows)[["score", "decision"]])
 

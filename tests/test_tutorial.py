@@ -13,7 +13,7 @@ from gpufraud import InputError
 from gpufraud.cli.app import app
 
 TUTORIAL = (Path(__file__).parent.parent / "docs/tutorial.md").read_text()
-QUICK = ["--trials", "1", "--set", "search.max_trees=20"]
+QUICK = ["--trials", "1", "--set", "search.max_trees=20", "--set", "discovery.max_rounds=0"]
 SMALLER = {
     "simulate": ["--customers", "1000"],
     "tune": QUICK,
