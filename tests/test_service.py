@@ -11,6 +11,7 @@ from unittest import mock
 
 import bentoml
 import pandas as pd
+import psutil
 import pytest
 from serving_kit import (
     BENTO,
@@ -151,6 +152,20 @@ def test_health_checks_do_not_wait_for_the_store(server):
             assert server.client.get("/livez").is_success and not waiting.done()
         other.rollback()
         assert waiting.result().is_success
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process")
+def test_on_a_full_disk_it_is_not_ready_until_there_is_room(server):
+    (worker,) = psutil.Process(server._process.pid).children()
+    body, usual = {"transactions": [ROW | {ID: "no room"}]}, worker.rlimit(psutil.RLIMIT_FSIZE)
+    worker.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+    try:
+        assert server.client.post("/score", json=body).status_code == 503
+        assert [server.client.get(path).status_code for path in ("/readyz", "/livez")] == [503, 200]
+    finally:
+        worker.rlimit(psutil.RLIMIT_FSIZE, usual)
+    wait_until(lambda: server.client.get("/readyz").is_success)
+    assert not server.client.post("/score", json=body).json()["results"][0]["repeat"]
 
 
 def test_the_documented_examples_work(server):

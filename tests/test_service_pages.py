@@ -70,5 +70,10 @@ def test_the_demo_page_scores_explains_mistakes_and_records_nothing(browser, cli
             submit(json.dumps(row | {"TX_AMOUNT": "?"}).replace('"?"', typed))
             expect(page.locator("#error")).to_contain_text("'TX_AMOUNT'")
         assert not page.locator("img").count()
-        labels = {"labels": [{"id": row[kit.ID], "fraud": False}]}
-        assert client.post("/label", json=labels, headers=KEY).json()["accepted"] == 0
+
+        (first,) = client.post("/score", json={"transactions": [row]}, headers=KEY).json()[
+            "results"
+        ]
+        assert not first["repeat"] and first["rule"] is None
+        submit(json.dumps(row))
+        expect(page.locator("#repeat")).to_be_visible()

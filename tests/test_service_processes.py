@@ -30,7 +30,7 @@ def test_services_keep_apart_from_each_other_and_from_the_users_files(home, tmp_
     kit.register()
     gpufraud.unalias("pay@candidate")
     (tmp_path / "queue.py").write_text("open(__file__ + '.ran', 'w')")
-    rows = kit.as_requests(kit.later(4))
+    rows = kit.as_requests(kit.later(5))
     port = kit.free_port()
     # Like the installed command, and unlike plain `python -m`, -P does not import from the folder.
     command = [sys.executable, "-P", "-m", "gpufraud", "serve", "pay:2", "--state", "relative"]
@@ -44,7 +44,7 @@ def test_services_keep_apart_from_each_other_and_from_the_users_files(home, tmp_
     with server.running() as first, client as first.client:
         first.client.post("/score", json={"transactions": rows[:3]})
         with kit.service("gpufraud", "serve", "pay") as second:
-            second.client.post("/score", json={"transactions": rows[:1]})
+            second.client.post("/score", json={"transactions": rows[3:4]})
             assert (decisions_counted(first), decisions_counted(second)) == (3, 1)
         with pytest.raises(gpufraud.InputError, match="a running service uses pay:2"):
             gpufraud.delete_model("pay:2")
@@ -52,7 +52,7 @@ def test_services_keep_apart_from_each_other_and_from_the_users_files(home, tmp_
         (worker,) = psutil.Process(first._process.pid).children()
         worker.kill()
         kit.wait_until(lambda: not worker.is_running())
-        assert first.client.post("/score", json={"transactions": rows[3:]}).is_success
+        assert first.client.post("/score", json={"transactions": rows[4:]}).is_success
     assert not (tmp_path / "queue.py.ran").exists() and list((tmp_path / "relative").iterdir())
     assert gpufraud.delete_model("pay:2").model == "pay:2"
 
