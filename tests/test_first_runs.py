@@ -67,6 +67,7 @@ def test_the_messages_lead_to_a_right_model_that_can_be_retrained(
         str(tmp_path / "may" / "merchants.csv"),
     ]
     assert config.search.scheduler is None
+    assert list(config.entities.values()) == card.entities
     again = gpufraud.tune(payments, labels=disputes, from_model="payments:1")
     assert (again.card.entities, again.card.frauds) == (card.entities, card.frauds)
     assert again.card.fingerprint == card.fingerprint

@@ -16,6 +16,7 @@ from gpufraud.data.load import TrainingData
 from gpufraud.data.notes import check_labels, reading_notes
 from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.parsing import definitions
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
 
@@ -92,8 +93,9 @@ def _same_problem(earlier: Bundle, given: Config) -> Config:
     config = Config().updated(earlier.card.config)
     known = list(config.entities.values())
     found = {"+".join(key): key for key in earlier.card.entities if key not in known}
-    parts = {part for key in found.values() for part in key}.difference(config.derived)
-    made = {name: source for name, source in earlier.featurizer.derived.items() if name in parts}
+    # A found key may have parts that the search made, such as an address's domain.
+    made = definitions(earlier.featurizer, (part for key in found.values() for part in key))
+    made = {n: made[n] for n in made if n not in (*config.derived, earlier.schema.amount)}
     return config.updated(
         {
             **given.model_dump(include=set(_DATA_SETTINGS)),

@@ -20,7 +20,6 @@ from gpufraud.data.infer.names import (
     the_columns,
     words,
 )
-from gpufraud.data.infer.names import is_identifier as is_identifier
 from gpufraud.data.infer.questions import Questions
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.values import ANY_VALUE, ROUNDED_CODE, parse_label, parse_number
