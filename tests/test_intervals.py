@@ -57,6 +57,13 @@ def test_the_runs_widen_the_interval():
     assert by_card > 2 * by_row
 
 
+def test_a_rare_country_with_most_of_the_frauds_is_no_run():
+    outcomes, score, _ = runs_of_fraud(1, "card")
+    country = np.where(np.arange(len(score)) < 100, 9, outcomes.keys["country"])
+    with_rare = replace(outcomes, keys={**outcomes.keys, "country": country})
+    assert ranking_intervals(with_rare, score) == ranking_intervals(outcomes, score)
+
+
 @pytest.mark.parametrize("size", [2000, 30_000])  # the second has more frauds than steps
 def test_independent_rows_get_the_interval_of_a_plain_bootstrap(size):
     rng = np.random.default_rng(0)

@@ -70,10 +70,11 @@ def _groupings(outcomes: Outcomes) -> Iterator[np.ndarray]:
     if len(np.unique(group := time // part % GROUPS)) >= FEWEST_DAYS:
         yield group
     for key in outcomes.keys.values():
-        group = pd.factorize(key)[0] % GROUPS  # by first appearance, whatever the hash key
-        crowded = np.bincount(group, key != 0, GROUPS) > LARGEST_ENTITY * len(key)
-        if (shared := (key != 0) & ~crowded[group]).any():
-            yield np.where(shared, group, alone)
+        codes, values = pd.factorize(key)  # by first appearance, whatever the hash key
+        shared = (key != 0) & (np.bincount(codes) <= LARGEST_ENTITY * len(key))[codes]
+        # A column like the country names no entities, not even by its rare values.
+        if 2 * shared.sum() > (key != 0).sum() or len(values) > GROUPS:
+            yield np.where(shared, codes % GROUPS, alone)
 
 
 def _reach(outcomes: Outcomes, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
