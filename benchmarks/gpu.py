@@ -10,6 +10,8 @@ import sys
 
 from common import ROOT, gpufraud, report, scratch
 
+from gpufraud.registry import Registry
+
 ROWS_PER_CUSTOMER = 355  # in the Handbook's simulation
 
 
@@ -37,23 +39,26 @@ def trials(folder, options):
 
 
 def large(folder, options):
-    """A whole tune on 50 million rows, with the same work on the GPU and on the CPU."""
+    """A whole tune on 50 million rows, and the rate at which it screens candidate features."""
     customers, file = round(50e6 * options.size / ROWS_PER_CUSTOMER), folder / "large.parquet"
     gpufraud("simulate", "--customers", customers, "--terminals", 2 * customers, "--out", file)
-    seconds = []
+    seconds, rates = [], []
     for number, device in enumerate([options.device, "cpu"]):
         same = "--label-delay", "7d", "--trials", 3, "--json"
         done = gpufraud("tune", file, *same, "--device", device, "--name", f"large-{number}")
         run = done.json
+        search = Registry().resolve(run["model"]).card.feature_search
+        rates.append(search.candidates / search.screening_seconds)
         report(
             f"tune on {device}",
             rows=run["rows"],
             seconds=done.seconds,
+            candidates_a_second=rates[-1],
             host_gb=done.gigabytes,
             average_precision=run["holdout"]["average_precision"],
         )
         seconds.append(done.seconds)
-    report("  over the CPU", ratio=seconds[1] / seconds[0])
+    report("  over the CPU", tune=seconds[1] / seconds[0], screening=rates[0] / rates[1])
 
 
 def windows(folder, options):
