@@ -75,6 +75,9 @@ def decimal_marks(column: pa.ChunkedArray, marks: str, must_be_numbers: bool) ->
     values = [] if pa.types.is_nested(column.type) else _values(column, _TELLING_VALUES)
     if not must_be_numbers and any(_CODE_LIKE.fullmatch(str(v).strip()) for v in values):
         return ""
+    is_wordy = all(np.isnan(_numbers_or_nan(values[:60], m)).sum() > 50 for m in marks)
+    if is_wordy and not must_be_numbers:  # the other values cannot make up for these
+        return ""
     share = {m: np.isfinite(_numbers_or_nan(values, m)).mean() if values else 1.0 for m in marks}
     best = max(share.values())
     # A few words among many numbers are mistakes, which reading reports by row.
