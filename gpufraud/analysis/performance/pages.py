@@ -17,7 +17,7 @@ from gpufraud.evaluation.tables import (
 from gpufraud.evaluation.wording import describe_workload, interval, money, number
 from gpufraud.model.card import Segment
 
-BASELINE_COLOURS: Sequence[str] = (RED, "#2f9e44", "#7048e8", "#b08900")
+MORE_COLOURS = ("#2f9e44", "#7048e8", "#b08900")  # for baselines after the first
 
 
 def evaluation_page(result: Evaluation) -> str:
@@ -55,7 +55,7 @@ def _over_time(result: Backtest) -> list[Chart]:
         "Retrained": (BLUE, [period.model for period in periods]),
         "Never retrained": (GREY, [period.never_retrained for period in periods]),
     }
-    for name, colour in zip(result.baselines, cycle(BASELINE_COLOURS)):
+    for name, colour in zip(result.baselines, cycle([RED, *MORE_COLOURS])):
         sides[name] = colour, [period.baselines[name] for period in periods]
 
     def chart(key: str, title: str) -> Chart:
@@ -118,7 +118,7 @@ def _measures(result: Assessment) -> list[Section]:
 
 def _caught(result: Assessment, what: str) -> Chart:
     series = [line("Model", result.curve.flagged_per_day, result.curve[what])]
-    for (name, curve), colour in zip(result.baseline_curves.items(), cycle(BASELINE_COLOURS)):
+    for (name, curve), colour in zip(result.baseline_curves.items(), cycle([RED, *MORE_COLOURS])):
         few = len(curve.flagged_per_day) < 5  # a flag is a point, not a curve
         draw = charts.dots if few else line
         series.append(draw(name, curve.flagged_per_day, curve[what], colour, 5 * few))
