@@ -1,0 +1,1 @@
+"""Look-ups: why one payment was decided as it was, and what an entity has done."""
