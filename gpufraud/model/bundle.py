@@ -13,7 +13,7 @@ from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.fitted import Lookup
-from gpufraud.features.history.log import EventLog, Verdicts
+from gpufraud.features.history.log import EventLog
 from gpufraud.features.isolation import Forest
 from gpufraud.model.card import Card
 from gpufraud.model.policy import Policy
@@ -69,10 +69,7 @@ class Bundle(FittedFeatures):
         for number, lookup in enumerate(featurizer.lookups.values()):
             lookups[f"keys{number}"] = lookup.keys
             lookups[f"values{number}"] = np.stack(list(lookup.values.values()))
-        history = {"time": log.time, "id": log.id, "declined": log.declined}
-        history |= {f"verdict_{name}": values for name, values in vars(log.verdicts).items()}
-        history |= {f"hashes{n}": values for n, values in enumerate(log.hashes.values())}
-        history |= {f"numbers{n}": values for n, values in enumerate(log.numbers.values())}
+        history = log.arrays()
         for name, arrays in ("lookups", lookups), ("history", history), ("holdout", self.holdout):
             np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
         np.savez(folder / DISTRIBUTIONS, allow_pickle=False, **self.distributions)
@@ -106,14 +103,7 @@ class Bundle(FittedFeatures):
             manifest["scales"],
             Forest(**_read_arrays(folder / FOREST)) if (folder / FOREST).exists() else None,
         )
-        log = EventLog(
-            history["time"],
-            history["id"],
-            history["declined"],
-            Verdicts(*(history[f"verdict_{name}"] for name in ("row", "time", "fraud"))),
-            {name: history[f"hashes{n}"] for n, name in enumerate(manifest["hashes"])},
-            {name: history[f"numbers{n}"] for n, name in enumerate(manifest["numbers"])},
-        )
+        log = EventLog.of_arrays(history, manifest["hashes"], manifest["numbers"])
         layout = _read_arrays(folder / LAYOUT) if (folder / LAYOUT).exists() else None
         return cls(
             TypeAdapter(Schema).validate_python(manifest["schema"]),

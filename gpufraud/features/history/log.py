@@ -1,6 +1,6 @@
 """The event log: what history remembers of each transaction, and the verdicts on them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +30,27 @@ class EventLog:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def arrays(self) -> dict[str, Array]:
+        """For a file. Columns are numbered, since their names may be anything."""
+        arrays = {"time": self.time, "id": self.id, "declined": self.declined}
+        arrays |= {f"verdict_{name}": values for name, values in vars(self.verdicts).items()}
+        arrays |= {f"hashes{n}": values for n, values in enumerate(self.hashes.values())}
+        return arrays | {f"numbers{n}": values for n, values in enumerate(self.numbers.values())}
+
+    @classmethod
+    def of_arrays(
+        cls, arrays: Mapping[str, Array], hashes: Iterable[str], numbers: Iterable[str]
+    ) -> "EventLog":
+        """The reverse of `arrays`, given the columns' names."""
+        return cls(
+            arrays["time"],
+            arrays["id"],
+            arrays["declined"],
+            Verdicts(*(arrays[f"verdict_{name}"] for name in ("row", "time", "fraud"))),
+            {name: arrays[f"hashes{n}"] for n, name in enumerate(hashes)},
+            {name: arrays[f"numbers{n}"] for n, name in enumerate(numbers)},
+        )
 
     def _map_rows(self, change: Callable[[Array], Array], verdicts: Verdicts) -> "EventLog":
         return EventLog(

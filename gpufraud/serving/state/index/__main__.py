@@ -18,7 +18,7 @@ def _end_with_the_worker() -> None:
 
 def main(job: str, name: str, path: str) -> None:
     threading.Thread(target=_end_with_the_worker, daemon=True).start()
-    os.nice(10)  # requests come first
+    os.nice(5)  # requests come first
     layout = Layout.parse(Path(path, LAYOUT).read_bytes())
     folder = IndexFolder(open_store(name), layout, None, Path(path))
     if job == "verify":

@@ -12,9 +12,13 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
 
 import gpufraud
 from gpufraud.features.history.log import EventLog
@@ -110,7 +114,8 @@ class IndexFolder:
 
     def _extend(self, most_bytes: int, may_be_large: bool) -> bool:
         """False, if there is more than one page to do, and that is too much."""
-        chain = self.segments() or [self._begin()]
+        if not (chain := self.segments() or self._begin(may_be_large)):
+            return False
         for blocks in pages(self.store, chain[-1].summary.cursor, most_bytes):
             if not may_be_large and sum(len(block.data) for block in blocks) > most_bytes:
                 return False
@@ -122,15 +127,25 @@ class IndexFolder:
                 chain = self.segments()
         return True
 
-    def _begin(self) -> Segment:
-        if self._trained_on is None:
+    def _begin(self, may_be_large: bool) -> list[Segment]:
+        """The segment of the training rows; or none, once they are left for the indexer."""
+        log, left = self._trained_on, self.path / "training.npz"
+        if log is None and not left.exists():
             raise StoreError(f"the first segment of {self.path} is gone; it will be built again")
         for other in self.path.parent.iterdir():
             if other != self.path and other.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
-        (self.path / LAYOUT).touch(0o600)
-        (self.path / LAYOUT).write_bytes(self.layout.document)
-        return self._saved([first_segment(self.layout, self._trained_on)])
+        if not (self.path / LAYOUT).exists():
+            _write_whole(self.path / LAYOUT, lambda file: file.write(self.layout.document))
+        if log is None:
+            with np.load(left, allow_pickle=False) as arrays:
+                log = EventLog.of_arrays(arrays, self.layout.hashes, self.layout.numbers)
+        elif not may_be_large and sum(own.nbytes for own in log.arrays().values()) > SMALL_BYTES:
+            _write_whole(left, partial(np.savez, **log.arrays()))
+            return []
+        first = self._saved([first_segment(self.layout, log)])
+        left.unlink(missing_ok=True)
+        return [first]
 
     def _merge(self) -> None:
         with self._locked("merge", wait=False) as is_ours:
@@ -214,7 +229,8 @@ def folders_in_use(store: Store) -> list[IndexFolder]:
     """The indexes that this host's workers have touched in the last hour."""
     layouts = store.index_folder.glob(f"*/{LAYOUT}")
     recent = [own for own in layouts if own.parent.stat().st_mtime > time.time() - 3600]
-    return [IndexFolder(store, Layout.parse(own.read_bytes()), None, own.parent) for own in recent]
+    begun = [own for own in recent if any(own.parent.glob("0-*.segment"))]
+    return [IndexFolder(store, Layout.parse(own.read_bytes()), None, own.parent) for own in begun]
 
 
 def _due(chain: Sequence[Segment]) -> Sequence[Segment]:
@@ -224,6 +240,14 @@ def _due(chain: Sequence[Segment]) -> Sequence[Segment]:
         if size <= _GROWTH * sum(sizes[first + 1 :]) and sum(sizes[first:]) <= _LARGEST_BYTES:
             return chain[first:-1]
     return []
+
+
+def _write_whole(path: Path, write_to: Callable[[BinaryIO], object]) -> None:
+    draft = path.with_suffix(".part")
+    draft.touch(0o600)
+    with draft.open("wb") as file:
+        write_to(file)
+    draft.replace(path)
 
 
 def _span(path: Path) -> tuple[int, int]:

@@ -1,0 +1,150 @@
+"""A worker's memory, start and waits as the live state grows, on SQLite.
+
+The state is filled by `ingest`. While each disturbance runs, a caller sends a payment every 5 ms.
+The promotion is to a version whose index must be built from the whole log. With `--keep`, a later
+run goes on from the rows that an earlier one has loaded.
+"""
+
+import argparse
+import os
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+import pandas as pd
+from common import report
+from latency import wrk
+from servers import add_arguments, as_requests, chosen_model, read_rows, scratch_folder, serving
+from state_kit import Caller, DenseTraffic, command, connect, peak_memory, post, workers_of
+
+import gpufraud
+from gpufraud.registry import Registry
+from gpufraud.serving.state.follower import folder_of
+from gpufraud.serving.state.records import blank, encode, heading
+from gpufraud.serving.state.stores import Cursor, Origin, open_store
+from gpufraud.serving.versions import resolve
+
+ROWS_AT_ONCE, INGESTED, LABELS, EXPIRING = 2_000_000, 100_000, 20_000, 200_000
+ALIAS = "benchmark"
+
+
+def size_of(path):
+    return sum(own.stat().st_blocks for own in [path, *path.rglob("*")]) * 512
+
+
+def fill(served, traffic, rows):
+    """Returns the rows that it loaded a second."""
+    began, first = time.perf_counter(), traffic.used
+    while traffic.used < rows:
+        gpufraud.ingest(served.ref, traffic.export(min(ROWS_AT_ONCE, rows - traffic.used)))
+    return (traffic.used - first) / (time.perf_counter() - began)
+
+
+def add_old_answers(store):
+    """Before all others, as the first year's would be."""
+    answers = blank(title := heading("answers", 10), 1000)
+    answers["answered_at"], answers["id"], answers["given_id"] = 1, 1, b"0"
+    for _ in range(EXPIRING // len(answers)):
+        store.append(Cursor(), encode({title: answers}, Origin.COMPACTION))
+
+
+@contextmanager
+def service(served, traffic, retention="36500d"):
+    Registry().promote(Registry().resolve(served.ref), ALIAS)
+    first = orjson.loads(traffic.bodies(1)[0])
+    arguments = "gpufraud", "serve", f"{served.name}@{ALIAS}"
+    with serving(*arguments, first_request=first, GPUFRAUD_RETENTION=retention) as server:
+        yield server
+
+
+def disturbances(served, traffic, server, folder, promotes):
+    schema, export, labels = served.bundle.schema, folder / "export.parquet", folder / "labels.csv"
+    rows = traffic.export(INGESTED)
+    rows.to_parquet(export)
+    rows[[schema.id]][-LABELS:].to_csv(labels, index=False)
+    large = traffic.bodies(5, 1000)
+
+    jobs = {
+        "ingest": lambda: command("ingest", served.ref, export),
+        "labels": lambda: command("ingest", served.ref, "--labels", labels),
+        "1,000 rows": lambda: [post(connect(server.url), body) for body in large],
+    }
+    caller, waits = Caller(server.url, traffic.bodies(60_000 if promotes else 15_000)), {}
+    for name, job in jobs.items():
+        with caller.calling():
+            job()
+        waits[f"{name} ms"] = caller.longest * 1000
+    if promotes:
+        featurizer = replace(served.bundle.featurizer, delay=served.bundle.featurizer.delay + 1)
+        version, _ = Registry().register(served.name, replace(served.bundle, featurizer=featurizer))
+        with caller.calling():
+            began = time.perf_counter()
+            Registry().promote(version, ALIAS)
+            while version.ref.encode() not in caller.last and time.perf_counter() < began + 280:
+                time.sleep(0.05)
+            waits["promotion s"] = time.perf_counter() - began
+        waits["promotion ms"] = caller.longest * 1000
+    return waits
+
+
+def measure(served, traffic, folder, promotes):
+    with service(served, traffic) as server, peak_memory(*workers_of(server.url)) as peak:
+        wrk(server.url, as_requests(traffic.take(10_000)), 2, 1, folder)
+        latency = wrk(server.url, as_requests(traffic.take(15_000)), 3, 1, folder)
+        waits = disturbances(served, traffic, server, folder, promotes)
+    figures = {"ready s": server.seconds, "GB": peak[0]}
+    return figures | {name: latency[name] for name in ("p50 ms", "p99 ms")} | waits
+
+
+def measure_expiry(served, traffic):
+    bodies = traffic.bodies(5000)
+    with service(served, traffic, "365d") as server, (own := Caller(server.url, bodies)).calling():
+        time.sleep(7)
+    return own.longest * 1000
+
+
+def one_row_ms(served, traffic):
+    model, times = gpufraud.load(served.ref), []
+    for _ in range(12):
+        row, began = traffic.take(1), time.perf_counter()
+        model.score(row)
+        times.append(time.perf_counter() - began)
+    return pd.Series(times).median() * 1000
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    parser.add_argument("--millions", type=float, nargs="+", default=[0, 1, 10, 50])
+    parser.add_argument("--promote-at", type=float, nargs="*", default=[1, 10])
+    parser.add_argument("--keep", type=Path, help="A folder for the state; needs --model.")
+    parser.add_argument("--only-fill", action="store_true")
+    arguments = parser.parse_args()
+    with scratch_folder() as folder:
+        served = resolve(chosen_model(arguments, arguments.data, folder))
+        state = arguments.keep or folder / "state"
+        os.environ["GPUFRAUD_STATE"] = str(state)
+        store, note = open_store(served.name), state / "rows.txt"
+        traffic = DenseTraffic(read_rows(arguments.data_set, arguments.data), served.bundle)
+        traffic.used = int(note.read_text()) if note.exists() else 0
+        if not store.exists():
+            add_old_answers(store)
+            folder_of(served, store).update(here=True)
+        for millions in arguments.millions:
+            figures = {"ingest rows/s": fill(served, traffic, int(millions * 1e6))}
+            index = folder_of(served, store)
+            figures |= {"log MB": size_of(state / f"{served.name}.sqlite") / 1e6}
+            figures |= {"index MB": size_of(index.path) / 1e6, "segments": len(index.paths())}
+            if not arguments.only_fill:
+                figures["Model.score ms"] = one_row_ms(served, traffic)
+                figures |= measure(served, traffic, folder, millions in arguments.promote_at)
+            if not arguments.only_fill and millions == max(arguments.millions):
+                figures["expiry ms"] = measure_expiry(served, traffic)
+            note.write_text(str(traffic.used))
+            report(f"{millions:g} million rows", **figures)
+
+
+if __name__ == "__main__":
+    main()
