@@ -26,7 +26,7 @@ from gpufraud.serving.state.records import blank, encode, heading
 from gpufraud.serving.state.stores import Cursor, Origin, open_store
 from gpufraud.serving.versions import resolve
 
-ROWS_AT_ONCE, INGESTED, LABELS, EXPIRING = 2_000_000, 100_000, 20_000, 200_000
+ROWS_AT_ONCE, INGESTED, LABELS, EXPIRING = 5_000_000, 100_000, 20_000, 200_000
 ALIAS = "benchmark"
 
 

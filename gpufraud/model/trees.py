@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ _COLUMN, _THRESHOLD, _LEFT, _VALUE, _SET = range(5)
 # A set says whether to go right: for a missing value sent left, for one sent right, for each code
 # below its feature's `limits`, and last for all other codes.
 _FIRST_CODE = 2
+_FEW_ROWS = 100
 _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the cache
 _SECONDS_SAVED_PER_STEP = 10e-9  # by the compiled walk, roughly
 _FEWEST_STEPS_TO_COMPILE = 2000  # trees times levels; with fewer, a row takes under 40 microseconds
@@ -48,11 +49,18 @@ class Trees:
         booster.set_param({"device": device})
         return booster
 
+    @cached_property
+    def _kept_booster(self) -> Any:
+        """Loading takes far longer than scoring a few rows, and such calls come in series."""
+        return self.booster()
+
     def margins(self, matrix: Array, engine: Engine) -> np.ndarray:
         """For a matrix with one feature a row."""
         if not matrix.shape[1]:
             return np.zeros(0)
-        margins = self.booster(engine.device).inplace_predict(matrix.T, predict_type="margin")
+        is_small = matrix.shape[1] <= _FEW_ROWS and not engine.on_gpu
+        booster = self._kept_booster if is_small else self.booster(engine.device)
+        margins = booster.inplace_predict(matrix.T, predict_type="margin")
         return to_host(margins).astype(np.float64)
 
     def prepare_to_serve(self, features: int) -> None:

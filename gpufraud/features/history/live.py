@@ -77,13 +77,12 @@ class LiveEntity:
 class RowPast:
     """The `Past` of one row, for one entity."""
 
-    __slots__ = ("_event", "_found", "entity", "key", "now", "term")
+    __slots__ = ("_event", "entity", "key", "now", "term")
     xp = Scalars
 
     def __init__(self, entity: LiveEntity, key: int, event: Event, term: Callable[[Term], int]):
         self.entity, self.key, self._event, self.term = entity, key, event, term
         self.now = event.time
-        self._found: tuple[int, int] | None = None
 
     def key_in(self, source: Source) -> int:
         if not source.same:
@@ -100,11 +99,8 @@ class RowPast:
         line = stream.changed.get(key)
         if line or not stream.has_stored:
             return line
-        if key != self.key:
-            found = stream.keys.find(key, stream.depth)
-        elif not (found := self._found):  # type: ignore[assignment]
-            found = self._found = stream.keys.find(key, stream.depth)
-        return stream.stored_line(key, *found) if found[0] >= 0 else None
+        depth, code = stream.keys.find(key, stream.depth)
+        return stream.stored_line(key, depth, code) if depth >= 0 else None
 
     def timeline(self, source: Source) -> Line | NoEvents:
         stream = self.entity.streams[source]

@@ -34,14 +34,21 @@ class LiveKeys:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers, self._keys = layers, [_items(layer.keys) for layer in layers]
+        self._last_key = -1
+        self._last_codes: list[int | None] = []
 
     def find(self, key: int, below: int) -> tuple[int, int]:
         """The newest layer under `below` that has the key, or -1; and the key's code in it."""
+        if key != self._last_key:  # each of an entity's streams asks for the same key in turn
+            self._last_key, self._last_codes = key, [None] * len(self._keys)
+        codes = self._last_codes
         while below:
             below -= 1
-            keys = self._keys[below]
-            code = bisect_left(keys, key)
-            if code < len(keys) and keys[code] == key:
+            if (code := codes[below]) is None:
+                keys = self._keys[below]
+                code = bisect_left(keys, key)
+                code = codes[below] = code if code < len(keys) and keys[code] == key else -1
+            if code >= 0:
                 return below, code
         return -1, 0
 
