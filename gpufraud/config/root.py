@@ -51,6 +51,7 @@ class Config(Section):
     categories: Names = []
     ignore: Names = []
     keep: Names = []
+    clear_columns: Names | None = None  # kept unhashed for `monitor`; by default found
 
     fraud_values: Texts = []
     unknown_values: Texts = []

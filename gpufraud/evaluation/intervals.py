@@ -61,6 +61,17 @@ def total_interval(outcomes: Outcomes, values: np.ndarray) -> Interval:
     return _around(float(values.sum()), reach)
 
 
+def dispersion(outcomes: Outcomes, hits: np.ndarray, trials: np.ndarray) -> float:
+    """How many times more a count varies than if its rows were independent: about the length of
+    its runs. Each row is `trials` chances of a hit."""
+    if not hits.any() or not trials.any():
+        return 1.0
+    surplus = hits - trials * (hits.sum() / trials.sum())
+    variance = max(float((surplus**2).sum()), 1.0)
+    spreads = ((np.bincount(group, surplus) ** 2).sum() for group in _groupings(outcomes))
+    return max(1.0, float(max(spreads)) / variance)
+
+
 def _groupings(outcomes: Outcomes) -> Iterator[np.ndarray]:
     """Each way to put the rows into groups that are resampled whole."""
     time, span = outcomes.time - outcomes.time.min(), int(np.ptp(outcomes.time))

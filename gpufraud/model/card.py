@@ -84,6 +84,7 @@ class Card(Record):
     entities: list[list[str]]
     dropped: dict[str, str]  # by column or feature, the reason
     skipped: dict[str, str]  # declared features whose columns the data lacks
+    clear_columns: list[str] = field(default_factory=list)  # the live state keeps them unhashed
     trials: int
     cv: CrossValidation
     holdout: Holdout
