@@ -30,3 +30,8 @@ class Search(Section):
     scheduler: str | None = None
     driver_rows: int = Field(default=200_000, ge=1000)  # of parts on a cluster; see clusters.md
     xgboost: dict[str, Any] = {}  # fixed settings, which the search leaves alone
+
+    @property
+    def is_quick(self) -> bool:
+        """One trial also means one round of the feature search, on fewer rows."""
+        return self.trials == 1

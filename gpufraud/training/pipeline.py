@@ -206,7 +206,7 @@ def _problem(fingerprint: str, blank: FeatureTable, config: Config) -> str:
     """Names what the choice of features depends on. Work on the same problem can be reused."""
     effort = {"budget", "trials", "parallel", "scheduler", "max_models"}
     settings = config.model_dump(mode="json", exclude={"search": effort, "costs": True})
-    settings["quick"] = config.search.trials == 1  # which makes one round of the feature search
+    settings["quick"] = config.search.is_quick
     rows, verdicts = blank.periods.development, map(to_host, vars(blank.log.verdicts).values())
     versions = [__version__, xgboost.__version__, blank.table.engine.device]
     named = [fingerprint, settings, blank.featurizer.hash_key, blank.periods.holdout_start]

@@ -34,7 +34,7 @@ def search_features(
     """
     selector = Selector(feature_table, config, budget.after_share(SEARCH_SHARE))
     rounds = Rounds(selector, space, config) if space else None
-    if not _is_quick(config):
+    if not config.search.is_quick:
         selector.drop_unimportant()  # so that every later fit is quicker
     for part, features in (space.wider if space else {}).items():
         selector.add_if_it_helps(part, features, declared=False)
@@ -45,9 +45,9 @@ def search_features(
     for part, features in _on_trial(feature_table, space).items():
         selector.drop_if_it_harms(part, features)
     selector.choose_category_splits()
-    if rounds and not _is_quick(config):
+    if rounds and not config.search.is_quick:
         rounds.run()
-    if selector.has_time(0) or _is_quick(config):
+    if selector.has_time(0) or config.search.is_quick:
         selector.drop_unimportant()
 
     found = FeatureSearch(
@@ -70,12 +70,8 @@ def search_for_export(
 ) -> list[Feature]:
     """The features that the rounds add to the standard set."""
     selector = Selector(feature_table, config, time.monotonic() + budget.left())
-    Rounds(selector, space, config).run(most=1 if _is_quick(config) else math.inf)
+    Rounds(selector, space, config).run(most=1 if config.search.is_quick else math.inf)
     return list(selector.feature_table.featurizer.features[len(feature_table.features) :])
-
-
-def _is_quick(config: Config) -> bool:
-    return config.search.trials == 1
 
 
 def _on_trial(feature_table: FeatureTable, space: Space | None) -> Families:

@@ -21,7 +21,7 @@ PROBE_SECONDS_PER_VALUE = 1e-7  # on two cores, until a probe has been timed
 class Selector:
     def __init__(self, feature_table: FeatureTable, config: Config, deadline: float) -> None:
         self.feature_table, self._config, self.deadline = feature_table, config, deadline
-        self.splits = ForwardSplits(feature_table.periods, config.search.seed)
+        self.splits = ForwardSplits(feature_table.periods, config.search)
         self.findings: list[Finding] = []
         self.hurried = False  # whether the deadline has cut anything short
         values = len(feature_table.periods.development) * len(feature_table.features)
@@ -66,7 +66,8 @@ class Selector:
         gain, reason = None, ""
         if not names:
             return
-        if not smallest or not self.splits.can_judge:
+        is_worth_a_fit = declared or self.splits.frauds >= MANY_FRAUDS
+        if not smallest or not (self.splits.can_judge and is_worth_a_fit):
             if not smallest or declared:
                 self._change(present.plus(features))
             return
@@ -117,7 +118,7 @@ class Selector:
             )
 
     def _can_test(self) -> bool:
-        wanted = self._config.cleaning.min_group_gain and self._config.search.trials != 1
+        wanted = self._config.cleaning.min_group_gain and not self._config.search.is_quick
         return bool(wanted and self.splits.can_judge and self.has_time())
 
     def drop_unimportant(self) -> None:

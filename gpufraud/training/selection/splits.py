@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufraud.config import Search
 from gpufraud.evaluation.calibration import calibrate
 from gpufraud.training.boosting import probe
 from gpufraud.training.feature_table import FeatureTable
@@ -12,7 +13,7 @@ from gpufraud.training.periods import Periods
 from gpufraud.training.search.folds import Fold, has_both_classes
 
 STARTS = (0.5, 0.75)  # of the splits' later parts, as shares of the rows before the holdout
-MOST_ROWS = 40_000  # of each class
+MOST_ROWS, MOST_QUICK_ROWS = 40_000, 8_000  # of each class
 FEWEST_FRAUDS = 30  # on each side; with fewer, no difference can be told from chance
 BLOCKS = 20
 
@@ -36,10 +37,11 @@ class Probed:
 
 
 class ForwardSplits:
-    def __init__(self, periods: Periods, seed: int) -> None:
-        rows, self._seed = periods.development, seed
+    def __init__(self, periods: Periods, search: Search) -> None:
+        rows, self._seed = periods.development, search.seed
+        most = MOST_QUICK_ROWS if search.is_quick else MOST_ROWS
         classes = (rows[periods.label[rows] == value] for value in (0, 1))
-        self._rows = np.sort(np.concatenate([r[:: len(r) // MOST_ROWS + 1] for r in classes]))
+        self._rows = np.sort(np.concatenate([r[:: len(r) // most + 1] for r in classes]))
         times, label = periods.time[self._rows], periods.label[self._rows]
         edges = [*times.searchsorted([times[int(s * len(times))] for s in STARTS]), len(times)]
         folds = map(Fold, map(np.arange, edges), map(np.arange, edges, edges[1:]))
