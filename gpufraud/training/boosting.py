@@ -17,6 +17,8 @@ from gpufraud.training.search.folds import Fold
 MAX_BIN = 256
 ROUNDS_PER_CHECK = 10
 PATIENCE = 3  # checks
+GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
+ROWS_FOR_ALL_CORES = 500_000
 
 # Fair on every data set tried, and cheap.
 QUICK = {
@@ -112,6 +114,13 @@ def parameters(settings: Mapping[str, Any], engine: Engine, seed: int) -> dict[s
     return {**start, **settings, **fixed, "tree_method": "hist", "device": engine.device}
 
 
+def fits_at_once(engine: Engine, fits: int, rows: int, threads: int) -> tuple[int, int]:
+    """How many fits should run side by side, and the threads of each. XGBoost's own threads mostly
+    wait for each other on small data, and one fit cannot fill a GPU."""
+    most = GPU_FITS_AT_ONCE if engine.on_gpu else threads if rows < ROWS_FOR_ALL_CORES else 1
+    return min(fits, most), max(1, threads // min(fits, most))
+
+
 def as_trees(booster: Any) -> Trees:
     """A split on "missing or not" may have an infinite threshold, which JSON cannot hold. No
     feature reaches the largest float32, so that splits alike."""
@@ -181,23 +190,25 @@ class Probe:
 
     gain: np.ndarray  # by feature
     margins: np.ndarray  # of the validation rows
-    seconds_per_cell: float  # of one tree, for each row and feature
+    seconds_per_cell: float  # of one tree, for each row and feature, with every core at work
 
 
 PROBE_TREES = 40
 
 
-def small_model(examples: Examples, seed: int) -> tuple[Any, float]:
+def small_model(examples: Examples, seed: int, threads: int = 0) -> tuple[Any, float]:
     """A booster that takes a few steps, and the seconds that it took for each `Probe` cell."""
     usual = usual_settings(examples.label.sum(), len(examples.features))
     fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": 64}
+    fast["nthread"] = threads = threads or cores()
     train, began = examples.quantized(64), time.monotonic()
     booster = fit(parameters(usual | fast, examples.engine, seed), train, PROBE_TREES)
-    return booster, (time.monotonic() - began) / (PROBE_TREES * examples.features.size)
+    seconds = (time.monotonic() - began) * threads / cores()
+    return booster, seconds / (PROBE_TREES * examples.features.size)
 
 
-def probe(examples: Examples, fold: Fold, seed: int) -> Probe:
-    booster, seconds = small_model(examples.rows(fold.train), seed)
+def probe(examples: Examples, fold: Fold, seed: int, threads: int = 0) -> Probe:
+    booster, seconds = small_model(examples.rows(fold.train), seed, threads)
     gains = booster.get_score(importance_type="total_gain")
     gain = np.array([gains.get(f"f{place}", 0.0) for place in range(len(examples.features))])
     valid = examples.rows(fold.valid).features.T

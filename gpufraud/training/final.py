@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.config import Config
+from gpufraud.engine import cores
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.feature_table import FeatureTable
@@ -25,9 +26,8 @@ FEWEST_TREES = 60
 FASTEST_LEARNING = 2.5  # times the trials' rate, when time is short
 EFFORT_PER_TRIAL = 2  # without a budget; see `FinalFits.recipe`
 MOST_POOL_VALUES = 200_000_000
-PROBE_TO_FIT = 2.0  # a probe's trees are shallower and have fewer bins
+PROBE_TO_FIT, TRIAL_TO_FIT = 2.4, 1.6  # both have fewer bins, and a probe's trees are shallower
 BUILDING_TO_PROBE = 25  # building a value, and scoring it, against one of a probe's cells
-PAIRS_ON_A_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ class FinalFits:
         """How long both fits should take. See `recipe` for the effort."""
         feature_table, periods = self._feature_table, self._periods
         cell = feature_table.seconds_per_cell * len(feature_table.features)
-        rate = trial.seconds_per_tree_row if trial else PROBE_TO_FIT * cell
+        finer = 1 if "max_bin" in self._config.search.xgboost else TRIAL_TO_FIT
+        rate = finer * trial.seconds_per_tree_row if trial else PROBE_TO_FIT * cell
         rows = len(periods.known_at_holdout) + len(periods.sample) + 0.06 * len(periods.holdout)
         trees = self._plainest(trial).trees
         return rate * rows * min(trees * effort, self._config.search.max_trees)
@@ -125,7 +126,8 @@ class FinalFits:
         two stay alike if the deadline leaves some out."""
         self._held = replace(self._held, category_splits=recipe.category_splits)
         sampler, models = self._sampler(recipe), list[Trees]()
-        at_once = PAIRS_ON_A_GPU if self._feature_table.table.engine.on_gpu else 1
+        engine, rows = self._held.table.engine, len(self._periods.sample)
+        at_once = max(1, boosting.fits_at_once(engine, 2 * recipe.members, rows, cores())[0] // 2)
         for first in range(0, recipe.members, at_once):
             began, numbers = time.monotonic(), range(first, min(first + at_once, recipe.members))
             samples = [
@@ -165,14 +167,17 @@ class FinalFits:
         return self._margins(trees, self._periods.holdout)
 
     def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
-        """A model for each sample. A GPU has room for several at once."""
-        engine = self._held.table.engine
+        """A model for each sample."""
+        engine, rows = self._held.table.engine, max(map(len, samples))
+        at_once, threads = boosting.fits_at_once(engine, len(samples), rows, cores())
 
         def fit(sample: Sample) -> Trees:
-            params = boosting.parameters(recipe.settings, engine, sample.seed)
+            params = boosting.parameters(
+                {"nthread": threads} | recipe.settings, engine, sample.seed
+            )
             examples = replace(self._held.examples(sample.rows), label=sample.label)
             train = examples.quantized(params["max_bin"], weight=sample.weight)
             return boosting.as_trees(boosting.fit(params, train, recipe.trees))
 
-        with ThreadPoolExecutor(len(samples) if engine.on_gpu else 1) as pool:
+        with ThreadPoolExecutor(at_once) as pool:
             return list(pool.map(fit, samples))

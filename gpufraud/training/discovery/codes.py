@@ -27,6 +27,14 @@ def number_kind(values: np.ndarray, counts: np.ndarray) -> NumberKind:
     return "code" if len(values) > max(LARGEST_SCORE + 1, 0.8 * span) else "possible code"
 
 
+def are_few_codes(values: np.ndarray) -> bool:
+    """Whether a handful of whole numbers are of one length, far apart and not round, as merchant
+    category codes are."""
+    if len(values) < 3 or not 100 <= values[0] < values[-1] < 10 * values[0]:
+        return False
+    return bool(values[-1] - values[0] > 10 * len(values) and (values % 5 > 0).mean() > 0.5)
+
+
 def _looks_measured(values: np.ndarray, counts: np.ndarray) -> bool:
     low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
     # Money and populations thin out towards large values; codes of one length may cluster too.

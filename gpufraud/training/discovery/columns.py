@@ -15,7 +15,7 @@ from gpufraud.data.hashing import NOBODY
 from gpufraud.data.infer.names import words
 from gpufraud.engine import Array, to_host
 from gpufraud.features.inputs import TableInputs
-from gpufraud.training.discovery.codes import number_kind
+from gpufraud.training.discovery.codes import are_few_codes, number_kind
 
 FEWEST_VALUES = 20  # of a key
 FEWEST_RECURRING = 5  # values of a key that are seen again
@@ -76,8 +76,14 @@ class Columns:
         self.same_as: dict[str, str] = {}  # a merged key, and the one that stands for it
         for name in of_kind("code"):
             self._admit(name)
-        self.keys.sort(key=lambda name: -self.values[name].recurring)
         self.vocabularies = list(self._shared_vocabularies())
+        for pair in self.vocabularies:  # numbers that are a key in one role are one in the other
+            for name in (
+                set(pair).intersection(self.possible_keys) if set(pair) & {*self.keys} else ()
+            ):
+                self.possible_keys.remove(name)
+                self.keys.append(name)
+        self.keys.sort(key=lambda name: -self.values[name].recurring)
 
     def _kind(self, name: str) -> str:
         inputs, xp = self._inputs, self._xp
@@ -91,12 +97,13 @@ class Columns:
         if name in self.texts:
             few = 1 < len(own) < counts.sum() / 2
             return "code" if own.could_be_key else "category" if few else "other"
-        if not own.could_be_key:
-            return "quantity"
         numbers = xp.zeros(len(counts))
         numbers[codes] = inputs.numbers(name)
         values = to_host(numbers)[counts > 0].clip(-(2**53), 2**53).astype(np.int64)
-        return number_kind(np.sort(values), counts[counts > 0][values.argsort()])
+        values, counts = np.sort(values), counts[counts > 0][values.argsort()]
+        if own.could_be_key:
+            return number_kind(values, counts)
+        return "category" if len(own) < FEWEST_VALUES and are_few_codes(values) else "quantity"
 
     def _admit(self, name: str) -> None:
         """A code becomes a key, unless it only repeats or describes a finer key."""
@@ -154,7 +161,8 @@ class Columns:
 
     def _shared_vocabularies(self) -> Iterator[tuple[str, str]]:
         """Pairs of columns that draw on one set of values: two countries, a sender and a payee."""
-        names = [*self.keys[:MOST_COMPARED], *self.categories[:MOST_COMPARED]]
+        kinds = self.keys, self.possible_keys, self.categories
+        names = [name for kind in kinds for name in kind[:MOST_COMPARED]]
         for first, second in combinations(sorted(names), 2):
             one, other = (v.hashes[v.counts > 0] for v in (self.values[first], self.values[second]))
             shared, sizes = np.isin(one, other).sum(), (len(one), len(other))

@@ -17,19 +17,19 @@ from gpufraud.engine import Engine, cores, to_host
 from gpufraud.evaluation.metrics import Ranking, card_precision
 from gpufraud.evaluation.thresholds import DEFAULT_FALSE_POSITIVE_RATE
 from gpufraud.training.boosting import (
-    MAX_BIN,
+    GPU_FITS_AT_ONCE,
     EarlyStopped,
     Examples,
     FoldMatrices,
     OutOfTime,
+    fits_at_once,
     parameters,
 )
 from gpufraud.training.search.folds import Fold, delayed_fold, has_both_classes
 
 MOST_SEARCH_TREES = 600
 FEWEST_FRAUDS_TO_CUT = 300  # on fewer, one fold stops by chance
-GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
-GPU_SEARCH_BINS = 64  # a GPU's time goes with the bins more than with the rows
+SEARCH_BINS = 64  # a tree's time goes with the bins as much as with the rows
 
 
 @dataclass
@@ -61,9 +61,8 @@ class Validator:
         self.examples, self.folds, self._search, self._cards = examples, folds, search, cards
         self._rate = false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
         self._matrices: dict[int, FoldMatrices] = {}
-        self._lock, self._side_by_side = RLock(), ThreadPoolExecutor(GPU_FITS_AT_ONCE)
-        usual_bins = GPU_SEARCH_BINS if examples.engine.on_gpu else MAX_BIN
-        self.max_bin = search.xgboost.get("max_bin", usual_bins)
+        self._lock, self._pool = RLock(), ThreadPoolExecutor(max(cores(), GPU_FITS_AT_ONCE))
+        self.max_bin = search.xgboost.get("max_bin", SEARCH_BINS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the rows, and bins them itself."""
@@ -92,11 +91,14 @@ class Validator:
     ) -> Trial:
         """`bars` holds the mean score that must be reached after each fold, to go on."""
         search, trial = self._search, Trial(dict(settings))
+        engine, numbers = self.examples.engine, range(len(self.folds))
+        at_once, threads = fits_at_once(engine, len(numbers), len(self.examples), threads)
+        at_once = 1 if bars and engine.on_gpu else at_once  # other trials fill the card by then
         chosen = {**settings, "nthread": threads, "max_bin": self.max_bin, **search.xgboost}
-        params = parameters(chosen, self.examples.engine, search.seed)
-        # Without bars no fold waits for another's score, so a GPU takes them together.
-        each = self._side_by_side.map if self.examples.engine.on_gpu and not bars else map
-        fits = each(partial(self._fit, params, should_stop), range(len(self.folds)))
+        fit = partial(self._fit, parameters(chosen, engine, search.seed), should_stop)
+        # A wave of folds starts only when it is asked for, so a pruned trial wastes little.
+        waves = (numbers[first : first + at_once] for first in numbers[::at_once])
+        fits = (fitted for wave in waves for fitted in self._pool.map(fit, wave))
         seconds = tree_rows = 0.0
         for number, fold in enumerate(self.folds):
             try:
@@ -104,7 +106,7 @@ class Validator:
             except OutOfTime:
                 trial.state = "cut short"
                 break
-            seconds += fold_seconds
+            seconds += fold_seconds / at_once
             tree_rows += fitted.booster.num_boosted_rounds() * len(fold.train)
             trial.seconds_per_tree_row = seconds / tree_rows
             trial.scores.append(fitted.score)

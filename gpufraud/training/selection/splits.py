@@ -1,13 +1,15 @@
 """Judging a set of features by a small model's loss on rows later than those it learnt from."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpufraud.config import Search
+from gpufraud.engine import cores
 from gpufraud.evaluation.calibration import calibrate
-from gpufraud.training.boosting import probe
+from gpufraud.training.boosting import fits_at_once, probe
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Periods
 from gpufraud.training.search.folds import Fold, has_both_classes
@@ -59,9 +61,11 @@ class ForwardSplits:
 
     def probed(self, feature_table: FeatureTable) -> Probed:
         began, examples = time.monotonic(), feature_table.examples(self._rows)
+        at_once, threads = fits_at_once(examples.engine, len(self._folds), len(examples), cores())
+        with ThreadPoolExecutor(at_once) as pool:
+            models = list(pool.map(lambda f: probe(examples, f, self._seed, threads), self._folds))
         margins = []
-        for fold in self._folds:
-            model = probe(examples, fold, self._seed)
+        for fold, model in zip(self._folds, models, strict=True):
             policy = calibrate(model.margins, examples.label[fold.valid])
             margins.append(policy.slope * model.margins.astype(np.float64) + policy.intercept)
         margin, label = np.concatenate(margins), feature_table.periods.label[self.later]
