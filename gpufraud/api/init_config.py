@@ -14,6 +14,8 @@ from gpufraud.data.schema import Schema
 from gpufraud.engine import memory_advice
 from gpufraud.errors import InputError
 from gpufraud.progress import Progress
+from gpufraud.registry import Registry
+from gpufraud.training.discovery.export import feature_settings
 from gpufraud.training.sources import configure, read_training_data, with_side_tables
 
 _COMMENTS = {
@@ -28,6 +30,9 @@ _COMMENTS = {
     "declined": "Says which transactions were declined; those are not trained on. '' is none.",
     "label_delay": "How long a chargeback takes to arrive. No feature sees a label sooner.",
     "derived": "Features made from other columns.",
+    "helpers": "Columns that keys and history need, and that are no features themselves.",
+    "entities": "Whose history to track.",
+    "history": "The history features. Without this, tune builds a standard set and searches on.",
     "categories": "Columns whose values are names or codes, not quantities.",
 }
 _ALWAYS_WRITTEN = ("label", "id", "amount", "label_delay")
@@ -36,26 +41,38 @@ _ALWAYS_WRITTEN = ("label", "id", "amount", "label_delay")
 def init(
     *files: str | Path,
     out: str | Path | None = None,
+    from_model: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Path:
     """Write a config for a transaction file and its side files. `options` are `tune`'s.
 
+    With `from_model`, it has that version's settings, and declares every entity and feature that
+    the version found. Files are then optional: by default they are the version's own.
+
     >>> gpufraud.init("payments.csv", out="first.yaml").name
     'first.yaml'
     """
-    if not files:
-        raise InputError("give a transaction file, then any side files")
+    if not files and not from_model:
+        raise InputError("give a transaction file, then any side files; or a version, with --from")
+    version = Registry().resolve(from_model).load() if from_model else None
+    source = files[0] if files else version and version.card.config
     data_folder = options.pop("data", None)
-    config, frames = configure(files[0], data_folder, with_side_tables(options, files[1:]))
+    config, frames = configure(source, data_folder, with_side_tables(options, files[1:]), version)
+    if version:
+        config = config.updated(feature_settings(version, config))
     if frames is not None:
         raise InputError("a config names files; save each data frame as one first")
     path = Path(out or f"{config.name}.yaml")
     if path.suffix.lower() not in (".yaml", ".yml") or path.exists():
         raise InputError(f"{path} exists, or is no .yaml file; choose a new one with --out")
-    with memory_advice():
-        data = read_training_data(config, None, "init", progress or Progress())
-    text = _commented(data.config, data.table.schema, path.resolve().parent)
+    if version and not files:
+        schema = version.schema
+    else:
+        with memory_advice():
+            data = read_training_data(config, None, "init", progress or Progress())
+        config, schema = data.config, data.table.schema
+    text = _commented(config, schema, path.resolve().parent)
     with written_whole(path) as partial:
         partial.write_text(text, encoding="utf-8")
     return path
@@ -96,7 +113,7 @@ def _commented(config: Config, schema: Schema, folder: Path) -> str:
 
 
 def _as_yaml(setting: dict[str, Any]) -> str:
-    has_list = any(isinstance(value, list) for value in setting.values())
+    has_list = any(isinstance(value, list) for value in setting.values()) or "entities" in setting
     style = None if has_list else False  # None puts a list on one line
     return yaml.safe_dump(
         setting, default_flow_style=style, allow_unicode=True, sort_keys=False, width=200

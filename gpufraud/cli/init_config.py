@@ -18,6 +18,9 @@ def init(
         list[Path] | None, Argument(help="The transactions, then any side files.")
     ] = None,
     out: Annotated[Path | None, Option(help="By default, the data's name with .yaml.")] = None,
+    from_model: Annotated[
+        str | None, Option("--from", help="Declare the entities and features that a version found.")
+    ] = None,
     schema: Annotated[
         bool, Option("--schema", help="Print the JSON Schema of a config instead.")
     ] = False,
@@ -27,5 +30,7 @@ def init(
         print_json(gpufraud.config_schema())
         return
     with shown_progress() as progress:
-        path = gpufraud.init(*files or (), out=out, progress=progress, **options)
+        path = gpufraud.init(
+            *files or (), out=out, from_model=from_model, progress=progress, **options
+        )
     print(f"Wrote {path}. Check it, then run: gpufraud tune {shlex.quote(str(path))}")

@@ -21,9 +21,10 @@ from gpufraud.engine import gpu_count
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
+from gpufraud.training.boosting import GPU_FITS_AT_ONCE
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import FinalFits
-from gpufraud.training.search.trials import GPU_FITS_AT_ONCE, Validator
+from gpufraud.training.search.trials import Validator
 from gpufraud.training.search.workers import Workers
 
 

@@ -20,6 +20,16 @@ AMOUNT_ROLE = "amount"
 
 STANDARD_HISTORY = [HistorySpec(of=[LABEL_ROLE], stats=["mean"])]
 BUILT_IN_FEATURES = ("hour", "weekday", "amount_cents")
+BUILT_IN_COLUMNS = (
+    *BUILT_IN_FEATURES,
+    "day",
+    "minute",
+    "month",
+    "weekend",
+    "workday",
+    "night",
+    AMOUNT_ROLE,
+)
 
 
 def _built_in(table: Table) -> tuple[dict[str, str], dict[str, str]]:

@@ -40,4 +40,4 @@ class Backend:
         return [pa.array(values[rows], from_pandas=True) for values in matrix]
 
 
-IN_PROCESS = Backend()
+IN_PROCESS: Backend = Backend()

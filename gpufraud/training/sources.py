@@ -16,9 +16,9 @@ from gpufraud.data.load import TrainingData
 from gpufraud.data.notes import check_labels, reading_notes
 from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import definitions
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
+from gpufraud.training.discovery.export import entity_settings
 
 _DATA_SETTINGS = ("files", "side_files", "simulate", "labels", "labels_as_of")
 
@@ -91,17 +91,11 @@ def _with_frames_named(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 def _same_problem(earlier: Bundle, given: Config) -> Config:
     """The version's settings and the entities that it found, with the data of `given`."""
     config = Config().updated(earlier.card.config)
-    known = list(config.entities.values())
-    found = {"+".join(key): key for key in earlier.card.entities if key not in known}
-    # A found key may have parts that the search made, such as an address's domain.
-    made = definitions(earlier.featurizer, (part for key in found.values() for part in key))
-    made = {n: made[n] for n in made if n not in (*config.derived, earlier.schema.amount)}
     return config.updated(
         {
             **given.model_dump(include=set(_DATA_SETTINGS)),
             "side_files": [side.model_dump() for side in _kept_sides(config, given)],
-            "entities": config.entities | found,
-            "helpers": made | config.helpers,
+            **entity_settings(earlier, config),
             # Ages are found again, since the new rows may spell their dates otherwise.
             "derived": {n: text for n, text in config.derived.items() if not is_age(n, text)},
             "search.scheduler": given.search.scheduler,

@@ -5,23 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gpufraud.analysis.html import charts
-from gpufraud.analysis.html.charts import GREY, RED, axis, left_out, number, span
-from gpufraud.analysis.html.page import Block, Bullets, Chart, Grid, Section, Tiles, render
+from gpufraud.analysis.html.charts import left_out, number, span
+from gpufraud.analysis.html.page import Bullets, Grid, Section, Tiles, render
 from gpufraud.analysis.report.explanation import explanation_section
 from gpufraud.analysis.report.holdout import Holdout
+from gpufraud.analysis.report.search import FIGURE_NAMES, feature_sections, trials_section
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card
 
 REPORT, EXPLANATION = "report.html", "explanation.json"
-FIGURE_NAMES = {
-    "roc_auc": "AUC",
-    "average_precision": "Average precision",
-    "recall_at_1pct_fpr": "Recall at 1% false positives",
-}
-FEWEST_TRIALS_TO_RANK = 8
 FEW_FRAUDS = 200
 
 
@@ -46,7 +38,8 @@ def report_page(bundle: Bundle, explanation: dict[str, Any], ref: str) -> str:
         *Holdout(bundle).sections(),
         explanation_section(explanation),
         _data(card),
-        _search(card),
+        *feature_sections(card),
+        trials_section(card),
         Section("Limits", [Bullets(list(_limits(card)))]),
         Section("Notes from the run", [Bullets(card.notes) if card.notes else None]),
     ]
@@ -104,72 +97,6 @@ def _data(card: Card) -> Section:
         Grid(f"Dropped or skipped: {len(dropped)}", ("Why", "What"), rows, wide=True, prose=True),
     ]
     return Section("Data", blocks)
-
-
-def _search(card: Card) -> Section:
-    cv, trials = card.cv, [trial for trial in card.search if trial["scores"]]
-    rows = [(words, number(cv[k]), number(card.holdout[k])) for k, words in FIGURE_NAMES.items()]
-    settings = [
-        (n, f"{v:.4g}" if isinstance(v, float) else str(v)) for n, v in card.xgboost.items()
-    ]
-    title, final = "Cross-validation: the search", Grid("Final settings", (), settings)
-    if not cv["folds"]:
-        note = "The budget left no time for a full trial, so there are no cross-validation figures."
-        return Section(title, [final], note)
-    blocks: list[Block] = [
-        _progress(trials, cv["objective"].replace("_", " ")),
-        _settings_that_mattered(trials),
-        Grid("Cross-validation beside the holdout", ("", "Cross-validation", "Holdout"), rows),
-        final,
-    ]
-    looks_ahead = cv["scheme"] not in ("forward", "prequential")
-    note = (
-        f"Trials: {card.trials}, under {cv['scheme']}; the best ran {cv['folds']} folds. These "
-        f"figures rank trials, and are optimistic: the best of many is chosen"
-        f"{', and folds train on later rows too' if looks_ahead else ''}."
-    )
-    return Section(title, blocks, note)
-
-
-def _progress(trials: list[dict[str, Any]], objective: str) -> Chart:
-    score = np.array([np.mean(trial["scores"]) for trial in trials])
-    done = np.array([trial["state"] == "complete" for trial in trials])
-    place = np.arange(1, len(trials) + 1)
-    series = [
-        charts.dots("Complete", place[done], score[done], size=4),
-        charts.dots("Stopped early (fewer folds)", place[~done], score[~done], GREY, size=3),
-        charts.line("Best so far", place, np.fmax.accumulate(np.where(done, score, np.nan)), RED),
-    ]
-    x = axis("Trial", min=0, max=len(trials) + 1)
-    x["ticks"]["precision"] = 0
-    return charts.plot("Progress", series, x, axis(objective.capitalize()))
-
-
-def _settings_that_mattered(trials: list[dict[str, Any]]) -> Block:
-    title = "Which settings mattered"
-    if len(trials) < FEWEST_TRIALS_TO_RANK:
-        why = f"That takes {FEWEST_TRIALS_TO_RANK} trials to tell; this search had {len(trials)}."
-        return Grid(title, (), (), why)
-    # Every trial ran the first fold, so only there can all be compared.
-    score = _ranked([trial["scores"][0] for trial in trials])
-    shares = {}
-    for name in trials[0]["settings"]:
-        if np.ptp(values := _ranked([trial["settings"][name] for trial in trials])):
-            curve = np.vander(values, 3)
-            left = score - curve @ np.linalg.lstsq(curve, score)[0]
-            shares[name] = 1 - left.var() / score.var() if score.var() else 0.0
-    names = sorted(shares, key=lambda name: -shares[name])
-    note = (
-        "How much of the trials' order on the first fold each setting explains alone. By chance, "
-        f"that is about {2 / (len(trials) - 1):.0%}."
-    )
-    return charts.bars(
-        title, names, {"Explained": [shares[n] for n in names]}, axis("", True), note
-    )
-
-
-def _ranked(values: list[float]) -> np.ndarray:
-    return np.searchsorted(np.sort(values), values) / len(values)
 
 
 def _limits(card: Card) -> Iterator[str]:

@@ -23,6 +23,7 @@ USUAL_WINDOWS = ("1h", "1d", "7d", "30d", "10m", "90d", "1m", "365d", "10s")  # 
 LEADING_KEYS = 6  # these get the standard set; others get their fraud share
 WIDER_KEYS = 4
 MOST_KEYS, MOST_NUMBERS, MOST_AGREEMENTS = 12, 14, 10
+BUSY_ROWS = 10
 HABITS = 8  # categories in which a key's habits are followed
 
 
@@ -43,6 +44,7 @@ class Candidates:
         """What an experienced analyst builds before looking at any result."""
         keys, usual, amount = _keys(entities)[:LEADING_KEYS], self._usual, [self._amount]
         habits = self._columns.categories[:HABITS]
+        busy = [key for key in keys if self._is_busy(key.by[0])][:WIDER_KEYS]
         families = {
             "velocity": [
                 *_history(keys, ["count"], [*usual, "all"]),
@@ -54,6 +56,11 @@ class Candidates:
             ],
             "links": _history(keys, ["is_new", "distinct"], of=_lone_columns(keys)),
             "known frauds": _labels(keys, ["sum", "since_last"]),
+            "recent fraud": [
+                *_labels(busy, ["streak"]),
+                *_labels(busy, ["since_first"], ["30d", "60d"]),
+                *_labels(busy, ["sum", "mean"], ["1d", "7d", "14d", "30d"]),
+            ],
             "habits": [
                 *_history(keys[:1], ["share"], of=habits),
                 *_history(_unnamed(zip(habits)), ["ratio"], of=amount),
@@ -65,14 +72,9 @@ class Candidates:
         return self._usable(families)
 
     def wider(self, entities: Mapping[str, Key]) -> Families:
-        """Families that help as a whole on some data and harm on other data."""
+        """What helps as a whole on some data and harms on other data."""
         keys, amount = _keys(entities)[:WIDER_KEYS], [self._amount]
         families = {
-            "recent fraud": [
-                *_labels(keys, ["streak"]),
-                *_labels(keys, ["since_first"], ["30d", "60d"]),
-                *_labels(keys, ["sum", "mean"], ["1d", "7d", "14d", "30d"]),
-            ],
             "spending trends": [
                 *_history(keys, ["count"], ["30d"]),
                 *_history(keys, ["mean"], ["1d", "7d", "30d"], amount),
@@ -137,6 +139,11 @@ class Candidates:
         if len(key) == 1 or not tests:
             tests += _history(keys, ["since_last"]) + _history(keys, ["ratio"], of=[self._amount])
         return list(map(self._plan.in_one_currency, tests))
+
+    def _is_busy(self, column: str) -> bool:
+        """Whether a key has enough rows for its reports to be cut into windows."""
+        values = self._columns.values.get(column)
+        return values is None or values.counts.sum() >= BUSY_ROWS * len(values)
 
     def _usable(self, families: Families) -> Families:
         plan = self._plan

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from gpufraud.config import Search
 from gpufraud.engine import cores
-from gpufraud.training.search.trials import GPU_FITS_AT_ONCE, Trial, Validator
+from gpufraud.training.boosting import GPU_FITS_AT_ONCE
+from gpufraud.training.search.trials import Trial, Validator
 
 CORES_PER_TRIAL = 4
 

@@ -131,19 +131,19 @@ def _surveyed(
     keyed = replace(plain, entities=space.entities) if space else plain
     feature_table = leaks.without_leaks(keyed, config, progress)
     space = space_of(feature_table) if feature_table.dropped else space
-    if not space or config.entities or not finds_entities(config):
+    if not space:
         return feature_table, space
 
-    columns, entities = space.columns, space.entities
-    same = {
-        name: key for name, key in columns.same_as.items() if name in blank.table.schema.columns
-    }
-    merged = "".join(f"; {name} groups the rows as {key} does" for name, key in same.items())
-    if entities:
+    entities, raw = space.entities, blank.table.schema.columns
+    lone = {key[0] for key in entities.values() if len(key) == 1}
+    pairs = [pair for names in space.columns.same_as.items() for pair in (names, names[::-1])]
+    same = {name: key for name, key in pairs if key in lone and name not in lone and name in raw}
+    if entities and not config.entities:
+        merged = "".join(f"; {name} groups the rows as {key} does" for name, key in same.items())
         progress.note(f"Entities, by their recurring values: {', '.join(entities)}{merged}.")
     # As a feature, a key teaches the model who was defrauded before. A short list of names, such
     # as of mail domains, and numbers whose order may tell something, are left to the search.
-    keys = {*entities, *same}.difference(config.keep, config.categories)
+    keys = {*lone, *same}.difference(config.keep, config.categories)
     own = [
         feature.name
         for feature in feature_table.featurizer.features
