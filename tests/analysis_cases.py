@@ -21,7 +21,7 @@ def payments():
         MARKUP: random.normal(size=size) + 1.5 * fraud,
         "shop": random.choice(SHOP_VALUES, size),
         "holder_name": random.choice(["Ada Example", "Bo Example"], size),
-        "refund": fraud * 10.0,
+        "extra_fee": fraud * 10.0,
         "drifter": random.normal(size=size) + 3 * (np.arange(size) > size / 2),
         "gap_a": random.normal(size=size) + gaps,
         "gap_b": random.normal(size=size) + gaps,

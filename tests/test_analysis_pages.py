@@ -39,6 +39,19 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(browser, run):
         assert "the label in disguise" in text
         assert f"{run.holdout['roc_auc']:.3f}" in page.inner_text(".tiles")
         assert page.locator(".tree li").count() >= 3
+        assert page.title() == f"Model report: {run.model}"
+        defined = page.locator(
+            "section", has=page.get_by_role("heading", name="Features", exact=True)
+        )
+        assert defined.locator("td:first-child").all_inner_texts() == run.card.feature_names
+        top = page.locator("section", has_text="highest scores").locator("tr").nth(1)
+        line, _, amount, _, outcome, reasons = top.locator("td").all_inner_texts()
+        row = payments().iloc[int(line.replace(",", "")) - 1]
+        assert (amount, outcome, row[LABEL]) == (f"{row.TX_AMOUNT:,.2f}", "fraud", 1)
+        assert reasons
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.reload()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert CARD_PREFIX not in run.report.read_text()
     assert "report.html" in Registry().resolve(run.model).checksums
     assert run.summary()["report"] == str(run.report)
@@ -89,7 +102,7 @@ def test_a_notebook_shows_the_report_in_a_frame(browser, run, tmp_path):
 def test_the_profile_finds_and_draws_what_was_planted(browser, tmp_path):
     out, options = tmp_path / "profile.html", {"label_delay": "7d", "labels_as_of": "final"}
     leak, *_, drift, entities, young = gpufraud.profile(payments(), out=out, **options).findings
-    assert leak.startswith("Suspected leak: refund")
+    assert leak.startswith("Suspected leak: extra_fee")
     assert "drifter" in drift
     assert "gap_a" not in drift
     assert entities.startswith("Likely entities")

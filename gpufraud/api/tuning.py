@@ -9,6 +9,7 @@ from typing import Any
 from gpufraud.analysis.html.page import framed
 from gpufraud.analysis.report.explanation import explain
 from gpufraud.analysis.report.page import REPORT, save_with_report
+from gpufraud.analysis.report.top_rows import top_rows
 from gpufraud.cluster.backend import backend_for
 from gpufraud.engine import memory_advice
 from gpufraud.evaluation.gate.scoring import score_with_production
@@ -99,7 +100,9 @@ def tune(
     bundle = rival.kept_in(trained.bundle) if rival else trained.bundle
     if warning := bundle.card.chance_warning:
         bundle.card.notes.insert(0, warning)
-    write = partial(save_with_report, bundle, explain(bundle, trained.holdout))
+    explanation = explain(bundle, trained.holdout)
+    explanation["top_rows"] = top_rows(bundle, trained, loaded.table)
+    write = partial(save_with_report, bundle, explanation)
     levels = (
         values for name, values in loaded.table.levels.items() if name in bundle.schema.columns
     )

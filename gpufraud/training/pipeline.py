@@ -48,6 +48,7 @@ class Trained:
     last_features: np.ndarray
     last_margins: np.ndarray
     holdout: boosting.Examples  # for the report
+    holdout_places: np.ndarray  # of those examples in the bundle's holdout
 
 
 def train(
@@ -134,7 +135,8 @@ def train(
         card,
         distributions(holdout.features),
     )
-    return Trained(bundle, to_host(last), trees.margins(last, engine), holdout)
+    places = periods.thinned(np.arange(len(periods.holdout)))
+    return Trained(bundle, to_host(last), trees.margins(last, engine), holdout, places)
 
 
 def _check_settings(data: TrainingData) -> None:

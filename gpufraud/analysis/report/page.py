@@ -10,8 +10,10 @@ from gpufraud.analysis.html.page import Bullets, Grid, Section, Tiles, render
 from gpufraud.analysis.report.explanation import explanation_section
 from gpufraud.analysis.report.holdout import Holdout
 from gpufraud.analysis.report.search import FIGURE_NAMES, feature_sections, trials_section
+from gpufraud.analysis.report.top_rows import top_rows_section
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card
+from gpufraud.model.wording import definition
 
 REPORT, EXPLANATION = "report.html", "explanation.json"
 FEW_FRAUDS = 200
@@ -36,7 +38,9 @@ def report_page(bundle: Bundle, explanation: dict[str, Any], ref: str) -> str:
     sections = [
         _headline(bundle),
         *Holdout(bundle).sections(),
+        top_rows_section(explanation.get("top_rows", [])),
         explanation_section(explanation),
+        _definitions(bundle),
         _data(card),
         *feature_sections(card),
         trials_section(card),
@@ -68,6 +72,11 @@ def _headline(bundle: Bundle) -> Section:
     return Section("Holdout: the figures to quote", [Tiles(tiles)], note)
 
 
+def _definitions(bundle: Bundle) -> Section:
+    rows = [(feature.name, definition(feature, bundle)) for feature in bundle.featurizer.features]
+    return Section("Features", [Grid("", ("Name", "Definition"), rows, wide=True, prose=True)])
+
+
 def _data(card: Card) -> Section:
     config = card.config
     facts = {
@@ -81,7 +90,6 @@ def _data(card: Card) -> Section:
         "Fingerprint": card.fingerprint,
         "Device": card.device,
         "Libraries": ", ".join(f"{name} {version}" for name, version in card.libraries.items()),
-        "Features": ", ".join(card.feature_names),
     }
     dropped = card.dropped | card.skipped
     by_reason: dict[str, list[str]] = {}
@@ -107,10 +115,6 @@ def _limits(card: Card) -> Iterator[str]:
     )
     if holdout["frauds"] < FEW_FRAUDS:
         yield f"The holdout has only {holdout['frauds']} frauds, so quote intervals, not points."
-    yield (
-        "The intervals treat rows as independent. Frauds come in bursts on one card or terminal, "
-        "so the true uncertainty is larger."
-    )
     yield (
         "The calibration and the thresholds were set on the holdout, so a rate or a load that "
         "was asked for is met there by construction. They do not change the ranking."
