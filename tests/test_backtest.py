@@ -100,3 +100,15 @@ def test_retraining_is_advised_where_fraud_changes_and_nothing_is_registered(tmp
 def test_periods_that_do_not_fit_are_refused():
     with pytest.raises(InputError, match="room for 3 periods of 20d"):
         backtest(ROWS, periods=5)
+
+
+def test_a_leak_that_early_rows_are_too_few_to_show_is_in_no_period():
+    rng, day = np.random.default_rng(0), np.linspace(0, 90, 9000, endpoint=False)
+    fraud = rng.random(len(day)) < np.where(day < 30, 0, 0.03)
+    fraud[100:2800:300] = True
+    rows = pd.DataFrame({"day": day, "amount": rng.random(len(day)), "fraud": fraud})
+    rows["queue"] = np.where(fraud, "ann", None)
+    options = {"time": "day", "time_unit": "d", "label_delay": "2d", "trials": 1, "max_trees": 20}
+    result = gpufraud.backtest(rows, every="30d", **options)
+    assert all("queue" in period.dropped for period in result.periods)
+    assert result.notes[0].startswith("Left out queue") and result.model.roc_auc < 0.6

@@ -87,3 +87,18 @@ def test_a_true_attribute_of_a_key_stays_even_if_all_frauds_have_it(customers, r
     frame["risky"] = frame.who.str.endswith("7")
     frame["fraud"] = frame.risky & (random.random(len(frame)) < rate)
     assert not screened(frame).dropped
+
+
+def test_a_date_that_is_overwritten_after_frauds_is_a_leak():
+    random = np.random.default_rng(3)
+    frame = payments(random)
+    earlier = frame.time - pd.to_timedelta(random.integers(5, 900, len(frame)), "D")
+    later = frame.time + pd.Timedelta(days=9)
+    found = screened(
+        frame.assign(
+            issued=earlier.mask(on(random, frame, 0.3, 0), later),
+            opened=earlier.mask(on(random, frame, 0.004, 0.004), later),
+        )
+    )
+    assert list(found.dropped) == ["days_since_issued"]
+    assert "days_since_opened" in found.featurizer.names

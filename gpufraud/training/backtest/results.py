@@ -23,6 +23,7 @@ from gpufraud.training.backend import Backend
 from gpufraud.training.backtest.schedule import plan_steps
 from gpufraud.training.backtest.walk import PeriodModel, Walk
 from gpufraud.training.budget import Budget
+from gpufraud.training.selection.leaks import leaks_of_all_rows, with_known_leaks
 from gpufraud.training.selection.pipeline import without_features
 
 RARER = (2, 3)  # retraining is also tried at these multiples of the period
@@ -61,6 +62,9 @@ def run_backtest(
     strides = {every: 1} | {_times(every, n): n for n in RARER if n < len(steps)}
     strides[NEVER] = len(steps)
     answers = {name: Answers(np.zeros(len(rows)), np.zeros(len(rows), int)) for name in strides}
+    # A leak is a fault of the export, which the first periods may have too few frauds to show.
+    leaks = leaks_of_all_rows(blank, config)
+    data = replace(data, table=with_known_leaks(table, leaks))
     walk, models = Walk(data, blank, budget, progress, backend), []
     for place, model in enumerate(walk.models(steps)):
         models.append(model)
@@ -93,6 +97,7 @@ def run_backtest(
         findings=findings(whole, schema.currency)
         + (retraining_advice(every, schedules, schema.currency) if len(steps) > 1 else []),
         notes=[
+            *(f"Left out {name}, {why}." for name, why in leaks.items()),
             *notes,
             *input_notes(baselines, used),
             *replace(mature.left_out, trained_on=0).describe(),

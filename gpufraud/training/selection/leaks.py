@@ -4,16 +4,19 @@ A leak is known by how it behaves on the rows before the holdout, never by its n
 out here is left out of keys, ratios, derived features and history too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.engine import Array
+from gpufraud.data.infer.ages import is_age
+from gpufraud.data.table import AnyTable
+from gpufraud.engine import Array, to_host
 from gpufraud.features.feature import Feature
 from gpufraud.model.money import money_columns
 from gpufraud.progress import Progress
+from gpufraud.training.boosting import Examples
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.column_statistics import ColumnStatistics
 from gpufraud.training.selection.snapshots import snapshots
@@ -25,6 +28,7 @@ FEWEST_FRAUDS = 10
 BEING_FILLED = 0.4, 25
 BEING_UNUSUAL = 0.7, 150
 BEING_ONE_VALUE = 0.8, 150
+DATED_LATER = 5, 5  # the fewest frauds, and how many times rarer on other rows
 
 
 def without_leaks(feature_table: FeatureTable, config: Config, progress: Progress) -> FeatureTable:
@@ -34,9 +38,11 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
         return feature_table
     columns = ColumnStatistics(feature_table.development())
     names = [feature.columns[0] for feature in featurizer.features]
-    leaks, counters = {}, {}
+    leaks, counters = _leaks_among(table.schema.left_out), {}
     if rules.leak_auc:
-        leaks = {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
+        leaks |= {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
+        ages = [at for at, name in enumerate(names) if is_age(name, config.derived.get(name, ""))]
+        leaks |= {names[at]: why for at, why in _dated_later(columns.sample, ages)}
         keys = {part for key in feature_table.entities.values() for part in key}
         keys.update(part for side in table.schema.sides for part in side.key)
         raw = [name for name in names if name in table.schema.columns and name not in leaks]
@@ -57,6 +63,21 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
     entities = {n: k for n, k in feature_table.entities.items() if not _leak_in(feature_table, k)}
     built_on = built_on_leaks(feature_table, feature_table.featurizer.features)
     return replace(feature_table.without(built_on), entities=entities)
+
+
+def leaks_of_all_rows(blank: FeatureTable, config: Config) -> dict[str, str]:
+    """By column, why it is a leak."""
+    plain = blank.plus(blank.plan.column_features())
+    return _leaks_among(without_leaks(plain, config, Progress()).dropped)
+
+
+def with_known_leaks(table: AnyTable, leaks: Mapping[str, str]) -> AnyTable:
+    """A table whose leaks are left out even where its rows are too few to show them."""
+    return replace(table, schema=replace(table.schema, left_out={**table.schema.left_out, **leaks}))
+
+
+def _leaks_among(reasons: Mapping[str, str]) -> dict[str, str]:
+    return {name: why for name, why in reasons.items() if why.startswith(DISGUISE)}
 
 
 def barred_columns(feature_table: FeatureTable) -> set[str]:
@@ -117,6 +138,17 @@ def labels_in_disguise(columns: ColumnStatistics, limit: float) -> Iterator[tupl
             yield place, how("set", marked, others)
         elif tells(alike[0], alike[1], *BEING_ONE_VALUE):
             yield place, how("one value", *alike)
+
+
+def _dated_later(sample: Examples, ages: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """Those of these ages whose date was overwritten after frauds, as a card's reissue is. Frauds
+    are rare, so such a date is still an earlier one on nearly all rows."""
+    fraud, (fewest, times) = sample.label == 1, DATED_LATER
+    for place in ages:
+        is_later = to_host(sample.features[place] < -1)
+        share = is_later[fraud].mean()
+        if is_later[fraud].sum() >= fewest and share >= times * is_later[~fraud].mean():
+            yield place, f"{DISGUISE}: its date is after the transaction on {share:.0%} of frauds"
 
 
 def _marked_rows(columns: ColumnStatistics) -> np.ndarray:
