@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from reading_kit import load, load_as
 
-from gpufraud.data.table import DECLINED, ID
+from gpufraud.data.table import DECLINED, ID, LABEL
 from gpufraud.errors import InputError
 
 PAYMENTS = "id,created,amount\n" + "".join(f"{n},2024-01-1{n} 10:00:00,5\n" for n in range(1, 7))
@@ -111,3 +111,10 @@ def test_a_file_of_most_transactions_without_a_verdict_is_not_all_fraud():
     payments = pd.DataFrame({"id": range(200), "time": pd.date_range("2024-01-13", periods=200)})
     with pytest.raises(InputError, match="lists most transactions"):
         load(payments, labels=payments[["id"]].assign(points=payments.id / 7))
+
+
+def test_a_label_column_keeps_its_frauds_beside_a_file_of_reasons(save):
+    rows = pd.read_csv(save(PAYMENTS)).assign(is_fraud=[1, 0, 0, 0, 0, 0])
+    settings = {"label": "is_fraud", "labels_id": "payment", "fraud_values": ["fraudulent"]}
+    table = load(rows, labels=save(DISPUTES, "l.csv"), **settings)
+    assert table.array(LABEL).tolist() == [1, 0, 0, 0, 0, 0] and verdicts(table) == [(4, True)]

@@ -12,15 +12,19 @@ from gpufraud.data.infer.names import some
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.raw import Raw, Reading
 from gpufraud.data.labels.layout import ReportFile, infer_reports
+from gpufraud.data.labels.verdicts import MOST_REASONS, are_verdicts
 from gpufraud.data.schema import Schema
 from gpufraud.data.table import Reports
 from gpufraud.data.times import NO_TIME
-from gpufraud.data.values import is_missing, parse_label
+from gpufraud.data.values import is_missing, parse_label, plain_word
 from gpufraud.errors import InputError
 
 
 def read_labels(raw: Raw, name: str, schema: Schema) -> np.ndarray:
     """1 for fraud, 0 for legitimate, NaN for unknown."""
+    # Beside a labels file, `fraud_values` are its reasons, and the column may hold plain verdicts.
+    if schema.labels_id and _has_plain_verdicts(raw, name, schema):
+        return _verdicts(raw, name, (), schema)
     return _verdicts(raw, name, schema.fraud_values, schema)
 
 
@@ -45,6 +49,13 @@ def read_reports(file: ReportFile, schema: Schema, hasher: Hasher) -> Reports:
         fraud = _verdicts(file.raw, file.verdict, file.fraud_values, schema)
     usable = (fraud == 1 if file.gives_reasons else ~np.isnan(fraud)) & (ids != NOBODY)
     return Reports(ids[usable], times[usable], fraud[usable] == 1)
+
+
+def _has_plain_verdicts(raw: Raw, name: str, schema: Schema) -> bool:
+    """Whether the column holds only such as true and false, and none of the `fraud_values`."""
+    values = set(map(plain_word, columns.first_texts(raw.column(name), MOST_REASONS)))
+    is_listed = values.intersection(map(plain_word, schema.fraud_values))
+    return not is_listed and are_verdicts(values, schema)
 
 
 def _verdicts(raw: Raw, name: str, fraud_values: Sequence[str], schema: Schema) -> np.ndarray:

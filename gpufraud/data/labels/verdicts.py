@@ -1,7 +1,7 @@
 """Which lines of a labels file are frauds: known by their values, or else asked."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,7 +40,7 @@ def find_verdict(
     """
     given = tuple(schema.fraud_values)
     values = {name: found for name in names if (found := _values(raw.table[name]))}
-    plain = [name for name in values if _are_verdicts(values[name], schema)]
+    plain = [name for name in values if are_verdicts(values[name], schema)]
     wanted = set(map(plain_word, given))
     if known := raw.find(schema.verdict or "") or raw.find(schema.label or ""):
         is_plain = known in plain and wanted.isdisjoint(values[known])
@@ -84,7 +84,7 @@ def _values(column: pa.ChunkedArray) -> Counter[Level]:
     return counts
 
 
-def _are_verdicts(values: Counter[Level], schema: Schema) -> bool:
+def are_verdicts(values: Iterable[Level], schema: Schema) -> bool:
     try:
         return bool([parse_label(value, [], schema.unknown_values) for value in values])
     except ValueError:
