@@ -101,3 +101,11 @@ def test_the_transformer_is_cloned_and_pickled(split, fitted):
     with pytest.raises(NotFittedError):
         copy.transform(split[1])
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fitted)).transform(split[1]), expected)
+
+
+def test_the_transformers_labels_file_reaches_later_rows(rows):
+    x, labels = rows.drop(columns="TX_FRAUD"), rows.loc[rows.TX_FRAUD == 1, ["TRANSACTION_ID"]]
+    half = len(rows) // 2
+    by_file = gpufraud.Features(**ROLES, labels=labels).fit(x[:half]).transform(x[half:])
+    by_column = gpufraud.Features(**ROLES).fit(rows[:half]).transform(rows[half:])
+    pd.testing.assert_frame_equal(by_file, by_column)

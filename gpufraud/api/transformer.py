@@ -96,8 +96,10 @@ class Features(TransformerMixin, BaseEstimator):
         fitted, engine = self.features_, choose_engine(self.config_.device)
         frames = self._configured()[1]
         sources = [X, *(frames.source(side.file) for side in self.config_.side_files)]
+        labels = self.config_.labels and frames.source(self.config_.labels)
         with memory_advice():
-            table = load_for_scoring(sources, fitted.schema, engine, fitted.featurizer.hasher)
+            hasher = fitted.featurizer.hasher
+            table = load_for_scoring(sources, fitted.schema, engine, hasher, labels)
             matrix = to_host(table_features(fitted, table))
         return feature_frame(matrix, fitted.featurizer.names, table, X)
 
