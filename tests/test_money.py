@@ -9,6 +9,7 @@ from training_kit import loaded, trained
 from gpufraud import InputError
 from gpufraud.data.load import load_for_scoring
 from gpufraud.engine import CPU
+from gpufraud.evaluation.gate.scoring import as_read_by
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.plan import Plan
@@ -140,6 +141,14 @@ def test_categories_in_other_letter_case_get_the_same_scores(converted, case):
     respelt = later.assign(**{name: later[name].map(case) for name in ("card", "unit", "shop")})
     scores, unseen = scored(converted, respelt)
     assert scores.score.tolist() == scored(converted, later)[0].score.tolist() and not unseen
+
+
+def test_production_reads_a_new_runs_rows_in_its_own_letter_case(converted):
+    later = payments()[0][1400:]
+    respelt = later.assign(card=later.card.str.upper(), shop=later.shop.str.lower())
+    table = as_read_by(converted, loaded(respelt, SETTINGS | {"rates": RATES}).table)
+    expected = scored(converted, later)[0].score
+    assert score_table(converted, table).score.tolist() == expected.tolist()
 
 
 def test_mostly_unseen_columns_are_named(converted):

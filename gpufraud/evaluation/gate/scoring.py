@@ -63,7 +63,7 @@ def score_with_production(
             return None
         progress.stage(f"Scoring the holdout with {version.ref}")
         bundle = version.load()
-        table = _as_read_by(bundle, table)
+        table = as_read_by(bundle, table)
     except InputError as error:
         progress.note(f"The holdout is not scored with production, {version.ref}: {error}.")
         return None
@@ -120,12 +120,18 @@ def _check_same_clock(bundle: Bundle, calendar: bool) -> None:
         raise NoFairComparison("one version's times are dates and the other's are not")
 
 
-def _as_read_by(bundle: Bundle, table: Table) -> Table:
-    """A table that was read for another version, with the column types that this one expects."""
+def as_read_by(bundle: Bundle, table: Table) -> Table:
+    """A table that was read for another version, with this one's column types and letter case."""
     _check_same_clock(bundle, table.schema.clock.calendar)
     specs = bundle.schema.columns
     if absent := [name for name in specs if not table.has(name)]:
         raise InputError(f"it uses the column {absent[0]!r}, which this run does not read")
+    respelt = {
+        name: np.array(list(map(spelling, table.levels[name].tolist())), object)
+        for name, spelling in bundle.schema.spellings.items()
+        if name in table.levels and spelling != table.schema.spellings.get(name)
+    }
+    table = replace(table, levels={**table.levels, **respelt})
     inputs = bundle.featurizer.inputs(table)
     numbers = {
         name: inputs.numbers(name).astype(spec.kind)
