@@ -15,6 +15,7 @@ import xgboost
 
 from gpufraud import __version__
 from gpufraud.config import Config
+from gpufraud.data.infer.clear_columns import clear_columns
 from gpufraud.data.load import TrainingData
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
@@ -105,6 +106,7 @@ def train(
         entities=[list(key) for key in feature_table.entities.values()],
         dropped={**table.schema.left_out, **feature_table.dropped},
         skipped=feature_table.plan.skipped,
+        clear_columns=clear_columns(table, config),
         trials=len(trials),
         cv=CrossValidation(scheme=scheme, objective=config.search.objective, **_mean_figures(best)),
         holdout=held_out.figures,
