@@ -73,7 +73,16 @@ def test_rates_convert_history_figures_and_requests(converted):
     assert converted.schema.currency == "USD"
     np.testing.assert_allclose(converted.log.numbers["amount_in_usd"], dollars[:1400])
     frame.loc[1499, "unit"], dollars[1499] = "CHF", np.nan
-    np.testing.assert_allclose(scored(converted, frame[1400:])[0].amount, dollars[1400:])
+    scores, notes = scored(converted, frame[1400:])
+    np.testing.assert_allclose(scores.amount, dollars[1400:])
+    assert notes[0].startswith("1 rows are in a currency that the model has no rate for")
+
+
+@pytest.mark.parametrize("settings", [{"currency": ""}, {"rates": {**RATES, "JPY": 1, "EUR": 1}}])
+def test_a_statements_negative_amounts_are_the_money_spent(settings):
+    frame, dollars = payments(60)
+    dollars[::10] *= -1  # refunds
+    assert money(frame.assign(amount=-dollars), **settings)[0].tolist() == dollars.tolist()
 
 
 def test_a_statistic_of_the_given_amount_becomes_one_of_the_converted_amount():

@@ -39,21 +39,40 @@ def with_currency(table: AnyTable, config: Config) -> AnyTable:
         return table
     column = _currency_column(table, config)
     found = _currencies(table, column) if column else []
-    if not rates and len(found) < 2:
-        name = found[0] if found else _currency_in(schema.amount)
-        return replace(table, schema=replace(schema, currency=name))
-    if not rates:
+    if not rates and len(found) > 1:
         schema = replace(schema, amount=None, currencies=Currencies(amount, column))
         return replace(table, schema=schema, remarks=(*table.remarks, _advice(column, found)))
+    sign = "-" * _is_spending_negative(table, amount)
+    if sign:
+        remark = f"Most values of {amount} are negative, so those are taken as the money spent."
+        table = replace(table, remarks=(*table.remarks, remark))
+    if not rates:
+        name = found[0] if found else _currency_in(amount)
+        table = replace(table, schema=replace(schema, currency=name))
+        return _converted(table, f"{amount}_spent", column, f"-col({amount!r})") if sign else table
     if isinstance(rates, str):
         rate, name = f"col({_column_of_rates(table, config, rates)!r})", None
     else:
         rate, name = _by_table(rates, column, found)
-    converted = f"{schema.amount}_in_{name.lower()}" if name else f"{schema.amount}_converted"
-    currencies = Currencies(amount, column, f"col({amount!r}) * {rate}")
-    schema = replace(schema, amount=converted, currency=name, currencies=currencies)
     remark = f"Amounts are converted{f' to {name}' if name else ''} by the given rates."
-    return replace(table, schema=schema, remarks=(*table.remarks, remark))
+    table = replace(table, schema=replace(schema, currency=name), remarks=(*table.remarks, remark))
+    converted = f"{amount}_in_{name.lower()}" if name else f"{amount}_converted"
+    return _converted(table, converted, column, f"{sign}col({amount!r}) * {rate}")
+
+
+def _converted(table: AnyTable, name: str, column: str | None, expression: str) -> AnyTable:
+    """With this derived column as the amount. `column` has each row's currency."""
+    schema = table.schema
+    while name in schema.columns:
+        name += "_"
+    currencies = Currencies(str(schema.amount), column, expression)
+    return replace(table, schema=replace(schema, amount=name, currencies=currencies))
+
+
+def _is_spending_negative(table: Table, amount: str) -> bool:
+    """A statement shows payments as negative. Taken for refunds, they would lose no money."""
+    values = table.on_host(amount) if amount in table.schema.columns else np.zeros(0)
+    return bool((values < 0).sum() > 3 * (values > 0).sum())
 
 
 def check_one_sign(raw: Raw, amount: str) -> None:

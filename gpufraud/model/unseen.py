@@ -15,7 +15,9 @@ _RECENT_ROWS = 100_000
 
 
 def unseen_columns(model: FittedFeatures, table: Table) -> Iterator[str]:
-    """A sentence for each category or key that is new on most of the table's first rows."""
+    """A sentence for each category or key that is new on most of the table's first rows,
+    and one for currencies that have no rate."""
+    yield from _without_a_rate(model, table)
     featurizer, inputs = model.featurizer, model.featurizer.inputs(table, slice(MOST_ROWS))
     coded = {f.by[0] for f in featurizer.features if f.stat == "code" and len(f.by) == 1}
     for name in model.schema.columns:
@@ -34,6 +36,17 @@ def unseen_columns(model: FittedFeatures, table: Table) -> Iterator[str]:
             yield (
                 f"{share:.0%} of the values in {name!r} are new to the model, so the column says "
                 "little here. Check that it is written as in training."
+            )
+
+
+def _without_a_rate(model: FittedFeatures, table: Table) -> Iterator[str]:
+    currencies, inputs = model.schema.currencies, model.featurizer.inputs(table)
+    if currencies and model.schema.amount:
+        converted, given = map(inputs.numbers, (model.schema.amount, currencies.amount))
+        if count := int((inputs.xp.isnan(converted) & ~inputs.xp.isnan(given)).sum()):
+            yield (
+                f"{count:,} rows are in a currency that the model has no rate for, so their "
+                "amounts are unknown and no figure counts their money. Tune with more `rates`."
             )
 
 
