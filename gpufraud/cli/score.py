@@ -33,12 +33,10 @@ def score(
     if as_json:
         print_json(summary)
         return
-    decisions = ", ".join(
-        f"{count:,} {name}" for name, count in summary["decisions"].items() if count
-    )
-    print(f"Scored {summary['rows']:,} rows with {summary['model']} into {out}: {decisions}")
+    decisions = ", ".join(f"{count:,} {name}" for name, count in summary.decisions.items() if count)
+    print(f"Scored {summary.rows:,} rows with {summary.model} into {out}: {decisions}")
     for sentence in summary.left_out.describe() if summary.left_out else ():
         print(sentence)
-    if metrics := summary["metrics"]:
+    if metrics := summary.metrics:
         print("Against the file's labels:", *describe_figures(metrics), sep="\n")
-        print("The model's threshold", *describe_flagged(metrics["at_threshold"]), sep="\n")
+        print("The model's threshold", *describe_flagged(metrics.at_threshold), sep="\n")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gpufraud.model.card import Card, Savings
+from gpufraud.model.card import Card, Figures, Flagged, Savings
 
 # The run's notes that a user must check, by how they begin, and the advice that follows them.
 _CHECKS = {
@@ -19,9 +19,9 @@ def describe_card(card: Card) -> list[str]:
     holdout, cv = card.holdout, card.cv
     duplicates = f", without {card.duplicates:,} duplicates" if card.duplicates else ""
     search = f"{card.trials} trial{'' if card.trials == 1 else 's'} on {card.device}"
-    if cv["folds"]:
-        optimistic = "" if cv["scheme"] in ("forward", "prequential") else " (optimistic)"
-        search += f"; AUC {cv['roc_auc']:.3f} under {cv['scheme']}{optimistic}"
+    if cv.folds:
+        optimistic = "" if cv.scheme in ("forward", "prequential") else " (optimistic)"
+        search += f"; AUC {cv.roc_auc:.3f} under {cv.scheme}{optimistic}"
     return [
         *describe_checks(card),
         "",
@@ -30,17 +30,17 @@ def describe_card(card: Card) -> list[str]:
         f"Features   {card.features} used, {len(card.dropped)} dropped",
         f"Search     {search}",
         "",
-        f"Holdout, {' to '.join(holdout['period'])}: later rows that no choice was made on",
+        f"Holdout, {' to '.join(holdout.period)}: later rows that no choice was made on",
         *describe_figures(holdout),
         *(
-            f"  {name}: {part['rows']:,} rows, AUC {part['roc_auc']:.3f}, "
-            f"average precision {part['average_precision']:.3f}"
-            for name, part in holdout["segments"].items()
-            if part["roc_auc"] is not None
+            f"  {name}: {part.rows:,} rows, AUC {part.roc_auc:.3f}, "
+            f"average precision {part.average_precision:.3f}"
+            for name, part in holdout.segments.items()
+            if part.roc_auc is not None
         ),
         "",
         describe_threshold(card.policy, holdout.savings.currency if holdout.savings else None),
-        *describe_flagged(holdout["at_threshold"]),
+        *describe_flagged(holdout.at_threshold),
         *describe_saved(holdout.savings),
     ]
 
@@ -57,35 +57,30 @@ def describe_checks(card: Card) -> list[str]:
     return [*lines[:1], f"Entities   {entities}", *lines[1:]]
 
 
-def describe_figures(figures: dict[str, Any]) -> list[str]:
-    names = {
-        "roc_auc": "AUC",
-        "average_precision": "average precision",
-        "recall_at_1pct_fpr": "recall at 1% false positives",
-    }
+def describe_figures(figures: Figures) -> list[str]:
+    # Imported late, since `--help` must not wait for NumPy.
+    from gpufraud.evaluation.wording import FIGURE_NAMES, interval
+
     return [
-        f"  {figures['rows']:,} transactions, {figures['frauds']:,} frauds",
+        f"  {figures.rows:,} transactions, {figures.frauds:,} frauds",
         *(
-            "  {:<30}{:.3f}  (95%: {:.3f} to {:.3f})".format(
-                words, figures[key], *figures["intervals"][key]
-            )
-            for key, words in names.items()
+            f"  {words:<30}{figures[key]:.3f}  ({interval(figures.intervals[key])})"
+            for key, words in FIGURE_NAMES.items()
         ),
     ]
 
 
-def describe_flagged(flagged: dict[str, Any]) -> list[str]:
-    money = flagged["money_caught"]
+def describe_flagged(flagged: Flagged) -> list[str]:
+    money = flagged.money_caught
     return [
-        f"  flags {flagged['flagged']:,} transactions, of which {flagged['caught']:,} are frauds",
-        f"  catches {flagged['recall']:.0%} of frauds"
+        f"  flags {flagged.flagged:,} transactions, of which {flagged.caught:,} are frauds",
+        f"  catches {flagged.recall:.0%} of frauds"
         + ("" if money is None else f" and {money:.0%} of the money lost to them"),
-        f"  bothers {flagged['false_positive_rate']:.2%} of legitimate transactions",
+        f"  bothers {flagged.false_positive_rate:.2%} of legitimate transactions",
     ]
 
 
 def describe_threshold(policy: dict[str, Any], currency: str | None = None) -> str:
-    # Imported late, since `--help` must not wait for NumPy.
     from gpufraud.evaluation.wording import describe_policy
     from gpufraud.model.policy import Policy
 

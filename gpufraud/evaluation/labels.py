@@ -131,10 +131,17 @@ def has_label(table: Table) -> np.ndarray:
     return np.full(len(table), table.reports is not None)
 
 
+def training_labels(
+    table: Table, log: EventLog, delay: int, as_of: str | int | None, after: int = NO_TIME
+) -> MatureLabels:
+    """`mature_labels` of a training table and its log."""
+    labelled = has_label(table) if table.has(LABEL) else None
+    return mature_labels(log, delay, table.schema.clock, as_of, labelled=labelled, after=after)
+
+
 def latest_labels(table: Table, log: EventLog, delay: int, as_of: int = FINAL) -> np.ndarray:
     """Each row's label by its latest verdict at `as_of`, mature or not."""
-    labelled = has_label(table) if table.has(LABEL) else None
-    return mature_labels(log, delay, table.schema.clock, as_of, labelled=labelled).so_far
+    return training_labels(table, log, delay, as_of).so_far
 
 
 def bare_log(bundle: Bundle, table: Table) -> EventLog:

@@ -5,17 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.data.table import LABEL, Table
+from gpufraud.data.table import Table
 from gpufraud.data.times import Clock
 from gpufraud.engine import to_host
 from gpufraud.errors import InputError
-from gpufraud.evaluation.labels import (
-    LeftOut,
-    has_label,
-    latest_labels,
-    mature_labels,
-    parse_moment,
-)
+from gpufraud.evaluation.labels import LeftOut, latest_labels, parse_moment, training_labels
 from gpufraud.features.history.log import EventLog
 from gpufraud.progress import Progress
 
@@ -87,9 +81,8 @@ def measured_holdout(table: Table, config: Config, log: EventLog) -> np.ndarray:
 
 
 def split_periods(table: Table, log: EventLog, config: Config, progress: Progress) -> Periods:
-    time, delay = to_host(log.time), config.delay
-    clock, labelled = table.schema.clock, has_label(table) if table.has(LABEL) else None
-    mature = mature_labels(log, delay, clock, config.labels_as_of, labelled=labelled)
+    time, delay, clock = to_host(log.time), config.delay, table.schema.clock
+    mature = training_labels(table, log, delay, config.labels_as_of)
     label, trainable, young = mature.so_far, mature.rows, mature.left_out.immature
     _note_left_out(mature.left_out, config, progress)
     if config.train_from:

@@ -14,9 +14,8 @@ def id_column(table: Table) -> tuple[str, Any]:
     ids = table.input_ids
     if ids is None or not table.schema.id:
         return "row", pa.array(np.arange(len(table.row_of_input)))
-    return table.schema.id, ids.cast(ids.type.value_type) if pa.types.is_dictionary(
-        ids.type
-    ) else ids
+    is_coded = pa.types.is_dictionary(ids.type)
+    return table.schema.id, ids.cast(ids.type.value_type) if is_coded else ids
 
 
 def like_source(result: pa.Table, source: Any, kept: np.ndarray | None = None) -> Any:

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from gpufraud.data.load import TrainingData
-from gpufraud.data.table import LABEL
-from gpufraud.data.times import NO_TIME
 from gpufraud.durations import DAY, parse_duration
 from gpufraud.engine import to_host
 from gpufraud.evaluation.baselines.reading import Baseline
 from gpufraud.evaluation.findings import findings, input_notes, retraining_advice
-from gpufraud.evaluation.labels import MatureLabels, has_label, mature_labels
+from gpufraud.evaluation.labels import training_labels
 from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.evaluation.performance import NEVER, Backtest, Decided, Period, checked_baselines
 from gpufraud.model.money import amounts
@@ -49,14 +48,10 @@ def run_backtest(
 ) -> Backtest:
     table, config, schema = data.table, data.config, data.table.schema
     blank = without_features(data, hash_key, Progress())
-    log, labelled = blank.log.moved(to_host), has_label(table) if table.has(LABEL) else None
-
-    def labels(after: int) -> MatureLabels:
-        as_of = config.labels_as_of
-        return mature_labels(log, config.delay, schema.clock, as_of, labelled=labelled, after=after)
-
-    steps = plan_steps(table, log, config, labels(NO_TIME).rows, every, periods, progress)
-    mature, amount = labels(steps[0].start - 1), amounts(table, blank.featurizer)
+    log = blank.log.moved(to_host)
+    labels = partial(training_labels, table, log, config.delay, config.labels_as_of)
+    steps = plan_steps(table, log, config, labels().rows, every, periods, progress)
+    mature, amount = labels(after=steps[0].start - 1), amounts(table, blank.featurizer)
     rows = mature.rows
     edges = np.cumsum([0, *(len(step.rows) for step in steps)])
     strides = {every: 1} | {_times(every, n): n for n in RARER if n < len(steps)}
