@@ -11,20 +11,13 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data import columns
+from gpufraud.data.currency_names import CODES, CURRENCY, MARK
 from gpufraud.data.infer.names import no_such_column, words
 from gpufraud.data.io.raw import Raw, loose
 from gpufraud.data.schema import Currencies
 from gpufraud.data.table import AnyTable, Table
 from gpufraud.errors import InputError
 
-_CODES = (
-    "AED ARS AUD BDT BGN BHD BOB BRL BTC CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB ETH EUR "
-    "GBP GEL GHS GTQ HKD HRK HUF IDR ILS INR IQD IRR ISK JOD JPY KES KRW KWD KZT LBP LKR MAD MXN "
-    "MYR NGN NOK NPR NZD OMR PEN PHP PKR PLN PYG QAR RMB RON RSD RUB RWF SAR SEK SGD THB TND TRY "
-    "TWD TZS UAH UGX USD UYU UZS VND XAF XOF ZAR ZMW"
-).replace(" ", "|")
-_SIGNS = "[A-Z]{0,2}[$€£¥₹₩₽₺₦]"
-_CURRENCY = re.compile(rf"{_CODES}|{_SIGNS}|(\w+ )?(DOLLAR|EURO|POUND|YEN|YUAN|RUPEE|PESO|FRANC)S?")
 _NAMED = re.compile(r"\b(currency|curr|ccy|wahrung|waehrung|devise|moneda|moeda|valuta|waluta)\b")
 _PLAIN = re.compile(r"((transaction|trans|txn|tx|payment|order|charge) )?\w+( (code|iso))?")
 MOST_CURRENCIES = 200
@@ -80,7 +73,7 @@ def check_one_sign(raw: Raw, amount: str) -> None:
     if not raw.find(amount) or columns.is_numeric(raw.column(amount)):
         return
     texts = " ".join(columns.first_texts(raw.column(amount), 5000))
-    if len(signs := sorted(set(re.findall(rf"{_CODES}|{_SIGNS}", texts)))) > 1:
+    if len(signs := sorted(set(MARK.findall(texts)))) > 1:
         raise InputError(
             f"{raw.origin}: the amounts in {amount!r} are in {', '.join(signs[:6])}, which cannot "
             "be added; move the currency to a column of its own"
@@ -93,7 +86,7 @@ def rates_advice(sample: Raw, config: Config) -> str | None:
     if config.rates or config.currency == "" or len(names) != 1:
         return None
     found = list(dict.fromkeys(map(str.upper, columns.first_texts(sample.table[names[0]], 50))))
-    are_several = len(found) > 1 and all(map(_CURRENCY.fullmatch, found))
+    are_several = len(found) > 1 and all(map(CURRENCY.fullmatch, found))
     is_converted = _currency_in(config.amount or "")
     return _advice(names[0], found) if are_several and not is_converted else None
 
@@ -126,7 +119,7 @@ def _holds_currencies(table: Table, name: str) -> bool:
     if len(table.levels.get(name, ())) > MOST_CURRENCIES or not (is_named or name in table.levels):
         return False
     values = _currencies(table, name)
-    if 2 * sum(bool(_CURRENCY.fullmatch(value)) for value in values) > len(values):
+    if 2 * sum(bool(CURRENCY.fullmatch(value)) for value in values) > len(values):
         return True
     # Numeric codes and unknown names are currencies only if the column's name says so.
     is_code = bool(re.search(rf"{_NAMED.pattern}( (code|iso|id|name))?$", words(name)))
@@ -146,7 +139,7 @@ def _currencies(table: Table, name: str) -> list[str]:
 
 
 def _currency_in(name: str) -> str | None:
-    return next((w for w in words(name).upper().split()[1:] if re.fullmatch(_CODES, w)), None)
+    return next((w for w in words(name).upper().split()[1:] if re.fullmatch(CODES, w)), None)
 
 
 def _advice(column: str | None, found: list[str]) -> str:
