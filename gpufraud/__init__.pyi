@@ -7,6 +7,9 @@ from .api.evaluation import evaluate as evaluate
 from .api.features import build_features as build_features
 from .api.init_config import config_schema as config_schema
 from .api.init_config import init as init
+from .api.lists import add_to_list as add_to_list
+from .api.lists import remove_from_list as remove_from_list
+from .api.lists import show_lists as show_lists
 from .api.live import Ingested as Ingested
 from .api.live import decisions as decisions
 from .api.live import ingest as ingest
@@ -22,6 +25,10 @@ from .api.models import show_model as show_model
 from .api.models import unalias as unalias
 from .api.promotion import compare_versions as compare_versions
 from .api.promotion import promote as promote
+from .api.rules import add_rule as add_rule
+from .api.rules import list_rules as list_rules
+from .api.rules import remove_rule as remove_rule
+from .api.rules import try_rule as try_rule
 from .api.scoring import Model as Model
 from .api.scoring import load as load
 from .api.serve import serve as serve

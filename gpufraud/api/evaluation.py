@@ -8,9 +8,8 @@ from gpufraud.analysis.html.output import check_page_name, write_page
 from gpufraud.analysis.performance.pages import evaluation_page
 from gpufraud.api.scoring import load
 from gpufraud.config import Config
-from gpufraud.data.load import load_for_scoring
 from gpufraud.data.table import LABEL
-from gpufraud.engine import choose_engine, memory_advice, to_host
+from gpufraud.engine import memory_advice, to_host
 from gpufraud.errors import InputError
 from gpufraud.evaluation.baselines.reading import named, read_baselines
 from gpufraud.evaluation.findings import findings, input_notes
@@ -52,7 +51,7 @@ def evaluate(
     schema, hasher = bundle.schema, bundle.featurizer.hasher
     segmenter = Segmenter([by] if isinstance(by, str) else by, transactions, schema)
     with memory_advice():
-        table = load_for_scoring(sources, segmenter.schema, choose_engine(device), hasher, labels)
+        table = (loaded := version._load(sources, segmenter.schema, labels)).table
         if labels is None and not table.has(LABEL):
             column = f"the column {schema.label!r}, or " if schema.label else ""
             raise InputError(f"evaluating needs labels: {column}a chargeback file in --labels")
@@ -61,7 +60,7 @@ def evaluate(
         rows, notes = mature.rows, mature.left_out.describe()
         if not len(rows):
             raise InputError(" ".join(["no row can be measured.", *notes]))
-        scores, about_history = version._decide(table)
+        scores, about_history = version._decide(loaded)
         notes += [*table.remarks, *about_history, *unseen_columns(bundle, table)]
     outcomes = Outcomes.of(log, rows, mature.label[rows], scores.amount[rows], schema.currency)
     theirs, remarks = checked_baselines(baselines, outcomes, rows, to_host(log.declined))

@@ -1,5 +1,7 @@
 """`ingest`, `monitor` and `decisions`: the verbs on a model's live state."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,9 @@ def ingest(model: str, *files: Any, labels: Any = None, state: str | None = None
         raise InputError("give a transaction file, or a chargeback file with --labels")
     served = resolve(model)
     store = existing_store(served.name, state) or open_store(served.name, state)
+    if store.exists() and (indexed := served.with_rules(store).indexed) is not served.bundle:
+        with suppress(InputError):  # a file need not have the columns that only rules need
+            return ingesting.ingest(replace(served, bundle=indexed), store, files, labels)
     return ingesting.ingest(served, store, files, labels)
 
 
@@ -54,7 +59,7 @@ def decisions(model: str, out: str | Path | None = None, state: str | None = Non
         check_output(Path(out))
     name = Registry().resolve(model).name
     log = decision_log(
-        name, read_records(required_store(name, state), kinds=("answers", "shadows"))
+        name, read_records(required_store(name, state), kinds=("answers", "shadows", "documents"))
     )
     if not out:
         return log.to_pandas()

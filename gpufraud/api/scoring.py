@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gpufraud.data.io.files import check_output, write_table
 from gpufraud.data.io.frames import feature_frame, id_column, like_source
-from gpufraud.data.load import load_for_scoring
+from gpufraud.data.schema import Schema
 from gpufraud.data.table import LABEL, Table
 from gpufraud.engine import choose_engine, memory_advice, to_host
 from gpufraud.errors import InputError
@@ -28,6 +28,8 @@ from gpufraud.model.shap import BIAS, shap_values
 from gpufraud.model.unseen import unseen_columns
 from gpufraud.record import Record
 from gpufraud.registry import Registry
+from gpufraud.rules.tables import Loaded, load_with_rules
+from gpufraud.serving.rules.files import FileRules
 from gpufraud.serving.state.scoring_history import ScoringHistory
 
 
@@ -64,7 +66,8 @@ class Model:
     def score(
         self, transactions: Any, *side_files: Any, labels: Any = None, explain: bool = False
     ) -> Any:
-        """The id, `score` and `decision` of each row.
+        """The id, `score` and `decision` of each row; and the `rule` that decided, if the name has
+        rules.
 
         `labels` is a chargeback file or frame, whose verdicts feed history once they are known.
         `explain` adds `reasons`.
@@ -153,18 +156,25 @@ class Model:
         return results.append_column("reasons", texts.take(table.row_of_input))
 
     def _score(self, sources: Sequence[Any], labels: Any) -> tuple[Table, Scores, list[str]]:
-        bundle, engine = self.bundle, choose_engine(self.device)
         with memory_advice():
-            table = load_for_scoring(
-                sources, bundle.schema, engine, bundle.featurizer.hasher, labels
-            )
-            return table, *self._decide(table)
+            loaded = self._load(sources, self.bundle.schema, labels)
+            return loaded.table, *self._decide(loaded)
 
-    def _decide(self, table: Table) -> tuple[Scores, list[str]]:
+    def _load(self, sources: Sequence[Any], schema: Schema, labels: Any) -> Loaded:
+        engine = choose_engine(self.device)
+        return load_with_rules(sources, schema, engine, self._rules.current(), labels)
+
+    def _decide(self, loaded: Loaded) -> tuple[Scores, list[str]]:
         """The scores and decisions, and notes on the history behind them. `evaluate` measures
         these, so whatever changes a decision here is measured too."""
-        log, notes = self._history.of(table)
-        return score_table(replace(self.bundle, log=log), table), notes
+        log, notes = self._history.of(loaded.table)
+        scores = score_table(replace(self.bundle, log=log), loaded.table)
+        scores, about_rules = self._rules.applied(loaded, scores)
+        return scores, notes + about_rules
+
+    @cached_property
+    def _rules(self) -> FileRules:
+        return FileRules(self.ref, self.bundle, self.state, self.live)
 
     @cached_property
     def _history(self) -> ScoringHistory:
@@ -174,14 +184,17 @@ class Model:
 def _results(table: Table, scores: Scores) -> pa.Table:
     rows, (id_name, ids) = table.row_of_input, id_column(table)
     decisions = pa.array(DECISIONS).take(scores.decision[rows])
-    return pa.table([ids, scores.score[rows], decisions], names=[id_name, "score", "decision"])
+    results = pa.table([ids, scores.score[rows], decisions], names=[id_name, "score", "decision"])
+    if scores.rule is None:
+        return results
+    return results.append_column("rule", pa.array(scores.rule[rows], pa.string()))
 
 
 def load(model: str, device: str = "auto", *, state: str | None = None, live: bool = True) -> Model:
     """A registered version: `NAME:3`, `NAME@alias`, or `NAME` for its production version.
 
     `state` is where the live state is, if not where the name was last served. With `live=False`,
-    history is training's alone.
+    history is training's alone, and no rule applies.
 
     >>> gpufraud.load("payments:1")
     Model('payments:1')

@@ -15,6 +15,7 @@ from gpufraud.cli import (
     init_config,
     live,
     models,
+    rules,
     score,
     tune,
 )
@@ -31,6 +32,8 @@ app.command()(live.monitor)
 app.command()(live.decisions)
 app.command()(bundle.bundle)
 app.add_typer(models.app, name="models")
+app.add_typer(rules.rules, name="rules")
+app.add_typer(rules.lists, name="lists")
 app.command()(analysis.profile)
 app.command()(analysis.compare)
 app.command()(init_config.init)
@@ -67,8 +70,8 @@ def _import_xgboost_alone() -> None:
 def run() -> None:
     if (
         sys.argv[1:2] in (["tune"], ["score"], ["evaluate"], ["backtest"])
-        and "--help" not in sys.argv
-    ):
+        or sys.argv[1:3] == ["rules", "test"]
+    ) and "--help" not in sys.argv:
         _import_xgboost_alone()
     try:
         app(prog_name="gpufraud")

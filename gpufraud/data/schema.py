@@ -86,6 +86,7 @@ class Schema:
     # Set where a row is an item of an order: whether amounts are summed, or each is the total.
     items: Literal["sum", "total"] | None = None
     spellings: Mapping[str, Spelling] = field(default_factory=dict)  # of categories with letters
+    unused: Mapping[str, ColumnSpec] = field(default_factory=dict)  # by the model; rules may
 
     @model_validator(mode="before")
     @classmethod
@@ -107,4 +108,5 @@ class Schema:
         specs = {name: spec for name, spec in self.columns.items() if name in names}
         spellings = {name: own for name, own in self.spellings.items() if name in names}
         dates = {name: clock for name, clock in self.dates.items() if name in names}
-        return replace(self, columns=specs, spellings=spellings, dates=dates)
+        unused = {name: spec for name, spec in self.columns.items() if name not in names}
+        return replace(self, columns=specs, spellings=spellings, dates=dates, unused=unused)

@@ -46,7 +46,7 @@ class Segmenter:
     def segments(self, table: Table, rows: np.ndarray, outcomes: Outcomes) -> dict[str, Segments]:
         """Of these rows of the table, whose outcomes are given."""
         return {
-            name: _by_period(name, outcomes.time, table.schema.clock)
+            name: by_period(name, outcomes.time, table.schema.clock)
             if name in PERIOD_DAYS
             else _by_column(name, self._column(name, table, rows), outcomes.label)
             for name in self._names
@@ -62,7 +62,7 @@ class Segmenter:
         return Coded(np.where(np.isnan(values), -1, codes), levels[~np.isnan(levels)])
 
 
-def _by_period(kind: str, time: np.ndarray, clock: Clock) -> Segments:
+def by_period(kind: str, time: np.ndarray, clock: Clock) -> Segments:
     """Calendar months, or weeks from Monday, named by their start."""
     day, length = time // DAY, PERIOD_DAYS[kind]
     if kind == "month" and clock.calendar:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufraud.data.rows.identity import match_rows
 from gpufraud.data.table import Table
-from gpufraud.engine import Array
+from gpufraud.engine import Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
 from gpufraud.model.bundle import Bundle, FittedFeatures
@@ -22,6 +22,7 @@ class Scores:
     decision: np.ndarray  # places in `DECISIONS`
     amount: np.ndarray
     features: Array
+    rule: np.ndarray | None = None  # the name of the one that decided, if there are rules
 
 
 def merged_log(known: EventLog, new: EventLog, table: Table) -> tuple[EventLog, Array]:
@@ -46,7 +47,9 @@ def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = No
     return featurizer.matrix(inputs, len(places), history, places)
 
 
-def score_table(bundle: Bundle, table: Table) -> Scores:
-    features, amount = table_features(bundle, table), amounts(table, bundle.featurizer)
+def score_table(bundle: Bundle, table: Table, rows: Array | None = None) -> Scores:
+    """Of these rows of the table; by default all."""
+    features, amount = table_features(bundle, table, rows), amounts(table, bundle.featurizer)
+    amount = amount if rows is None else amount[to_host(rows)]
     score = bundle.policy.score(bundle.trees.margins(features, table.engine))
     return Scores(score, bundle.policy.decision(DecisionInput(score, amount)), amount, features)

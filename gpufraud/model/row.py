@@ -33,7 +33,8 @@ class RowScorer:
 
     def with_history(self, transaction: Transaction, history: Sequence[float]) -> np.ndarray:
         features = transaction.own_features.copy()
-        features[self.history_places] = history
+        features[self.history_places] = history[: len(self.history_places)]
+        transaction.history = history
         return features
 
     def decide(self, transaction: Transaction, features: np.ndarray) -> tuple[float, str]:

@@ -3,7 +3,7 @@
 import getpass
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from sqlite3 import Connection
@@ -61,6 +61,12 @@ class Registry:
         """The version that has the alias, if the name exists and one has it."""
         number = self.aliases(name).get(alias)
         return self.resolve(f"{name}:{number}") if number else None
+
+    def standing_for(self, name: str) -> Version:
+        """For what belongs to a name: its production version, or else its latest."""
+        if not re.fullmatch(NAME, name):
+            return self.resolve(name)
+        return self.holder(name) or [*self.versions(name)][-1]
 
     def hash_key(self, name: str) -> str:
         """The secret that keys this name's hashes, so that history carries over its versions."""
@@ -169,6 +175,13 @@ class Registry:
             ledger.execute("DELETE FROM aliases WHERE name = ? AND alias = ?", (name, alias))
             _record(ledger, version, "unalias", alias, reason)
         return version
+
+    @contextmanager
+    def recording(self, version: Version, reason: str) -> Iterator[Callable[..., None]]:
+        """For a change that is stored elsewhere, such as a rule. It shuts out other changes, and
+        gives the function that adds to the history: `record(action, detail, forced=False)`."""
+        with writing(self._file) as ledger:
+            yield lambda action, *more: _record(ledger, version, action, None, reason, *more)
 
     def delete(self, version: Version, reason: str = "") -> None:
         name, number = version.name, version.number

@@ -15,6 +15,7 @@ from gpufraud.features.history.live import Rehearsed
 from gpufraud.model.drift import bins
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
+from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.calls import Label
 from gpufraud.serving.state.index.tail import Answer, Index, Row
 from gpufraud.serving.state.records import DECLINED_VERDICT, Tables, heading, table
@@ -29,6 +30,7 @@ class Scored(NamedTuple):
     row: Row
     features: np.ndarray
     answer: Answer
+    hits: Sequence[tuple[int, int]] = ()  # each rule that fired, with the model's own decision
 
     @property
     def name(self) -> tuple[int, int, int]:
@@ -57,10 +59,15 @@ def is_drawn(id_hash: Any) -> Any:
 def decided(index: Index, rows: Sequence[tuple[Transaction, Row, np.ndarray]]) -> list[Scored]:
     transactions, _, features = zip(*rows, strict=True)
     decisions = index.scorer.decide_many(transactions, features)
-    return [
-        Scored(*row, Answer(index.served.number, score, DECISIONS.index(decision)))
-        for row, (score, decision) in zip(rows, decisions, strict=True)
-    ]
+    scored, documents = [], index.summary.documents
+    for row, (score, word) in zip(rows, decisions, strict=True):
+        decision = by_model = DECISIONS.index(word)
+        rule = 0
+        if hits := index.rules.hits(documents, row[0], score):
+            decision, rule = map(int, overruled(by_model, hits))
+        answer = Answer(index.served.number, score, decision, rule)
+        scored.append(Scored(*row, answer, [(own.number, by_model) for own, _ in hits]))
+    return scored
 
 
 def rehearse(
@@ -122,4 +129,5 @@ def answer_tables(index: Index, scored: Sequence[Scored], seen: int, earlier: in
             samples.append((*own.name, index.served.number, history.tobytes(), binned))
     longest_id = max(len(answer[-1]) for answer in answers)
     sampled = table(heading("samples", history.nbytes, len(own.features)), samples)
-    return table(heading("answers", longest_id), answers) | sampled
+    hits = table(heading("hits"), [(*own.name, *hit) for own in scored for hit in own.hits])
+    return table(heading("answers", longest_id), answers) | sampled | hits

@@ -42,7 +42,8 @@ class Maintenance:
         self._shadow: Shadow | None = None
         self._for_shadow: deque[Written] = deque(maxlen=50_000)
         self._is_lost = self._awaits_shadow = False
-        self._compacted, self._next_expiry, self._next_check = -1, 0.0, 0.0
+        self._compacted, self._expired = -1, 0  # positions
+        self._next_expiry = self._next_check = 0.0
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
         self._threads = [
@@ -129,7 +130,8 @@ class Maintenance:
 
     def _follow(self) -> None:
         live_scorer, ref = self._live_scorer, self._settings.model
-        if ref and (served := resolve(ref, live_scorer.served)) is not live_scorer.served:
+        served = self._with_rules(resolve(ref, live_scorer.served) if ref else live_scorer.served)
+        if served is not live_scorer.served:
             live_scorer.announce(served)
             folder = folder_of(served, live_scorer.store)
             folder.update()
@@ -138,6 +140,10 @@ class Maintenance:
             _prepare(index)
             live_scorer.switch(index, folder)
             logger.info(f"Now serving {served.ref}")
+
+    def _with_rules(self, served: Served) -> Served:
+        live_scorer = self._live_scorer
+        return served.with_rules(live_scorer.store, live_scorer.index.summary.documents)
 
     def _index(self) -> None:
         follower = self._live_scorer.follower
@@ -170,7 +176,7 @@ class Maintenance:
             raise
         if served.number == production.number:
             self._replace_shadow(None)
-        elif not shadow or served is not shadow.served:
+        elif not shadow or (served := self._with_rules(served)) is not shadow.served:
             self._replace_shadow(served)
 
     def _replace_shadow(self, served: Served | None) -> None:
@@ -196,16 +202,15 @@ class Maintenance:
     def _expire(self) -> None:
         if time.monotonic() < self._next_expiry:
             return
-        live_scorer, documents = self._live_scorer, self._live_scorer.index.summary.documents
+        live_scorer = self._live_scorer
+        noted = live_scorer.index.summary.documents.get(EXPIRED, {}).get("position", 0)
+        after = max(noted, self._expired)
         before = int(time.time() * SECOND) - parse_duration(self._settings.retention)
-        state = documents.get(EXPIRED, {"position": 0, "before": None})
-        until = documents.get(COMPACTED, 0)
-        reached, has_removed = expire(live_scorer.store, state["position"], until, before)
-        if reached == state["position"]:
+        self._expired, has_removed = expire(live_scorer.store, after, before)
+        if has_removed:
+            live_scorer.write(document(EXPIRED, {"position": self._expired, "before": before}))
+        elif self._expired == after:
             self._next_expiry = time.monotonic() + _EXPIRY_SECONDS
-            return
-        state = {"position": reached, "before": before if has_removed else state["before"]}
-        live_scorer.write(document(EXPIRED, state))
 
 
 def _prepare(index: Index) -> None:

@@ -29,6 +29,7 @@ from gpufraud.serving.answers import (
     row_tables,
 )
 from gpufraud.serving.calls import Label, read_labels, read_transactions
+from gpufraud.serving.rules.stored import StoredRules, rule_name
 from gpufraud.serving.state.follower import Follower
 from gpufraud.serving.state.index.folder import IndexFolder
 from gpufraud.serving.state.index.tail import Answer, Index, Row
@@ -67,12 +68,13 @@ class LiveScorer:
 
     def __init__(self, served: Served, store: Store) -> None:
         store.check(probe=True)
+        StoredRules(store).inherit(time.time())
         self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
         self.written: deque[Written] = deque(maxlen=10_000)
         self._turns, self._parts, self._answered = Turns(), deque[_Part](), 0
         self._last_exchange = 0.0
-        self.announce(served)
+        self.announce(self.served)
         remember(store)
 
     @property
@@ -109,11 +111,11 @@ class LiveScorer:
             raise StoreError(self.outage)
         results = []
         for place, transaction in enumerate(parsed):
-            (version, score, decision), is_repeat, features = outcomes[first[place]]
+            (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
             result: dict[str, Any] = {"id": transaction.id, "score": score}
             result |= {
                 "decision": DECISIONS[decision],
-                "rule": None,
+                "rule": rule_name(self.index.summary.documents, rule) if rule else None,
                 "repeat": is_repeat or first[place] != place,
                 "reasons": [],
             }
@@ -137,7 +139,7 @@ class LiveScorer:
 
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
-        self.write(self.index.logged_columns.unannounced(own_columns(served.bundle)))
+        self.write(self.index.logged_columns.unannounced(own_columns(served.indexed)))
 
     def write(self, tables: Tables) -> None:
         self._turns.take(partial(self.follower.write, tables))
@@ -335,7 +337,8 @@ def _distinct_in_time_order(parsed: list[Transaction], index: Index) -> tuple[li
     order, first, by_id = [], list(range(len(parsed))), dict[int, list[tuple[int, Row]]]()
     for place in sorted(first, key=lambda place: parsed[place].event.time):
         row, earlier = index.row_for(parsed[place]), by_id.setdefault(parsed[place].id_hash, [])
-        first[place] = next((at for at, own in earlier if own.is_repeated_by(row)), place)
+        copies = (at for at, own in earlier if own.is_repeated_by(row, index.layout.rule_columns))
+        first[place] = next(copies, place)
         if first[place] == place:
             order.append(place)
             earlier.append((place, row))

@@ -16,7 +16,8 @@ from gpufraud.serving.versions import Served
 
 class Shadow:
     def __init__(self, served: Served, store: Store) -> None:
-        self.served, self.follower = served, Follower(served, store, restores=False)
+        self.follower = Follower(served, store, restores=False)
+        self.served = self.follower.index.served
 
     def score(self, requests: Sequence[Written]) -> list[tuple[Any, ...]]:
         """Replay the log, scoring each request where it stood. Returns `shadows` records."""

@@ -1,11 +1,15 @@
 """The version that a service uses: a registry reference that it follows, or a Bento's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.reasons import Explainer
 from gpufraud.registry import Registry, Version
+from gpufraud.rules.rule_set import RuleSet
+from gpufraud.serving.rules.compiled import CompiledRules, tracked
+from gpufraud.serving.rules.stored import Documents
+from gpufraud.serving.state.stores import Store
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,8 @@ class Served:
     name: str
     number: int
     bundle: Bundle
+    rules: CompiledRules | None = None
+    indexed_rules: RuleSet | None = None  # if they need statistics that the model does not
 
     @property
     def ref(self) -> str:
@@ -21,6 +27,21 @@ class Served:
     @cached_property
     def explainer(self) -> Explainer:
         return Explainer(self.bundle)
+
+    @cached_property
+    def indexed(self) -> Bundle:
+        """The bundle as its index sees it, with the rules' statistics."""
+        return tracked(self.indexed_rules) if self.indexed_rules else self.bundle
+
+    def with_rules(self, store: Store, documents: Documents | None = None) -> "Served":
+        """Following the store's rules: itself, unless they need another index."""
+        compiled = self.rules or CompiledRules(self.bundle, store)
+        rules = compiled.latest() if documents is None else compiled.at(documents)
+        features = rules.featurizer.features
+        if compiled is self.rules and features == self.indexed.featurizer.features:
+            return self
+        needs_more = len(features) > len(self.bundle.featurizer.features)
+        return replace(self, rules=compiled, indexed_rules=rules if needs_more else None)
 
 
 def resolve(ref: str, current: Served | None = None) -> Served:

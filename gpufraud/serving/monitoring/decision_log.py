@@ -5,11 +5,14 @@ import orjson
 import pyarrow as pa
 
 from gpufraud.model.policy import DECISIONS
+from gpufraud.serving.rules.stored import rulebook
+from gpufraud.serving.state.index.segments import Summary
 from gpufraud.serving.state.records import Records, transaction_keys
 
 
 def decision_log(name: str, records: Records) -> pa.Table:
     answers, shadows = records.first_answers(), records.of("shadows")
+    names = rulebook(Summary().knowing(records).documents).names
     ids = orjson.loads(b"[%b]" % b",".join(answers["given_id"].tolist()))
     are_numbers = all(type(own) is int and abs(own) < 2**63 for own in ids)
     columns = {
@@ -19,6 +22,7 @@ def decision_log(name: str, records: Records) -> pa.Table:
         "version": answers["version"],
         "score": answers["score"],
         "decision": pa.array(DECISIONS).take(answers["decision"]),
+        "rule": pa.array([None, *names], pa.string()).take(answers["rule"]),
         "threshold": answers["review_above"],
         "decline_threshold": pa.array(answers["decline_above"], from_pandas=True),
     }

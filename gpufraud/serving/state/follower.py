@@ -31,7 +31,7 @@ _ATTEMPTS = 5
 
 
 def folder_of(served: Served, store: Store) -> IndexFolder:
-    return IndexFolder(store, Layout.of(served.bundle, served.number), served.bundle.log)
+    return IndexFolder(store, Layout.of(served.indexed, served.number), served.indexed.log)
 
 
 def opened(served: Served, folder: IndexFolder, most: int = MOST_APPLIED // 4) -> Index:
@@ -53,6 +53,7 @@ class Follower:
     """Not thread-safe: one caller at a time."""
 
     def __init__(self, served: Served, store: Store, restores: bool = True) -> None:
+        served = served.with_rules(store)
         self.store, self.folder = store, folder_of(served, store)
         self.index = opened(served, self.folder)
         if self.index.skipped:

@@ -77,7 +77,7 @@ def live_log(bundle: Bundle, number: int | None, records: Records) -> LiveLog:
 
 def unlogged(layout: Layout, segments: Sequence[Segment]) -> list[str]:
     lacking = zip(layout.columns, segments[-1].summary.lacking, strict=True)
-    return [name for name, rows in lacking if rows]
+    return [name for name, rows in lacking if rows and name not in layout.rule_columns]
 
 
 def unlogged_columns(name: str, bundle: Bundle, state: str | None = None) -> list[str]:

@@ -29,11 +29,14 @@ FIELDS = {
     "rows": "id:<i8 time:<i8 declined:? version:<i4 amount:<f4",
     # The first of a transaction's stands. It was computed from the log up to the position `seen`.
     # `checksum` is of its history features and `given_id` is JSON.
-    "answers": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1 review_above:<f8 "
+    "answers": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1 rule:<i4 review_above:<f8 "
     "decline_above:<f8 amount:<f4 answered_at:<i8 seen:<i8 checksum:<u4 given_id:S{}",
     # For some answers, the history features, and every feature's bin in training's distribution.
     "samples": f"{_TRANSACTION} version:<i4 history:S{{}} bins:S{{}}",
-    "shadows": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1",
+    "shadows": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1 rule:<i4",
+    # The number of each rule that fired, whether or not it decided, and the model's own decision.
+    "hits": f"{_TRANSACTION} rule:<i4 by_model:i1",
+    "listed": "hash:<i8 until:<f8",  # a part of the list whose document names its block
     # `stamped` says that `time` is when the label arrived. `row_time` is its transaction's, if
     # that was known, and `source` tells the files apart; it is 0 for a call.
     "labels": "id:<i8 time:<i8 verdict:i1 stamped:? row_time:<i8 source:<i8",

@@ -14,7 +14,7 @@ from gpufraud.serving.throttle import throttled
 COMPACTED, EXPIRED = "compacted", "expired"  # the documents that say how far each job has come
 BLOCKS_MERGED = 500
 _BYTES_MERGED = 1 << 19
-_EXPIRING = ("answers", "samples", "shadows")
+_EXPIRING = ("answers", "samples", "shadows", "hits")
 
 
 def compact(store: Store, after: int, until: int) -> int:
@@ -45,7 +45,7 @@ def _merge(store: Store, run: list[Block]) -> None:
         store.replace(run, encode(tables, Origin.COMPACTION, run[-1].cursor.mark))
 
 
-def expire(store: Store, after: int, until: int, before: int) -> tuple[int, bool]:
+def expire(store: Store, after: int, before: int) -> tuple[int, bool]:
     """Remove the answers that were given before a moment on the server's clock. History's rows and
     labels stay, so no score changes, and no time in a request has a say. Also returns whether
     there were any."""
@@ -53,7 +53,7 @@ def expire(store: Store, after: int, until: int, before: int) -> tuple[int, bool
     for block in throttled(store.read(Cursor(after), files=False)):
         records = calls_in([block])
         answered_at = records.of("answers")["answered_at"]
-        if block.position > until or (answered_at >= before).any():
+        if (answered_at >= before).any():
             break
         if any(map(records.layouts, _EXPIRING)):
             kept = records.where(lambda kind, own: np.full(len(own), kind not in _EXPIRING))

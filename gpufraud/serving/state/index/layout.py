@@ -12,9 +12,10 @@ from gpufraud.features.history.batch import History
 from gpufraud.features.history.layers import SORTING, Filing, filings
 from gpufraud.features.history.log import EventLog, Verdicts
 from gpufraud.model.bundle import Bundle
+from gpufraud.rules.inputs import RuleFeaturizer
 from gpufraud.serving.state.logged_columns import own_columns
 
-_SEGMENT_FORMAT = 1  # a change builds new indexes beside the old ones
+_SEGMENT_FORMAT = 2  # a change builds new indexes beside the old ones
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Layout:
     # Without ids, a version is taken to hold what earlier ones logged up to its last row.
     trained_until: int | None
     number: int | None
+    rule_columns: tuple[str, ...] = ()  # they have no say in whether a row is a retry
 
     @classmethod
     def of(cls, bundle: Bundle, number: int | None) -> "Layout":
@@ -42,6 +44,7 @@ class Layout:
             bool(bundle.schema.amount),
             None if has_ids else int(bundle.log.time[-1]),
             None if has_ids else number,
+            featurizer.rule_columns if isinstance(featurizer, RuleFeaturizer) else (),
         )
 
     @classmethod

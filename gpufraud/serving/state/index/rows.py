@@ -35,6 +35,7 @@ AMOUNT = "<amount>"  # it tells a retry from another payment, whether or not his
 # In place of a value that was not logged, which is not the same as a missing one.
 NO_HASH, NO_NUMBER, NO_ROW = -1, -math.inf, -1
 _ANSWER = {"version": np.int32, "score": np.float64, "decision": np.int8}  # version 0: none yet
+_ANSWER |= {"rule": np.int32}
 _LABEL = {"id": np.int64, "time": np.int64, "verdict": np.int8, "stamped": np.bool_}
 _LABEL |= {"source": np.int64, "position": np.int64, "serial": np.int64}
 
@@ -170,7 +171,8 @@ def first_change(layout: Layout, trained_on: EventLog) -> Change:
     codes, ids = SORTING.factorize(rows["id"])
     ordered = take(rows, _by_id(codes, rows["time"])), _sorted_by_id(labels)
     layer, nothing = as_layer(ids, ids * 0, *ordered), (blank_rows(layout, 0), blank_labels(0))
-    return Change(layer, len(codes), [0] * len(layout.columns), 0, nothing, (rows, labels))
+    lacking = [int(lacks(rows[name]).sum()) for name in value_names(layout)]
+    return Change(layer, len(codes), lacking, 0, nothing, (rows, labels))
 
 
 def change(layers: Sequence[Layer], layout: Layout, records: Records, serial: int) -> Change:
@@ -289,6 +291,8 @@ def comparable(layout: Layout, rows: Columns, places: np.ndarray) -> SimpleNames
     values = [rows[name][places] for name in value_names(layout)]
     hashes = dict(zip(layout.hashes, values, strict=False))
     numbers = dict(zip(layout.numbers, values[len(hashes) :], strict=True))
+    for name in layout.rule_columns:
+        hashes.pop(name, None), numbers.pop(name, None)
     numbers |= {AMOUNT: rows["amount"][places]} if layout.has_amount else {}
     return SimpleNamespace(
         id=rows["id"][places], time=rows["time"][places], hashes=hashes, numbers=numbers

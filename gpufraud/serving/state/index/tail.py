@@ -15,6 +15,7 @@ from gpufraud.features.history.live import Event, LiveHistory, RowPast
 from gpufraud.features.history.live_timeline import LiveKeys
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.row import RowScorer
+from gpufraud.serving.rules.live import LiveRules
 from gpufraud.serving.state.index import rows as stored
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.rows import AMOUNT, IDS, NO_HASH, NO_NUMBER, NO_ROW
@@ -33,6 +34,7 @@ class Answer(NamedTuple):
     version: int
     score: float
     decision: int
+    rule: int = 0  # the number of the one that decided
 
 
 @dataclass(slots=True)
@@ -50,8 +52,8 @@ class Row:
     answered: int = 0  # the answer's position
     labels: list[tuple[int, int]] = field(default_factory=list)  # time, verdict
 
-    def is_repeated_by(self, other: "Row") -> bool:
-        if not is_repeat(other.event, self.event, (*self.lacking, *other.lacking)):
+    def is_repeated_by(self, other: "Row", ignoring: Sequence[str]) -> bool:
+        if not is_repeat(other.event, self.event, (*self.lacking, *other.lacking, *ignoring)):
             return False
         own, others = (Event(0, {}, {AMOUNT: row.amount}) for row in (self, other))
         return NO_NUMBER in (self.amount, other.amount) or is_repeat(others, own)
@@ -69,13 +71,14 @@ class Index:
         self.summary = summary = segments[-1].summary  # its recipes and documents stay current
         self.cursor, self._serial = summary.cursor, summary.rows
         self.clock = TrafficClock(summary.clock)
-        self.logged_columns = LoggedColumns(served.bundle)
+        self.logged_columns = LoggedColumns(served.indexed)
         self.logged_columns.learn(summary.recipes, summary.documents)
         layers = [segment.layers for segment in segments]
         self.history = LiveHistory(
             layers, layout.filings, layout.features, layout.delay, layout.scales
         )
         self.scorer = RowScorer(served.bundle, self.history)
+        self.rules = LiveRules(served, layout)
         self.size = 0  # the rows and labels that it holds beyond the segments
         self.skipped = 0  # the first position of an ingest that the segments lack, if any
         self._ids, self._absent = LiveKeys([own[IDS] for own in layers]), NOBODY
@@ -84,6 +87,7 @@ class Index:
 
     def row_for(self, transaction: Transaction) -> Row:
         """The transaction as a row that is not in history yet."""
+        self.rules.complete(transaction)
         amount = transaction.amount if self.layout.has_amount else NO_NUMBER
         return Row(transaction.id_hash, transaction.event, amount, 0)
 
@@ -91,7 +95,7 @@ class Index:
         """The row that this one repeats. An id that is used again is another transaction."""
         time = asked.event.time
         near = self.rows_of(asked.id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW, asked.event)
-        repeated = [row for row in near if row.is_repeated_by(asked)]
+        repeated = [row for row in near if row.is_repeated_by(asked, self.layout.rule_columns)]
         return min(repeated, key=lambda row: abs(row.event.time - time), default=None)
 
     def rows_of(
@@ -104,7 +108,9 @@ class Index:
         for columns in self._stored(id_hash, "rows"):
             times = columns["time"]
             places = np.arange(times.searchsorted(start), times.searchsorted(end, "right"))
-            if like and len(places) > 4 and (key := next(iter(like.hashes.values()), NOBODY)):
+            hashes = like.hashes if like and len(places) > 4 else {}
+            first = next(iter(hashes), "")
+            if first not in self.layout.rule_columns and (key := hashes.get(first)):
                 places = places[np.isin(columns["value0"][places], (key, NO_HASH))]
             for place in places.tolist():
                 if (serial := columns["serial"].item(place)) not in rows:

@@ -63,6 +63,13 @@ def required_store(name: str, place: str | None = None) -> Store:
     )
 
 
+def last_used(store: Store) -> Store | None:
+    """The state that the name remembers, if that is another one and still there."""
+    place = _remembered(store.name)
+    other = open_store(store.name, place) if place and place != _public(store.place) else None
+    return other if other and other.exists() else None
+
+
 def remember(store: Store) -> None:
     """Make this the name's state. A password is not kept."""
     note, place = _note(store.name), _public(store.place)

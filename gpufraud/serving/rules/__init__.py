@@ -1,0 +1,1 @@
+"""Rules and lists in the live state: storing them, and applying them to requests and to files."""

@@ -1,0 +1,46 @@
+"""Rules in a worker: what they add to a transaction's history, and to its answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpufraud.model.parsing import Transaction
+from gpufraud.rules.rule_set import Hits, RuleSet
+from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.versions import Served
+
+
+class LiveRules:
+    """For one index. Not thread-safe, but for `complete`."""
+
+    def __init__(self, served: Served, layout: Layout) -> None:
+        self._served, self._layout = served, layout
+        self._rules: RuleSet | None = None
+        self._places: dict[str, int] = {}
+
+    def complete(self, transaction: Transaction) -> None:
+        """Give its event the columns that history keeps for rules."""
+        event, layout, rules = transaction.event, self._layout, self._served.indexed_rules
+        if not rules or len(event.hashes) + len(event.numbers) == len(layout.columns):
+            return
+        transaction.for_rules = rules, (inputs := rules.inputs_of(transaction))
+        hashes, numbers = dict(event.hashes), dict(event.numbers)
+        for name in [*layout.hashes][len(hashes) :]:
+            hashes[name] = inputs.hashes(name)
+        for name in [*layout.numbers][len(numbers) :]:
+            numbers[name] = float(inputs.numbers(name))
+        event.hashes, event.numbers = hashes, numbers
+
+    def hits(self, documents: Mapping[str, Any], transaction: Transaction, score: float) -> Hits:
+        """Of a transaction whose history features have just been computed."""
+        if not self._served.rules or not (rules := self._served.rules.at(documents)):
+            return []
+        if rules is not self._rules:
+            self._rules, self._places = rules, rules.places_among(self._layout.features)
+        read_by, inputs = transaction.for_rules or (None, None)
+        if inputs is None or read_by is not rules:
+            inputs = rules.inputs_of(transaction)
+        for name, place in self._places.items():
+            inputs.provide(name, np.float64(transaction.history[place]))
+        return rules.hits(inputs, np.float64(score))
