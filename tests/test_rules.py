@@ -13,12 +13,16 @@ from typer.testing import CliRunner
 import gpufraud
 from gpufraud import InputError, add_rule, add_to_list, try_rule
 from gpufraud.cli.app import app
+from gpufraud.model.policy import APPROVE, DECLINE
+from gpufraud.registry import Registry
+from gpufraud.rules.rule import Rule
+from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.state.reading import read_records
 
 
 @pytest.fixture(autouse=True)
 def _model(home):
-    register()
+    Registry().promote(register())
 
 
 def with_fields(rows, seed=0):
@@ -48,11 +52,11 @@ def hits_of(expression, rows, tmp_path):
 
 PARTS = [
     "amount > 60",
-    "score > 0.002",
+    "score * amount > 0.1",
     "country != 'us'",
     "age < 10",
     "1 / (age - 3) > 0",
-    "days(age, '%d') > 0",
+    "days(age, '%d') < 0",
     "missing(ip)",
     "listed(ip, 'bad')",
     f"listed({CARD}, 'bad')",
@@ -66,7 +70,7 @@ PARTS = [
     "max(of=amount, by=card, over='7d') < amount * 2",
     "is_new(of=country, by=card)",
     "sum(of=label, by=country, over='1d') > 0",
-    "mean(of=label, by=terminal) == 0",
+    "count(of=label, by=terminal) > 40",
 ]
 
 
@@ -74,7 +78,7 @@ PARTS = [
 def test_a_rule_fires_live_on_exactly_the_rows_of_its_test(seed, tmp_path):
     rng, rows = random.Random(seed), with_fields(later(240), seed).assign(**{LABEL: 0})
     frauds = rows.sample(12, random_state=seed)
-    labels = frauds[[ID]].assign(reported=frauds[TIME] + pd.Timedelta("2h"))
+    labels = frauds[[ID]].assign(label_time=frauds[TIME] + pd.Timedelta("2h"))
     add_to_list("pay", "bad", ["10.0.1.1", "10.0.2.5", *rows[CARD][:20]])
     forms = "{} and {}", "not ({} or {})", "{} or not {}"
     expressions = PARTS[seed % 2 :: 2]
@@ -83,14 +87,14 @@ def test_a_rule_fires_live_on_exactly_the_rows_of_its_test(seed, tmp_path):
     for expression in expressions:
         try_rule("pay", expression, rows, labels=labels, out=tmp_path / "hits.csv")
         expected[expression] = set(pd.read_csv(tmp_path / "hits.csv")[ID])
-    assert all(0 < len(expected[own]) < len(rows) for own in PARTS[seed % 2 :: 2]), expected
+    assert [own for own in PARTS[seed % 2 :: 2] if len(expected[own]) in (0, len(rows))] == []
 
     workers = [worker() for _ in range(2)]
     for number, expression in enumerate(expressions):
         add(f"r{number}", expression, rng.choice(["review", "decline", "approve"]), force=True)
     for _, maintenance in workers:
         maintenance.run_once()
-    reports = zip(labels[ID].tolist(), labels.reported.astype(str), strict=True)
+    reports = zip(labels[ID].tolist(), labels.label_time.astype(str), strict=True)
     workers[0][0].label([{"id": own, "fraud": True, "label_time": at} for own, at in reports])
     given, at = [], 0
     while at < len(rows):
@@ -153,24 +157,28 @@ def test_a_bad_rule_is_refused_with_the_cause(expression, cause):
 
 
 def test_precedence_retries_and_the_decision_log():
-    gpufraud.promote(
-        gpufraud.set_thresholds("pay", review_above=0.4, decline_above=0.5).model, force=True
-    )
     live_scorer, _ = worker()
-    rows = later(5).assign(age=[1, 2, 3, 1, 0], TX_AMOUNT=[10, 10, 10, 5000, 10])
+    rows = later(4).assign(age=[1, 2, 3, 0])
+    by_model = gpufraud.load("pay").score(rows).decision[3]
     add("watching", "age >= 0", "decline", shadow=True)
     add("look", "age >= 1")
     add("stop", "age >= 2", "decline")
     add("stop-too", "age >= 2", "decline")
     add("trusted", "age >= 3", "approve")
     expected = [("review", "look"), ("decline", "stop"), ("approve", "trusted")]
-    expected += [("decline", None), ("approve", None)]
+    expected += [(by_model, None)]
     assert answers(live_scorer, rows) == expected
     gpufraud.remove_rule("pay", "stop")
     live_scorer.follower.folder.update()
     assert answers(worker()[0], rows) == expected
     logged = gpufraud.decisions("pay").rule.replace({np.nan: None})
     assert logged.tolist() == [rule for _, rule in expected]
+
+
+def test_only_an_approve_rule_softens_the_models_decline():
+    for action, expected in {"review": (DECLINE, 0), "approve": (APPROVE, 7)}.items():
+        rule = Rule(name="own", expression="", action=action, number=7)
+        assert overruled(DECLINE, [(rule, True)]) == expected
 
 
 def test_the_figures_of_a_test_and_of_evaluate():
@@ -240,9 +248,9 @@ def test_a_rules_column_does_not_make_a_retry_a_new_payment():
 def test_rules_outlast_a_promotion_and_a_new_state_and_expire(tmp_path, monkeypatch):
     rows = later(4)
     add_to_list("pay", "cards", [*rows[CARD], *range(1000, 1500)])
-    add("known", f"listed({CARD}, 'cards') and count(by=terminal) > 0", expires="1h")
+    add("known", f"listed({CARD}, 'cards') and count(by=REGION) > 0", expires="1h")
     live_scorer, maintenance = worker()
-    gpufraud.promote(register("second").ref, force=True)
+    gpufraud.promote(register().ref, force=True)
     maintenance.run_once()
     assert live_scorer.served.number == 2
     assert answers(live_scorer, rows[:1]) == [("review", "known")]

@@ -9,6 +9,7 @@ import ast
 import operator
 import re
 import warnings
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -17,12 +18,13 @@ from pydantic import ValidationError
 
 from gpufraud.data.values import canonical, na_as_code
 from gpufraud.errors import InputError
-from gpufraud.features.expressions import Expression, Step
+from gpufraud.features.expressions import Expression
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.statistics import STATISTICS
 from gpufraud.rules.lists import folded
 from gpufraud.rules.vocabulary import SCORE, Vocabulary
 
+Step = Callable[[Any], Any]  # of `RuleInputs`
 LONGEST = 4000  # characters
 # The comparison that holds where this one is true, and the one that holds where it is false.
 _ORDER = {

@@ -15,7 +15,7 @@ from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import FieldReader, Transaction
-from gpufraud.model.policy import APPROVE, DECISIONS, DECLINE, REVIEW
+from gpufraud.model.policy import DECISIONS, DECLINE, REVIEW
 from gpufraud.rules.inputs import PaymentInputs, RuleFeaturizer, RuleInputs
 from gpufraud.rules.language import Condition
 from gpufraud.rules.lists import ValueList
@@ -23,7 +23,7 @@ from gpufraud.rules.rule import Rule
 from gpufraud.rules.vocabulary import SCORE, Vocabulary
 
 Hits = list[tuple[Rule, Array]]  # rules, each with where it fires
-_WEAKEST_FIRST = (REVIEW, DECLINE, APPROVE)
+_WEAKEST_FIRST = ("review", "decline", "approve")
 _SCALE = 1e4  # of a number that training did not sum: four decimals, up to 1.7 billion
 
 
@@ -113,7 +113,7 @@ def overruled(by_model: Array, hits: Iterable[tuple[Rule, Array]]) -> tuple[Arra
     """
 
     def strength(hit: tuple[Rule, Array]) -> tuple[int, int]:
-        return _WEAKEST_FIRST.index(DECISIONS.index(hit[0].action)), -hit[0].number
+        return _WEAKEST_FIRST.index(hit[0].action), -hit[0].number
 
     decision, number = by_model, np.zeros(np.shape(by_model), np.int64)
     for rule, fires in sorted((hit for hit in hits if not hit[0].shadow), key=strength):

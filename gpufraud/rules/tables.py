@@ -64,10 +64,10 @@ def load_with_rules(
 def _read(joined: Joined, name: str, spec: ColumnSpec) -> Any:
     """As a request's field is read: a value that makes no sense is missing."""
     try:
-        raw, rows = joined.owner(name)
+        raw, places = joined.owner(name)
     except InputError:
         return None
-    rows = slice(-1) if rows is None else rows
+    rows = slice(-1) if places is None else places
     try:
         if spec.kind != "category":
             numbers = columns.read_numbers(raw, name, spec.kind, spec.decimal)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from gpufraud.model.bundle import Bundle
 from gpufraud.rules.rule import Rule
 
 SCORE = "<score>"
+_KEYS = ("by", "seen_as", "besides")
 _OF_UNKNOWN_KIND = ColumnSpec("category")  # its values still serve as numbers, if they are such
 
 
@@ -83,18 +85,13 @@ class Vocabulary:
             of = of if takes == "category" else [*map(self._as_number, of)]
             if len(of) > {"nothing": 0, "coordinates": 2}.get(takes, 1):
                 raise InputError(f"{stat} is given too many columns in `of`")
-        keys = {key: self._key(arguments[key]) for key in ("by", "seen_as") if key in arguments}
-        single = {key: arguments[key][0] for key in ("where", "besides") if key in arguments}
-        if "where" in single:
-            single["where"] = self._as_number(single["where"])
-        if "besides" in single:
-            keys["besides"] = self._key(arguments["besides"])
-        roles = {key: key for key in keys if key != "by"}
-        spec = HistorySpec(
-            stats=[stat], of=of, by=["by"], over=arguments.get("over", ["all"]), **single | roles
-        )
-        names = [*(name for key in keys.values() for name in key), single.get("where")]
-        names = [name for name in (*names, *(of if of != [LABEL_ROLE] else ())) if name]
+        keys = {word: self._key(own) for word, own in arguments.items() if word in _KEYS}
+        where = [*map(self._as_number, arguments.get("where", ()))]
+        # The plan is given each key as an entity, named for its word.
+        words = {word: word for word in keys} | {"where": where[0] if where else None}
+        over = arguments.get("over", ["all"])
+        spec = HistorySpec.model_validate({"stats": stat, "of": of, "over": over, **words})
+        names = [*chain(*keys.values()), *where, *(of if of != [LABEL_ROLE] else ())]
         columns = {**self._schema.columns, **{n: self.spec(n) for n in self.fields(names)}}
         config = Config(entities=keys, helpers=self.definitions(names), history=[spec])
         one_row, schema = np.zeros(1, np.int64), replace(self._schema, columns=columns)

@@ -17,6 +17,8 @@ from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
 from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.calls import Label
+from gpufraud.serving.lookup.stored import explanation_tables
+from gpufraud.serving.state.clear_values import clear_table
 from gpufraud.serving.state.index.tail import Answer, Index, Row
 from gpufraud.serving.state.records import DECLINED_VERDICT, Tables, heading, table
 from gpufraud.serving.state.report_times import follows, not_before_others
@@ -130,4 +132,6 @@ def answer_tables(index: Index, scored: Sequence[Scored], seen: int, earlier: in
     longest_id = max(len(answer[-1]) for answer in answers)
     sampled = table(heading("samples", history.nbytes, len(own.features)), samples)
     hits = table(heading("hits"), [(*own.name, *hit) for own in scored for hit in own.hits])
-    return table(heading("answers", longest_id), answers) | sampled | hits
+    clear = clear_table(index.served, [(own.name, own.transaction.given) for own in scored])
+    beside = sampled | hits | explanation_tables(index.served, scored) | clear
+    return table(heading("answers", longest_id), answers) | beside

@@ -137,6 +137,15 @@ class LiveScorer:
         if time.monotonic() - self._last_exchange >= unless_within:
             self._turns.take(self.follower.catch_up)
 
+    def read_index(self, read: Callable[[Index], Result]) -> Result:
+        """Of the whole log. Requests wait meanwhile."""
+
+        def caught_up() -> Result:
+            self.follower.catch_up()
+            return read(self.index)
+
+        return self._in_turn(caught_up, wait=True)
+
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
         self.write(self.index.logged_columns.unannounced(own_columns(served.indexed)))

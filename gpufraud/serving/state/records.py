@@ -34,6 +34,8 @@ FIELDS = {
     # For some answers, the history features, and every feature's bin in training's distribution.
     "samples": f"{_TRANSACTION} version:<i4 history:S{{}} bins:S{{}}",
     "shadows": f"{_TRANSACTION} version:<i4 score:<f8 decision:i1 rule:<i4",
+    "explanations": f"{_TRANSACTION} document:S{{}}",  # of reviews and declines; see `lookup`
+    "clear": f"{_TRANSACTION} version:<i4 values:S{{}}",  # see `clear_values`
     # The number of each rule that fired, whether or not it decided, and the model's own decision.
     "hits": f"{_TRANSACTION} rule:<i4 by_model:i1",
     "listed": "hash:<i8 until:<f8",  # a part of the list whose document names its block

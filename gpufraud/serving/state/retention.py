@@ -14,7 +14,7 @@ from gpufraud.serving.throttle import throttled
 COMPACTED, EXPIRED = "compacted", "expired"  # the documents that say how far each job has come
 BLOCKS_MERGED = 500
 _BYTES_MERGED = 1 << 19
-_EXPIRING = ("answers", "samples", "shadows", "hits")
+_EXPIRING = ("answers", "samples", "shadows", "hits", "explanations", "clear")
 
 
 def compact(store: Store, after: int, until: int) -> int:

@@ -117,6 +117,10 @@ class Index:
                     rows[serial] = self._stored_row(id_hash, columns, place)
         return sorted(rows.values(), key=lambda row: (row.event.time, row.serial))
 
+    def recent_rows(self) -> Iterator[Row]:
+        """Those that are new, or have changed, since the segments."""
+        return (row for rows in self._rows.values() for row in rows.values())
+
     def labelled_row(self, id_hash: int, reported: int) -> Row | None:
         if not len(times := self._times(id_hash)):
             return None
