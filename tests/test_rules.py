@@ -78,7 +78,7 @@ PARTS = [
 def test_a_rule_fires_live_on_exactly_the_rows_of_its_test(seed, tmp_path):
     rng, rows = random.Random(seed), with_fields(later(240), seed).assign(**{LABEL: 0})
     frauds = rows.sample(12, random_state=seed)
-    labels = frauds[[ID]].assign(label_time=frauds[TIME] + pd.Timedelta("2h"))
+    labels = frauds[[ID]].assign(label_time=frauds[TIME] + pd.to_timedelta(range(1, 13), "h"))
     add_to_list("pay", "bad", ["10.0.1.1", "10.0.2.5", *rows[CARD][:20]])
     forms = "{} and {}", "not ({} or {})", "{} or not {}"
     expressions = PARTS[seed % 2 :: 2]
