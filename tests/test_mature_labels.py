@@ -88,3 +88,14 @@ def test_a_model_no_better_than_chance_says_so_and_stays_a_candidate(home):
     with pytest.raises(gpufraud.InputError, match="no production version"):
         gpufraud.load("model")
     assert gpufraud.tune(frame, **options).alias == "production"
+
+
+@pytest.mark.parametrize("columns", [["id", "reported"], ["id"]])
+def test_rows_long_after_an_older_export_of_labels_are_left_out(month, columns):
+    later = payments(12_000, 200, seed=1).query("time > '2024-03-02'").eval("id = id + 10000")
+    frauds = later[later.fraud]
+    reports = frauds.assign(reported=frauds.time + pd.to_timedelta(3 + frauds.id % 25, "D"))
+    exported = reports.loc[reports.reported < "2024-05-15", columns]
+    mature = measured(month[0], later.drop(columns="fraud"), exported)
+    assert "2024-05-08" <= mature.left_out.labels_as_of <= "2024-05-15"
+    assert mature.label[mature.rows].tolist() == later.fraud.iloc[mature.rows].tolist()

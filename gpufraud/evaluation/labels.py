@@ -21,6 +21,7 @@ from gpufraud.model.bundle import Bundle
 from gpufraud.record import Record
 
 FINAL = 2**62
+MISSED_FRAUDS = 30  # so many do not stay away by chance
 
 
 class LeftOut(Record):
@@ -210,11 +211,29 @@ def _default_moment(
     if (reported // DAY == today // DAY).any():
         today += DAY
     today = int(np.clip(time[-1], today, today + DAY)) if clock.calendar else FINAL
+    if (stop := _where_labels_stop(time, label, reported, delay)) is not None:
+        return min(stop, today), "the labels stop there, well before the rows do"
     if fraud_falls_away(time, label, delay, usual_rate):
         return min(end, today), "fraud falls away at the end, as while chargebacks are pending"
     if _reports_are_cut_off(time, _lags(log), usual_lags, last_report, delay):
         return min(end, today), "the reports stop there, while later ones were to be expected"
     return today, "today" if clock.calendar else "the times are not dates"
+
+
+def _where_labels_stop(
+    time: np.ndarray, label: np.ndarray, reported: np.ndarray, delay: int
+) -> int | None:
+    """The last fraud or report, if the labels were exported earlier than the rows."""
+    is_dated = bool((reported != NO_TIME).any())
+    news = np.sort(np.concatenate([time[:1], time[label == 1], reported[reported != NO_TIME]]))
+    silence, is_later = time[-1] - news[-1], time > news[-1]
+    # Without report times, a silence of up to the delay is only that of pending chargebacks.
+    if silence <= max(3 * np.diff(news).max(initial=0), DAY if is_dated else delay):
+        return None
+    is_known = ~np.isnan(label)
+    rate = (label == 1).sum() / max((is_known & ~is_later).sum(), 1)
+    is_missed = rate * (is_known & is_later).sum() >= MISSED_FRAUDS
+    return int(news[-1]) // DAY * DAY + DAY if is_missed else None
 
 
 def _lags(log: EventLog) -> np.ndarray:
