@@ -196,10 +196,17 @@ class Probe:
 PROBE_TREES = 40
 
 
-def small_model(examples: Examples, seed: int, threads: int = 0) -> tuple[Any, float]:
-    """A booster that takes a few steps, and the seconds that it took for each `Probe` cell."""
+def small_model(
+    examples: Examples, seed: int, threads: int = 0, steady: bool = False
+) -> tuple[Any, float]:
+    """A booster that takes a few steps, and the seconds that it took for each `Probe` cell.
+
+    A `steady` one draws no rows or columns, so its loss varies far less by chance. The other kind
+    gives features that stand in for each other their share of the importance.
+    """
     usual = usual_settings(examples.label.sum(), len(examples.features))
     fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": 64}
+    fast |= {"max_depth": 5, "subsample": 1, "colsample_bytree": 1} if steady else {}
     fast["nthread"] = threads = threads or cores()
     train, began = examples.quantized(64), time.monotonic()
     booster = fit(parameters(usual | fast, examples.engine, seed), train, PROBE_TREES)
@@ -207,8 +214,10 @@ def small_model(examples: Examples, seed: int, threads: int = 0) -> tuple[Any, f
     return booster, seconds / (PROBE_TREES * examples.features.size)
 
 
-def probe(examples: Examples, fold: Fold, seed: int, threads: int = 0) -> Probe:
-    booster, seconds = small_model(examples.rows(fold.train), seed, threads)
+def probe(
+    examples: Examples, fold: Fold, seed: int, threads: int = 0, steady: bool = False
+) -> Probe:
+    booster, seconds = small_model(examples.rows(fold.train), seed, threads, steady)
     gains = booster.get_score(importance_type="total_gain")
     gain = np.array([gains.get(f"f{place}", 0.0) for place in range(len(examples.features))])
     valid = examples.rows(fold.valid).features.T

@@ -21,7 +21,7 @@ from gpufraud.training.sampling import Sample, Sampler, chances
 from gpufraud.training.search.folds import make_folds
 from gpufraud.training.search.trials import FEWEST_FRAUDS_TO_CUT, Trial
 
-UNSEARCHED_TREES = 120
+USUAL_TREES = 120
 FEWEST_TREES = 60
 FASTEST_LEARNING = 2.5  # times the trials' rate, when time is short
 EFFORT_PER_TRIAL = 2  # without a budget; see `FinalFits.recipe`
@@ -67,10 +67,10 @@ class FinalFits:
         frauds = periods.label[periods.development].sum()
         settings = trial.settings if trial else boosting.usual_settings(frauds, features)
         settings = settings | self._config.search.xgboost
-        # The final models see more rows than a fold's, and can use a few more trees. Early stopping
-        # on few frauds is mostly chance, and too few trees cost more than too many.
-        fewest = FEWEST_TREES if trial and frauds >= 4 * FEWEST_FRAUDS_TO_CUT else UNSEARCHED_TREES
-        trees = max(fewest, 1.2 * float(np.mean(trial.trees)) if trial else 0)
+        # Early stopping is noisy, and the folds reward memorising, so it only has half the say. On
+        # few frauds it has none in cutting: too few trees cost more than too many.
+        trees = math.sqrt(USUAL_TREES * (float(np.mean(trial.trees)) if trial else USUAL_TREES))
+        trees = max(trees, FEWEST_TREES if frauds >= 4 * FEWEST_FRAUDS_TO_CUT else USUAL_TREES)
         # Weights undo the sampling, so the first trees must lower every margin by this much more.
         trees -= math.log(periods.legit_share) / max(settings["learning_rate"], 0.05)
         return Recipe(settings, round(trees))
@@ -105,7 +105,7 @@ class FinalFits:
         if seconds == math.inf:
             effort = EFFORT_PER_TRIAL * (search.trials or math.inf)
         effort = min(effort, search.max_trees / plain.trees)
-        members = int(np.clip(effort if effort < 5 else 1 + effort / 2, 1, search.max_models))
+        members = int(np.clip(min(effort, 2 + effort / 2), 1, search.max_models))
         if search.final == "fold-average":
             members = max(len(self._refit_rows), len(self._holdout_rows))
         slowing, settings = effort / members, plain.settings
@@ -113,9 +113,12 @@ class FinalFits:
             slowing = min(slowing, 1)
         else:
             settings = settings | {"learning_rate": min(settings["learning_rate"] / slowing, 0.5)}
+        trees = max(1, int(plain.trees * slowing + 1e-6))
+        if seconds < math.inf and search.final == "refit":  # the deadline will settle how many
+            members = max(members, min(search.max_models, search.max_trees // trees))
         return Recipe(
             settings,
-            max(1, int(plain.trees * slowing + 1e-6)),
+            trees,
             members,
             resampled,
             self._feature_table.category_splits,

@@ -166,10 +166,18 @@ class Columns:
         for first, second in combinations(sorted(names), 2):
             one, other = (v.hashes[v.counts > 0] for v in (self.values[first], self.values[second]))
             shared, sizes = np.isin(one, other).sum(), (len(one), len(other))
-            # Ranges of small numbers overlap by chance, so those must be of a size too.
-            by_chance = self._holds_small_numbers(first) or self._holds_small_numbers(second)
-            if shared >= max(3, 0.7 * max(sizes) if by_chance else 0.1 * min(sizes)):
+            if shared < max(3, 0.1 * min(sizes)):
+                continue
+            # Ranges of small numbers overlap by chance, so those need more to show.
+            small = self._holds_small_numbers(first) or self._holds_small_numbers(second)
+            alike = shared >= max(1000, 0.7 * max(sizes))
+            if not small or alike or self._mostly_agree(first, second):
                 yield first, second
+
+    def _mostly_agree(self, first: str, second: str) -> bool:
+        one, other = self._inputs.hashes(first), self._inputs.hashes(second)
+        both = (one != NOBODY) & (other != NOBODY)
+        return bool(2 * (both & (one == other)).sum() > both.sum())
 
     def _holds_small_numbers(self, name: str) -> bool:
         column = self._inputs[name]

@@ -15,7 +15,8 @@ from gpufraud.training.discovery.space import Space, finds_entities
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.selector import Selector
 
-SEARCH_SHARE = 0.4  # of the time left
+PROBES_FOR_FINAL_FITS = 15  # time for a trial and two averaged models, which gain more at first
+SEARCH_SHARE = 0.5  # of the time beyond that
 IDENTIFYING = "identifying numbers"
 
 
@@ -32,10 +33,13 @@ def search_features(
     `fitted` are the declared groups of fitted features. Steps come in the order of what they
     usually gain, since the budget may end after any of them.
     """
-    selector = Selector(feature_table, config, budget.after_share(SEARCH_SHARE))
+    selector = Selector(feature_table, config, budget.deadline)
     rounds = Rounds(selector, space, config) if space else None
     if not config.search.is_quick:
         selector.drop_unimportant()  # so that every later fit is quicker
+    pruned = len(selector.feature_table.features)
+    spare = budget.left() - PROBES_FOR_FINAL_FITS * selector.probe_seconds
+    selector.deadline = time.monotonic() + SEARCH_SHARE * spare
     for part, features in (space.wider if space else {}).items():
         selector.add_if_it_helps(part, features, declared=False)
     if rounds:
@@ -47,7 +51,8 @@ def search_features(
     selector.choose_category_splits()
     if rounds and not config.search.is_quick:
         rounds.run()
-    if selector.has_time(0) or config.search.is_quick:
+    has_grown = len(selector.feature_table.features) > pruned
+    if config.search.is_quick or (has_grown and selector.has_time(0)):
         selector.drop_unimportant()
 
     found = FeatureSearch(

@@ -47,6 +47,7 @@ def survey(
         table, plan.expressions, plain.hasher, slice(max(0, rows - MOST_ROWS), rows)
     )
     names = {feature.columns[0] for feature in plain.features}.difference(BUILT_IN_FEATURES, barred)
+    names = {name for name in names if plain.sources([name])}  # not made of the time alone
     names.update(key[0] for key in given.values() if len(key) == 1)
     parts = [n for n, source in text_parts(inputs, names).items() if plan.add_helper(n, source)]
     columns = Columns(inputs, {*names, *parts}, table.schema.given_amount)

@@ -21,7 +21,7 @@ PROBE_SECONDS_PER_VALUE = 1e-7  # on two cores, until a probe has been timed
 class Selector:
     def __init__(self, feature_table: FeatureTable, config: Config, deadline: float) -> None:
         self.feature_table, self._config, self.deadline = feature_table, config, deadline
-        self.splits = ForwardSplits(feature_table.periods, config.search)
+        self.splits = ForwardSplits(feature_table.periods, config)
         self.findings: list[Finding] = []
         self.hurried = False  # whether the deadline has cut anything short
         values = len(feature_table.periods.development) * len(feature_table.features)
@@ -32,8 +32,8 @@ class Selector:
     def probed(self) -> Probed:
         return self._probe(self.feature_table)
 
-    def _probe(self, feature_table: FeatureTable) -> Probed:
-        probed = self.splits.probed(feature_table)
+    def _probe(self, feature_table: FeatureTable, steady: bool = True) -> Probed:
+        probed = self.splits.probed(feature_table, steady)
         self.probe_seconds, self._seconds_per_cell = probed.seconds, probed.seconds_per_cell
         return probed
 
@@ -130,7 +130,7 @@ class Selector:
         )
         if not share or self.splits.frauds < MANY_FRAUDS:
             return
-        gain = np.array([self.probed.importance[feature.name] for feature in features])
+        gain = np.array(list(self._probe(self.feature_table, steady=False).importance.values()))
         order = np.argsort(-gain, kind="stable")
         weakest = order[np.cumsum(gain[order]) - gain[order] >= share] if gain.any() else []
         reasons = {

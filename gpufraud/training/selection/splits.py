@@ -3,10 +3,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from gpufraud.config import Search
+from gpufraud.config import Config
 from gpufraud.engine import cores
 from gpufraud.evaluation.calibration import calibrate
 from gpufraud.training.boosting import fits_at_once, probe
@@ -14,9 +15,10 @@ from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Periods
 from gpufraud.training.search.folds import Fold, has_both_classes
 
-STARTS = (0.5, 0.75)  # of the splits' later parts, as shares of the rows before the holdout
+STARTS = (0.55, 0.78)  # of the splits' later parts, as shares of the rows before the holdout
 MOST_ROWS, MOST_QUICK_ROWS = 40_000, 8_000  # of each class
 FEWEST_FRAUDS = 30  # on each side; with fewer, no difference can be told from chance
+GAP = 0.08  # of the rows' span, and at most the label delay
 BLOCKS = 20
 
 
@@ -26,7 +28,7 @@ class Probed:
 
     margins: np.ndarray  # calibrated, for the later rows
     losses: np.ndarray  # of each later row
-    importance: dict[str, float]  # each feature's share of the last model's gain
+    importance: dict[str, float]  # each feature's share of the models' gain
     seconds: float
     seconds_per_cell: float
 
@@ -39,14 +41,20 @@ class Probed:
 
 
 class ForwardSplits:
-    def __init__(self, periods: Periods, search: Search) -> None:
+    def __init__(self, periods: Periods, config: Config) -> None:
+        search = config.search
         rows, self._seed = periods.development, search.seed
         most = MOST_QUICK_ROWS if search.is_quick else MOST_ROWS
         classes = (rows[periods.label[rows] == value] for value in (0, 1))
         self._rows = np.sort(np.concatenate([r[:: len(r) // most + 1] for r in classes]))
         times, label = periods.time[self._rows], periods.label[self._rows]
         edges = [*times.searchsorted([times[int(s * len(times))] for s in STARTS]), len(times)]
-        folds = map(Fold, map(np.arange, edges), map(np.arange, edges, edges[1:]))
+        # Without a gap, features that recognise last week's stolen cards would seem to last.
+        gap = min(config.delay, int(GAP * (times[-1] - times[0])))
+        folds = [
+            Fold(np.arange(times.searchsorted(times[start] - gap)), np.arange(start, end))
+            for start, end in pairwise(edges)
+        ]
         self._folds = [
             fold
             for fold in folds
@@ -59,17 +67,20 @@ class ForwardSplits:
     def can_judge(self) -> bool:
         return self.frauds >= FEWEST_FRAUDS
 
-    def probed(self, feature_table: FeatureTable) -> Probed:
+    def probed(self, feature_table: FeatureTable, steady: bool = True) -> Probed:
         began, examples = time.monotonic(), feature_table.examples(self._rows)
         at_once, threads = fits_at_once(examples.engine, len(self._folds), len(examples), cores())
         with ThreadPoolExecutor(at_once) as pool:
-            models = list(pool.map(lambda f: probe(examples, f, self._seed, threads), self._folds))
+            models = list(
+                pool.map(lambda f: probe(examples, f, self._seed, threads, steady), self._folds)
+            )
         margins = []
         for fold, model in zip(self._folds, models, strict=True):
             policy = calibrate(model.margins, examples.label[fold.valid])
             margins.append(policy.slope * model.margins.astype(np.float64) + policy.intercept)
         margin, label = np.concatenate(margins), feature_table.periods.label[self.later]
-        shares = (model.gain / max(model.gain.sum(), 1e-30)).tolist()
+        gain = np.sum([model.gain for model in models], axis=0)
+        shares = (gain / max(gain.sum(), 1e-30)).tolist()
         return Probed(
             margin,
             np.logaddexp(0, margin) - label * margin,
