@@ -1,7 +1,7 @@
 """Time to the best validation score of a plain Optuna and XGBoost script, on the same features.
 
 Both are scored by mean AUC on all rows of the same month folds. Trials see a sample, so our best
-one is fitted again, untimed, to be scored on all rows. If it falls short, the slower recipe that
+one is fitted again, untimed, to be scored on all rows. If it falls short, the averaged recipe that
 `tune` would register is fitted on every fold, timed. The trials grow until the score is reached.
 """
 
@@ -18,7 +18,9 @@ from peers import plain_search
 
 import gpufraud
 from gpufraud.evaluation.metrics import Ranking
+from gpufraud.model.trees import averaged
 from gpufraud.progress import Progress
+from gpufraud.training.boosting import usual_settings
 from gpufraud.training.budget import Budget
 from gpufraud.training.final import FinalFits, Recipe
 from gpufraud.training.search.folds import make_folds
@@ -36,17 +38,19 @@ def ours(feature_table, config, trials, every_row, folds):
     sample = feature_table.development()
     own_folds = make_folds(sample.time, sample.label, False, config.delay, search)[1]
     validator = Validator(sample, own_folds, search, None, None)
+    usual = usual_settings(sample.label.sum(), len(sample.features))
     with closing(Threads(validator, search)) as workers:
-        tried = run_search(workers, search, Study(None, ""), lambda _: math.inf, Progress())
+        tried = run_search(workers, search, usual, Study(None, ""), lambda _: math.inf, Progress())
     searched, best = time.perf_counter() - began, best_trial(tried)
-    finals = FinalFits(feature_table, config)
+    finals = FinalFits(feature_table, config.updated({"search.trials": trials}))
     periods = feature_table.periods
-    members = [periods.labelled(np.intersect1d(f.train, periods.development)) for f in folds]
 
     def auc(recipe):
-        scores = []
-        for fold, trees in zip(folds, finals.fit_each(recipe, members), strict=True):
-            valid = every_row.rows(fold.valid)
+        sampler, scores = finals.sampler(recipe), []
+        for fold in folds:
+            known = periods.labelled(np.intersect1d(fold.train, periods.trainable))
+            samples = [sampler.draw(known, number) for number in range(recipe.members)]
+            valid, trees = every_row.rows(fold.valid), averaged(finals.fit_each(recipe, samples))
             margins = trees.margins(valid.features, valid.engine)
             scores.append(Ranking.of(valid.label, margins).roc_auc())
         return float(np.mean(scores))
@@ -55,7 +59,7 @@ def ours(feature_table, config, trials, every_row, folds):
     yield f"{trials} trials", searched, auc(as_tried)
     began = time.perf_counter()
     slowed = auc(finals.recipe(best, math.inf))
-    yield f"{trials} trials and slower fits", searched + time.perf_counter() - began, slowed
+    yield f"{trials} trials and averaging", searched + time.perf_counter() - began, slowed
 
 
 def main(data, device, seconds, customers=200_000):

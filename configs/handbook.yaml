@@ -9,5 +9,4 @@ label_delay: 7d
 labels_as_of: final
 entities: {customer: CUSTOMER_ID, terminal: TERMINAL_ID}
 search:
-  soften_bursts: false  # a stolen card's later frauds are the ones that history can catch
   xgboost: {max_bin: 1024}  # fraud begins sharply at one amount

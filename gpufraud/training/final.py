@@ -128,7 +128,7 @@ class FinalFits:
         """The holdout's model and the refit. Members are fitted in pairs, one for each, so that the
         two stay alike if the deadline leaves some out."""
         self._held = replace(self._held, category_splits=recipe.category_splits)
-        sampler, models = self._sampler(recipe), list[Trees]()
+        sampler, models = self.sampler(recipe), list[Trees]()
         engine, rows = self._held.table.engine, len(self._periods.sample)
         at_once = max(1, boosting.fits_at_once(engine, 2 * recipe.members, rows, cores())[0] // 2)
         for first in range(0, recipe.members, at_once):
@@ -143,7 +143,8 @@ class FinalFits:
                 break
         return averaged(models[::2]), averaged(models[1::2])
 
-    def _sampler(self, recipe: Recipe) -> Sampler:
+    def sampler(self, recipe: Recipe) -> Sampler:
+        """What draws the members' rows. It builds the features that they need."""
         periods, seed = self._periods, self._config.search.seed
         share, known = periods.legit_share, periods.known_at_holdout
         if not recipe.resampled or share == self._pool_share:
