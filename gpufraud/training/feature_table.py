@@ -86,14 +86,15 @@ class FeatureTable:
             dropped={**self.dropped, **reasons},
         )
 
-    def plus(self, features: Sequence[Feature]) -> "FeatureTable":
-        """With these features built too."""
+    def plus(self, features: Sequence[Feature], learnt_from: int = 0) -> "FeatureTable":
+        """With these features built too. Tables are learnt from that many first rows, by default
+        from all before the holdout."""
         table, old = self.table, self.featurizer
         taken = {*old.names, *self.dropped}
         new = [feature for feature in unique(features) if feature.name not in taken]
         derived = self._derived_for([*old.features, *new])
         both = replace(old, features=(*old.features, *new), derived=derived)
-        both = both.fitted(table, self.periods.holdout_start)
+        both = both.fitted(table, learnt_from or self.periods.holdout_start)
         added, rows = both.with_features(new), table.engine.xp.asarray(self.rows)
         log = with_reports(both.log(table), table)
         matrix = table.feature_matrix(added, rows, log)

@@ -182,8 +182,8 @@ def _search(
         if budget.seconds == math.inf:
             return math.inf
         fullest = finals.seconds(trial, math.inf) + finals.resampling_seconds()
-        # The first trial gives the number of trees, which is worth more than averaging.
-        wanted = min(fullest, most_for_finals) if trial else min(fullest, most_for_finals) / 2
+        # The first trial gets longer: it gives the number of trees, and the card's figures.
+        wanted = min(fullest, most_for_finals) * (1 if trial else 0.8)
         return budget.deadline - closing_seconds - max(finals.seconds(trial), wanted)
 
     usual = boosting.usual_settings(examples.label.sum(), len(examples.features))

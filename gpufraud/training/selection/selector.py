@@ -72,9 +72,13 @@ class Selector:
                 self._change(present.plus(features))
             return
         if self.has_time(1.5):
+            # A table that had counted the later rows would flatter itself on them.
+            tried = present.plus(features, learnt_from=int(self.splits.later[0]))
             gain, kept = self.try_instead(
-                present.plus(features), lambda gain, error: gain >= max(smallest, 1.5 * error)
+                tried, lambda gain, error: gain >= max(smallest, 1.5 * error)
             )
+            if kept and any(feature.kind == "fitted" for feature in features):
+                self._change(present.plus(features))
             reason = (
                 "" if kept else f"{part} features change the loss on later rows by {-gain:+.1%}"
             )
