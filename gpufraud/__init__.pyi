@@ -14,6 +14,10 @@ from .api.live import Ingested as Ingested
 from .api.live import decisions as decisions
 from .api.live import ingest as ingest
 from .api.live import monitor as monitor
+from .api.lookup import EntityHistory as EntityHistory
+from .api.lookup import Explanation as Explanation
+from .api.lookup import explain as explain
+from .api.lookup import history as history
 from .api.models import delete_model as delete_model
 from .api.models import export_model as export_model
 from .api.models import import_model as import_model

@@ -50,7 +50,7 @@ def test_the_demo_page_scores_explains_mistakes_and_records_nothing(browser, cli
 
         def submit(text):
             page.fill("textarea", text)
-            page.click("button")
+            page.click("#transaction button")
 
         for key, words in ("sesam", "That is the wrong key."), ("sesame", ""):
             page.fill("#key", key)
@@ -77,3 +77,50 @@ def test_the_demo_page_scores_explains_mistakes_and_records_nothing(browser, cli
         assert not first["repeat"] and first["rule"] is None
         submit(json.dumps(row))
         expect(page.locator("#repeat")).to_be_visible()
+
+
+def test_look_ups_need_the_key_and_refuse_bad_bodies(client):
+    for path, body in ("/explain", {"id": 1}), ("/history", {"entity": {kit.CARD: 1}}):
+        assert client.post(path, json=body).status_code == 401
+        assert client.post(path, json=body, headers=KEY).status_code == 200
+    for path, body, words in (
+        ("/explain", [], "'id'"),
+        ("/explain", {"id": [1]}, "'id'"),
+        ("/explain", {"id": 1, "model": "pay"}, "'model'"),
+        ("/history", {"entity": "card=1"}, "'entity'"),
+        ("/history", {"entity": {kit.CARD: {}}}, kit.CARD),
+        ("/history", {"entity": {kit.CARD: 1}, "limit": "5"}, "'limit'"),
+    ):
+        refused = client.post(path, json=body, headers=KEY)
+        assert refused.status_code == 400 and words in refused.json()["error"]
+
+
+def test_the_demo_page_looks_up_a_payment_then_its_card_then_a_linked_terminal(browser, client):
+    hostile, long_id, address = "<img src=x>", 2**62 + 1, str(client.base_url)
+    rows = kit.as_requests(kit.later(3))[1:]
+    rows[0] |= {kit.ID: long_id, kit.CARD: rows[1][kit.CARD]}
+    rows[1] |= {kit.ID: hostile, "TX_AMOUNT": 50_000}
+    scored = client.post("/score", json={"transactions": rows, "explain": True}, headers=KEY)
+    reasons = [reason["text"] for reason in scored.json()["results"][1]["reasons"]]
+    with opened(browser, f"{address}/demo", address, REFUSALS) as page:
+        found = page.locator("#found")
+
+        def look_up(text):
+            page.fill("#query", text)
+            page.press("#query", "Enter")
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.fill("#key", "sesame")
+        look_up("nothing")
+        expect(page.locator("#look-up-error")).to_contain_text("no payment with this id")
+        look_up(f"card={rows[1][kit.CARD]}")
+        found.get_by_role("button", name=hostile).click()
+        expect(found.locator("h2")).to_have_text(f"Payment {hostile}")
+        expect(found.locator("li")).to_have_text(reasons)
+        found.locator("tr", has_text=kit.CARD).get_by_role("button").click()
+        expect(found.get_by_role("button", name=str(long_id))).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        found.get_by_text("Linked TERMINAL_ID").click()
+        found.locator("details button").first.click()
+        expect(found.locator("h2")).to_contain_text("TERMINAL_ID anon-")
+        assert not page.locator("img").count() and page.url == f"{address}/demo"

@@ -14,6 +14,7 @@ from gpufraud.cli import (
     evaluation,
     init_config,
     live,
+    lookup,
     models,
     rules,
     score,
@@ -30,6 +31,8 @@ app.command()(live.serve)
 app.command()(live.ingest)
 app.command()(live.monitor)
 app.command()(live.decisions)
+app.command()(lookup.explain)
+app.command()(lookup.history)
 app.command()(bundle.bundle)
 app.add_typer(models.app, name="models")
 app.add_typer(rules.rules, name="rules")

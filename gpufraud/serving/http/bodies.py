@@ -25,14 +25,7 @@ class LongNumber(str):
 
 def read_body(body: bytes, items: str, flags: tuple[str, ...] = ()) -> dict[str, Any]:
     """A JSON object with a list of objects under `items`, and perhaps some true or false flags."""
-    if len(body) > MOST_BYTES:
-        raise TooLarge(f"the body may have {MOST_BYTES >> 20} MiB; send fewer items")
-    try:
-        document = _decoded(body)
-    except RecursionError:
-        raise InputError(f"the body is nested more than {MOST_DEPTH} deep") from None
-    except ValueError:
-        raise InputError("the body is not JSON") from None
+    document = _document(body)
     if not isinstance(document, dict) or not isinstance(document.get(items), list):
         raise InputError(f"the body must be an object with a list in the field {items!r}")
     if len(document[items]) > MOST_ITEMS:
@@ -48,12 +41,33 @@ def read_body(body: bytes, items: str, flags: tuple[str, ...] = ()) -> dict[str,
     return document
 
 
+def read_fields(body: bytes, required: str, optional: tuple[str, ...] = ()) -> dict[str, Any]:
+    """A JSON object with these fields and no others."""
+    document = _document(body)
+    if not isinstance(document, dict) or required not in document:
+        raise InputError(f"the body must be an object with the field {required!r}")
+    if unknown := document.keys() - (known := (required, *optional)):
+        raise InputError(f"the field {min(unknown)[:60]!r} is not one of {', '.join(known)}")
+    return document
+
+
 def write_body(document: Any) -> bytes:
     return orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
 
 
 def _plain(value: Any) -> Any:
     return orjson.Fragment(str(value)) if isinstance(value, LongNumber) else dict(value)
+
+
+def _document(body: bytes) -> Any:
+    if len(body) > MOST_BYTES:
+        raise TooLarge(f"the body may have {MOST_BYTES >> 20} MiB; send fewer items")
+    try:
+        return _decoded(body)
+    except RecursionError:
+        raise InputError(f"the body is nested more than {MOST_DEPTH} deep") from None
+    except ValueError:
+        raise InputError("the body is not JSON") from None
 
 
 def _decoded(body: bytes) -> Any:

@@ -24,9 +24,13 @@ _ERRORS = {
 def specification(served: Served, has_key: bool) -> dict[str, Any]:
     schema = served.bundle.schema
     transaction = _transaction_model(schema)
-    example = example_transaction(served.bundle)
+    example, keys = example_transaction(served.bundle), served.bundle.featurizer.logged[0]
+    calls = {
+        path: {"post": _call(route, transaction, route.example(example, keys))}
+        for path, route in ROUTES.items()
+    }
     paths = {
-        **{path: {"post": _call(route, transaction, example)} for path, route in ROUTES.items()},
+        **calls,
         "/readyz": {"get": {"security": [], "responses": {"200": {"description": "Ready"}}}},
         "/metrics": {"get": {"responses": {"200": {"description": "Prometheus metrics"}}}},
     }
@@ -86,7 +90,7 @@ def _call(route: Route, transaction: type[BaseModel], example: dict[str, Any]) -
     errors = {status: {"description": why, **_content(Error)} for status, why in _ERRORS.items()}
     return {
         "summary": route.summary,
-        "requestBody": {"required": True, **_content(request, example=route.example(example))},
+        "requestBody": {"required": True, **_content(request, example=example)},
         "responses": {"200": {"description": "Done", **_content(route.answer)}, **errors},
     }
 

@@ -5,10 +5,12 @@ They are not used to validate: `bodies` and `model.parsing` do that, several tim
 
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from gpufraud.serving.http.bodies import MOST_ITEMS
+from gpufraud.serving.lookup.results import EntityHistory, Explanation
 
+LISTED_PAYMENTS = 50
 Id = int | str
 Value = float | str | bool | None
 Transaction = TypeVar("Transaction")  # its fields are those of the version being served
@@ -60,6 +62,18 @@ class LabelRequest(Request):
 class LabelAnswer(BaseModel):
     accepted: int
     unknown: list[Id]
+
+
+class ExplainRequest(Request):
+    id: Id = Field(description="The payment's id, or its pseudonym")
+
+
+class HistoryRequest(Request):
+    entity: dict[str, Value] = Field(description="By column, a value or its pseudonym")
+    limit: int = Field(LISTED_PAYMENTS, ge=0, description="How many payments to list")
+
+
+ExplainAnswer, HistoryAnswer = RootModel[Explanation], RootModel[EntityHistory]
 
 
 class Error(BaseModel):

@@ -122,7 +122,7 @@ class Index:
         return (row for rows in self._rows.values() for row in rows.values())
 
     def labelled_row(self, id_hash: int, reported: int) -> Row | None:
-        if not len(times := self._times(id_hash)):
+        if not len(times := self.times_of(id_hash)):
             return None
         among = SimpleNamespace(id=np.full(len(times), id_hash), time=times)
         place = labelled_rows(among.id[:1], np.array([reported]), among)[0] if len(times) > 1 else 0
@@ -136,7 +136,7 @@ class Index:
     def place(self, row: Row) -> None:
         """Give a new row its `nth`."""
         if row.id_hash != self._absent or row.id_hash in self._rows:
-            row.nth = int((self._times(row.id_hash) == row.event.time).sum())
+            row.nth = int((self.times_of(row.id_hash) == row.event.time).sum())
 
     def add(self, row: Row, position: int, view: Sequence[RowPast] = ()) -> Row:
         self.place(row)
@@ -226,7 +226,8 @@ class Index:
         """The one copy of a row that changes are made to."""
         return self._rows.setdefault(row.id_hash, {}).setdefault(row.serial, row)
 
-    def _times(self, id_hash: int) -> np.ndarray:
+    def times_of(self, id_hash: int) -> np.ndarray:
+        """Of the id's rows, in no order."""
         first_new = self.segments[-1].summary.rows
         new = [row.event.time for n, row in self._rows.get(id_hash, {}).items() if n >= first_new]
         parts = (columns["time"] for columns in self._stored(id_hash, "rows"))
@@ -253,7 +254,7 @@ class Index:
         own = {name: values.item(place) for name, values in columns.items()}
         row = self._row(id_hash, own, stored.value_names(self.layout))
         row.serial, row.answered = own["serial"], own["answered"]
-        row.nth = int((self._times(id_hash) == own["time"]).sum()) - 1
+        row.nth = int((self.times_of(id_hash) == own["time"]).sum()) - 1
         if row.nth:
             tied = (c["serial"][c["time"] == own["time"]] for c in self._stored(id_hash, "rows"))
             row.nth = sum(int((serials < row.serial).sum()) for serials in tied)
