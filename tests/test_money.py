@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from reading_kit import load
+from reading_kit import load, load_as
 from training_kit import loaded, trained
 
 from gpufraud import InputError
@@ -118,6 +118,31 @@ def test_ways_to_one_currency(change, settings):
     frame, dollars = payments(60)
     frame = change(frame.copy()).drop(columns=["unit"] * ("840" in str(settings)), errors="ignore")
     np.testing.assert_allclose(money(frame, **settings)[0], dollars, rtol=1e-6)
+
+
+def test_a_model_of_one_currency_refuses_another(tmp_path):
+    frame = payments(400)[0].assign(unit="USD")
+    trained(frame[:350], SETTINGS | {"search.max_trees": 2}).save(tmp_path)
+    bundle, later = Bundle.load(tmp_path), frame[350:]
+    expected = scored(bundle, later)[0].score.tolist()
+    for alike in later.drop(columns="unit"), later.assign(unit="usd"), later.assign(unit=None):
+        assert scored(bundle, alike)[0].score.tolist() == expected
+    later = later.assign(unit=["USD"] * 49 + ["JPY"])
+    with pytest.raises(InputError, match=r"row 50, column 'unit'.*rates=\{USD: 1, JPY: RATE"):
+        scored(bundle, later)
+    requests = later.astype({"time": str}).to_dict("records")
+    with pytest.raises(InputError, match=r"transactions\[49\]: the field 'unit' is not in USD"):
+        RowScorer(bundle, bundle.log).parser.parse_many(requests)
+
+
+def test_the_sign_of_later_amounts_must_be_trainings():
+    frame = payments(60)[0].drop(columns="unit")
+    table = load(frame.assign(amount="$5"))
+    assert len(load_as(table, frame.assign(amount=["USD 5", "7"] * 30))) == 60
+    named = frame.assign(amount="A$5", currency="AUD")
+    assert len(load_as(load(named), named)) == 60
+    with pytest.raises(InputError, match=r"'¥700' is not in \$"):
+        load_as(table, frame.assign(amount="¥700"))
 
 
 def test_a_missing_rate_and_an_unclear_currency_are_named():

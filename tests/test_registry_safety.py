@@ -119,7 +119,7 @@ def test_an_archive_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path):
 
 def test_a_name_may_be_without_a_production_version():
     bundle, registry = kit.register().load(), Registry()
-    assert registry.register("weak", bundle, deployable=False)[1] == "candidate"
+    assert registry.register("weak", bundle, action="threshold")[1] == "candidate"
     assert gpufraud.set_thresholds("weak:1", false_positive_rate=0.02)["alias"] == "candidate"
     for verb in gpufraud.load, gpufraud.rollback, lambda _: gpufraud.compare_versions("weak:1"):
         with pytest.raises(InputError, match=r"weak has no production version; .* as in weak:2"):

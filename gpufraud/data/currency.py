@@ -11,10 +11,10 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data import columns
-from gpufraud.data.currency_names import CODES, CURRENCY, MARK
+from gpufraud.data.currency_names import CODES, CURRENCY, MARK, SoleCurrency
 from gpufraud.data.infer.names import no_such_column, words
 from gpufraud.data.io.raw import Raw, loose
-from gpufraud.data.schema import Currencies
+from gpufraud.data.schema import Currencies, Schema
 from gpufraud.data.table import AnyTable, Table
 from gpufraud.errors import InputError
 
@@ -25,7 +25,8 @@ MOST_CURRENCIES = 200
 
 def with_currency(table: AnyTable, config: Config) -> AnyTable:
     """The table with a schema whose `amount` is in one currency, or is None if it cannot be."""
-    schema, rates = table.schema, config.rates
+    signed, rates = table.schema.sole_currency, config.rates
+    schema = replace(table.schema, sole_currency=None)
     if not (amount := schema.amount):
         if rates:
             raise InputError("rates convert the amount, and there is none; name it with --amount")
@@ -41,7 +42,10 @@ def with_currency(table: AnyTable, config: Config) -> AnyTable:
         table = replace(table, remarks=(*table.remarks, remark))
     if not rates:
         name = found[0] if found else _currency_in(amount)
-        table = replace(table, schema=replace(schema, currency=name))
+        sole = (
+            SoleCurrency(name, amount, column, signed.sign if signed else None) if name else signed
+        )
+        table = replace(table, schema=replace(schema, currency=name, sole_currency=sole))
         return _converted(table, f"{amount}_spent", column, f"-col({amount!r})") if sign else table
     if isinstance(rates, str):
         rate, name = f"col({_column_of_rates(table, config, rates)!r})", None
@@ -68,16 +72,27 @@ def _is_spending_negative(table: Table, amount: str) -> bool:
     return bool((values < 0).sum() > 3 * (values > 0).sum())
 
 
-def check_one_sign(raw: Raw, amount: str) -> None:
+def currency_of_signs(raw: Raw, config: Config) -> SoleCurrency | None:
     """Reading drops the sign of `¥1200`, so amounts that carry several must not pass as one."""
-    if not raw.find(amount) or columns.is_numeric(raw.column(amount)):
-        return
-    texts = " ".join(columns.first_texts(raw.column(amount), 5000))
+    amount = config.amount or ""
+    if config.rates or not raw.find(amount) or columns.is_numeric(raw.column(amount)):
+        return None
+    texts = " ".join(columns.first_texts(raw.column(amount), len(raw.table)))
     if len(signs := sorted(set(MARK.findall(texts)))) > 1:
         raise InputError(
             f"{raw.origin}: the amounts in {amount!r} are in {', '.join(signs[:6])}, which cannot "
-            "be added; move the currency to a column of its own"
+            "be added; give the currency a column of its own, and each one's worth in `rates`"
         )
+    return SoleCurrency(signs[0], amount, sign=signs[0]) if signs else None
+
+
+def check_sole_currency(raw: Raw, schema: Schema) -> None:
+    """Refuse the first row of a scored file that is in another currency than training's."""
+    if not (sole := schema.sole_currency):
+        return
+    for name, check in sole.checks.items():
+        if raw.find(name) and (name == sole.column or not columns.is_numeric(raw.column(name))):
+            columns.parse_each(raw, name, check, object)
 
 
 def rates_advice(sample: Raw, config: Config) -> str | None:

@@ -31,6 +31,7 @@ class SoleCurrency:
     name: str
     amount: str  # the column whose values may carry a sign or a code
     column: str | None = None  # that names each row's currency; later rows need not have it
+    sign: str | None = None  # that training's amounts carried
 
     @property
     def checks(self) -> dict[str, Callable[[Any], None]]:
@@ -39,10 +40,12 @@ class SoleCurrency:
         return {self.amount: self._check_amount, **named}
 
     def _check_amount(self, value: Any) -> None:
-        if isinstance(value, str) and (mark := MARK.search(value)):
+        if isinstance(value, str) and (mark := MARK.search(value)) and mark[0] != self.sign:
             self._check_name(mark[0])
 
     def _check_name(self, value: Any) -> None:
+        if value == self.name:  # the usual case in a request, quickly
+            return
         own, other = self.name, str(canonical(value)).upper()
         if other.lstrip("0") == own.lstrip("0") or _is_sign(own, other) or _is_sign(other, own):
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpufraud.config import Config, in_home, is_frame_name
 from gpufraud.data import columns, labels
-from gpufraud.data.currency import check_one_sign
+from gpufraud.data.currency import check_sole_currency, currency_of_signs
 from gpufraud.data.infer.ages import in_known_forms
 from gpufraud.data.infer.amounts import amount_columns
 from gpufraud.data.infer.dates import clock_as_saved
@@ -78,7 +78,7 @@ def open_for_training(
         config = _with_full_paths(config)
     elif listed:
         reports = labels.open_reports(listed, schema, main)
-    check_one_sign(main, config.amount or "")
+    schema = replace(schema, sole_currency=currency_of_signs(main, config))
     remarks = dict.fromkeys(text for raw in (main, *sides, listed) if raw for text in raw.remarks)
     return Inputs(main, _side_tables(main, sides, schema), reports, schema, (*remarks,)), config
 
@@ -91,6 +91,7 @@ def open_for_scoring(sources: Sequence[Any], schema: Schema, reports: Any = None
             f"{len(schema.sides)} side files; put parts of one file in a folder"
         )
     main, *raws = (read_source(source, _scoring_reading(schema)) for source in sources)
+    check_sole_currency(main, schema)
     main = in_known_forms(main, schema.dates)
     tables = [
         replace(table, raw=in_known_forms(table.raw, table.side.as_own(schema.dates)))
@@ -119,6 +120,7 @@ def training_reading(config: Config) -> Reading:
 
 def _scoring_reading(schema: Schema) -> Reading:
     roles = [schema.id, schema.label, schema.label_time, schema.declined, *schema.time]
+    roles += schema.sole_currency.checks if schema.sole_currency else []
     specs = list(schema.columns.items())
     for side in schema.sides:
         roles += [*side.key, *side.own_key, side.valid_from, side.valid_until]

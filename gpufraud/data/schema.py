@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 import pyarrow as pa
 from pydantic import model_validator
 
+from gpufraud.data.currency_names import SoleCurrency
 from gpufraud.data.io.raw import Raw
 from gpufraud.data.spelling import Spelling
 from gpufraud.data.times import Clock
@@ -52,7 +53,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Currencies:
-    """Where the data's amounts are in several currencies."""
+    """Where the data's amounts cannot be added as they are: in several currencies, or negative."""
 
     amount: str  # as the data gives it
     column: str | None  # of each row's currency
@@ -83,6 +84,7 @@ class Schema:
     left_out: Mapping[str, str] = field(default_factory=dict)
     currency: str | None = None  # that amounts are given in, where the data or the config says
     currencies: Currencies | None = None
+    sole_currency: SoleCurrency | None = None  # where training had one, and no rates
     # Set where a row is an item of an order: whether amounts are summed, or each is the total.
     items: Literal["sum", "total"] | None = None
     spellings: Mapping[str, Spelling] = field(default_factory=dict)  # of categories with letters

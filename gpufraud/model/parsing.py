@@ -133,7 +133,8 @@ class TransactionParser:
         self._mandatory, self._time_name = mandatory_fields(schema), " ".join(schema.time)
         used = (name for feature in featurizer.features for name in feature.columns)
         self._derived = list(definitions(featurizer, used))
-        roles = filter(None, [*self._mandatory, schema.declined])
+        self._currency_checks = schema.sole_currency.checks if schema.sole_currency else {}
+        roles = filter(None, [*self._mandatory, *self._currency_checks, schema.declined])
         self._reader = FieldReader(schema.columns, roles, strict, schema.spellings)
 
     def parse(self, given: Fields) -> Transaction:
@@ -178,6 +179,8 @@ class TransactionParser:
         if not given.keys() >= self._mandatory:
             absent = min(self._mandatory - given.keys())
             raise InputError(f"the field {absent!r} is absent; send null if it has no value")
+        for name, check in self._currency_checks.items():
+            self._reader.field(name, given.get(name), check)
         return given
 
     def _roles(self, given: Fields) -> tuple[int, Level, bool]:

@@ -83,13 +83,12 @@ class Registry:
         action: str = "register",
         reason: str = "",
         detail: str = "",
-        deployable: bool = True,
         key_apart: bool = False,
     ) -> tuple[Version, str]:
         """The new version and its alias: production for a name's first, else candidate.
 
-        A version that is not `deployable`, or no better than chance, is always a candidate, and
-        the name's next deployable one becomes production.
+        A version that is no better than chance is always a candidate, and the name's next better
+        one becomes production.
 
         `write` fills the folder in place of `bundle.save`. `number` is kept if it is later than
         every number that the name has had. `key_apart` keeps the hash key out of the files, of
@@ -97,7 +96,7 @@ class Registry:
         """
         key = bundle.featurizer.hash_key
         # Other thresholds do not make a version fit for production.
-        deployable = deployable and action != "threshold" and bundle.card.beats_chance
+        deployable = action != "threshold" and bundle.card.beats_chance
         with self._changing_store() as ledger:
             known_key, last = _claim(ledger, name, key)
             if last and key != known_key:
