@@ -54,6 +54,21 @@ def test_a_review_is_explained_as_score_did_also_after_a_promotion_and_compactio
     assert {**again, "entities": None} == {**found, "entities": None}
 
 
+def test_a_rules_decline_keeps_its_expression_and_its_key_can_be_looked_up(scorer):
+    expression = f"distinct(of={CARD}, by=device, over='1d') > 2"
+    gpufraud.add_rule("pay", "testing", expression, "decline", force=True, fields=["device"])
+    scorer, rows = kit.worker()[0], kit.as_requests(kit.later(3))
+    scorer.score([row | {CARD: card, "device": "Phone"} for card, row in enumerate(rows)])
+    device = gpufraud.history("pay", "device=Phone")
+    assert [own.rule for own in device.transactions] == ["testing", None, None]
+    assert (device.linked[0].column, device.linked[0].distinct) == (CARD, 3)
+    assert "kept without device" in device.notes[0]
+    gpufraud.remove_rule("pay", "testing")
+    found = gpufraud.explain("pay", rows[2][ID])
+    assert (found.decision, found.rule, found.rule_expression) == ("decline", "testing", expression)
+    assert found.features[f"{CARD}_distinct_by_device_1d"] == 3
+
+
 def test_an_approval_stores_nothing_and_is_rebuilt_without_what_came_later(scorer):
     frame = kit.later(200)
     rows = kit.as_requests(frame)

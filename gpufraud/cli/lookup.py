@@ -55,6 +55,8 @@ def _explained(payment: "ExplainedPayment") -> list[str]:
     if payment.decision:
         lines.append(f"Decision   {_decision(payment)}")
         lines.append(f"Score      {payment.score:.4g} by {payment.model}")
+    if payment.rule_expression:
+        lines.append(f"Rule       {_text(payment.rule_expression)}")
     if payment.thresholds:
         lines.append(f"Thresholds {_thresholds(payment.thresholds)}")
     reported = "" if payment.label_time is None else f", reported {payment.label_time}"

@@ -133,5 +133,5 @@ def answer_tables(index: Index, scored: Sequence[Scored], seen: int, earlier: in
     sampled = table(heading("samples", history.nbytes, len(own.features)), samples)
     hits = table(heading("hits"), [(*own.name, *hit) for own in scored for hit in own.hits])
     clear = clear_table(index.served, [(own.name, own.transaction.given) for own in scored])
-    beside = sampled | hits | explanation_tables(index.served, scored) | clear
+    beside = sampled | hits | explanation_tables(index, scored) | clear
     return table(heading("answers", longest_id), answers) | beside

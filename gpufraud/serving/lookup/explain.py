@@ -64,21 +64,22 @@ def _explained(
     # Of two payments that one call gave the same id, only the other may have been explained.
     is_stored = record is not None and all(record[own] == answer[own] for own in ("time", "nth"))
     if is_stored:
-        reasons, features, by_loss = StoredExplanation.parse(record["document"])
-        limits = _thresholds(answer, by_loss)
+        known = StoredExplanation.unpacked(record["document"])
     else:
         names = [feature.name for feature in served.bundle.featurizer.history_features]
-        reasons, features = [], dict(zip(names, map(shortest, rebuilt.tolist()), strict=True))
-        is_own = payment.model == served.ref
-        limits = _thresholds(
-            answer, served.bundle.policy.review_by_expected_loss if is_own else None
+        known = StoredExplanation(
+            [],
+            dict(zip(names, map(shortest, rebuilt.tolist()), strict=True)),
+            reader.rule_expression(row.answer.rule if row.answer else 0),
+            served.bundle.policy.review_by_expected_loss if payment.model == served.ref else None,
         )
     return ExplainedPayment(
         **payment,
         decided_at=None if answer is None else f"{iso(int(answer['answered_at']))}Z",
-        thresholds=limits,
-        reasons=[Reason(**reason) for reason in reasons],
-        features=features,
+        thresholds=_thresholds(answer, known.review_by_expected_loss),
+        rule_expression=known.rule_expression,
+        reasons=[Reason(**reason) for reason in known.reasons],
+        features=known.features,
         stored=is_stored,
         note=None if is_stored else _note(payment, served.ref, answer, rebuilt),
     )

@@ -15,7 +15,7 @@ from gpufraud.features.history.log import known_at
 from gpufraud.model.policy import DECISIONS, DECLINE
 from gpufraud.serving.lookup.pseudonyms import pseudonym
 from gpufraud.serving.lookup.results import Payment, Time
-from gpufraud.serving.rules.stored import rule_name
+from gpufraud.serving.rules.stored import rule_name, rulebook
 from gpufraud.serving.state.index.rows import Columns, blank_labels, blank_rows, value_names
 from gpufraud.serving.state.index.tail import Answer, Index, Row
 from gpufraud.serving.state.reading import block_at
@@ -88,6 +88,11 @@ class PaymentReader:
             return iso(microseconds)
         count = microseconds / UNITS[self._clock.unit or "s"]
         return int(count) if count.is_integer() else count
+
+    def rule_expression(self, number: int) -> str | None:
+        """None, once the rule has been removed or redefined."""
+        rules = rulebook(self._documents).rules if number else []
+        return next((rule.expression for rule in rules if rule.number == number), None)
 
     def stored(self, kind: str, answered: int, id_hash: int, time: int, nth: int = 0) -> Any:
         """The record of this kind that was written with a row's answer; None, if it has expired."""

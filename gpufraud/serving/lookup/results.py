@@ -40,6 +40,7 @@ class Thresholds(Record):
 class ExplainedPayment(Payment):
     decided_at: str | None  # on the server's clock
     thresholds: Thresholds | None
+    rule_expression: str | None  # as it was then
     reasons: list[Reason]
     features: dict[str, float | None]
     stored: bool  # whether the reasons and features were stored with the decision

@@ -1,17 +1,18 @@
 """The explanation that is stored with each review and decline.
 
-It names its own features, so reading it needs neither the version that decided nor the registry.
+It names its features and spells its rule out, so it outlasts both the version and the rule.
 """
 
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from gpufraud.model.policy import APPROVE
+from gpufraud.serving.state.index.tail import Index
 from gpufraud.serving.state.records import Tables, heading, table
-from gpufraud.serving.versions import Served
 
 if TYPE_CHECKING:
     from gpufraud.serving.answers import Scored
@@ -22,31 +23,32 @@ _END = b"."  # NumPy drops a string's trailing zeros, and zlib ignores what foll
 
 class StoredExplanation(NamedTuple):
     reasons: list[dict[str, Any]]
-    features: dict[str, float | None]
-    review_by_expected_loss: bool
+    features: dict[str, Any]
+    rule_expression: str | None
+    review_by_expected_loss: bool | None
 
     @classmethod
-    def parse(cls, stored: bytes) -> "StoredExplanation":
-        own = orjson.loads(zlib.decompress(stored))
-        features = dict(zip(own["names"], own["values"], strict=True))
-        return cls(own["reasons"], features, own["review_by_expected_loss"])
+    def unpacked(cls, stored: bytes) -> "StoredExplanation":
+        return cls(**orjson.loads(zlib.decompress(stored)))
+
+    def packed(self) -> bytes:
+        text = orjson.dumps(self._asdict(), option=orjson.OPT_SERIALIZE_NUMPY)
+        return zlib.compress(text, 1) + _END
 
 
-def explanation_tables(served: Served, scored: Sequence["Scored"]) -> Tables:
-    records = [
-        (*own.name, _packed(served, own)) for own in scored if own.answer.decision != APPROVE
-    ]
-    if not records:
+def explanation_tables(index: Index, scored: Sequence["Scored"]) -> Tables:
+    flagged = [own for own in scored if own.answer.decision != APPROVE]
+    if not flagged:
         return {}
+    records = [(*own.name, _explanation(index, own).packed()) for own in flagged]
     width = max(len(record[-1]) for record in records) // _WIDTH_STEP * _WIDTH_STEP + _WIDTH_STEP
     return table(heading("explanations", width), records)
 
 
-def _packed(served: Served, scored: "Scored") -> bytes:
-    explanation = {
-        "reasons": served.explainer.reasons(scored.features, scored.transaction.given),
-        "names": served.bundle.featurizer.names,
-        "values": scored.features,
-        "review_by_expected_loss": served.bundle.policy.review_by_expected_loss,
-    }
-    return zlib.compress(orjson.dumps(explanation, option=orjson.OPT_SERIALIZE_NUMPY), 1) + _END
+def _explanation(index: Index, scored: "Scored") -> StoredExplanation:
+    bundle, transaction = index.served.bundle, scored.transaction
+    expression, statistics = index.rules.evidence(scored.answer.rule, transaction)
+    features = {name: np.float32(value) for name, value in statistics.items()}
+    features |= zip(bundle.featurizer.names, scored.features, strict=True)
+    reasons = index.served.explainer.reasons(scored.features, transaction.given)
+    return StoredExplanation(reasons, features, expression, bundle.policy.review_by_expected_loss)

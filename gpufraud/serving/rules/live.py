@@ -44,3 +44,14 @@ class LiveRules:
         for name, place in self._places.items():
             inputs.provide(name, np.float64(transaction.history[place]))
         return rules.hits(inputs, np.float64(score))
+
+    def evidence(
+        self, number: int, transaction: Transaction
+    ) -> tuple[str | None, dict[str, float]]:
+        """Of the rule that has just decided: its expression, and the values of its statistics."""
+        for rule, condition in self._rules.conditions if self._rules and number else ():
+            if rule.number == number:
+                places = ((f, self._places.get(name)) for name, f in condition.statistics.items())
+                values = {f.name: transaction.history[at] for f, at in places if at is not None}
+                return rule.expression, values
+        return None, {}
