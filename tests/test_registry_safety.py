@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -119,10 +120,15 @@ def test_an_archive_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path):
 
 def test_a_name_may_be_without_a_production_version():
     bundle, registry = kit.register().load(), Registry()
-    assert registry.register("weak", bundle, action="threshold")[1] == "candidate"
+
+    def with_precision(share):
+        holdout = replace(bundle.card.holdout, roc_auc=0.5, average_precision=share)
+        return replace(bundle, card=replace(bundle.card, holdout=holdout))
+
+    assert registry.register("weak", with_precision(0.01))[1] == "candidate"
     assert gpufraud.set_thresholds("weak:1", false_positive_rate=0.02)["alias"] == "candidate"
     for verb in gpufraud.load, gpufraud.rollback, lambda _: gpufraud.compare_versions("weak:1"):
         with pytest.raises(InputError, match=r"weak has no production version; .* as in weak:2"):
             verb("weak")
     assert [row.aliases for row in gpufraud.list_models("weak")] == [[], ["candidate"]]
-    assert registry.register("weak", bundle)[1] == "production"
+    assert registry.register("weak", with_precision(0.9))[1] == "production"
