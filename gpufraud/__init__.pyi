@@ -10,6 +10,7 @@ from .api.init_config import init as init
 from .api.lists import add_to_list as add_to_list
 from .api.lists import remove_from_list as remove_from_list
 from .api.lists import show_lists as show_lists
+from .api.live import Health as Health
 from .api.live import Ingested as Ingested
 from .api.live import decisions as decisions
 from .api.live import ingest as ingest

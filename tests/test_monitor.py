@@ -1,10 +1,23 @@
 """`gpufraud monitor` and the decision log, on states with one fault each."""
 
 import json
+import time
 
 import pandas as pd
 import pytest
-from serving_kit import ID, LABEL, as_labels, days, later, register, scores, worker
+from serving_kit import (
+    ID,
+    LABEL,
+    TIME,
+    as_labels,
+    batch_scores,
+    days,
+    later,
+    register,
+    same,
+    scores,
+    worker,
+)
 from typer.testing import CliRunner
 
 import gpufraud
@@ -84,7 +97,7 @@ def test_late_rows_and_labels_are_no_difference(live_scorer):
     live_scorer.label([{"id": own, "fraud": True} for own in rows[ID][:5].tolist()])
     live_scorer.label([{"id": int(rows[ID][6]), "declined": True}])
     found = gpufraud.monitor("pay")["batch"]
-    assert found["different"] == 0 and 0 < found["overtaken"] < found["compared"]
+    assert found["different"] == 0 and found["compared"] == len(rows)
 
 
 def test_a_hole_is_a_problem_until_it_is_ingested(live_scorer, tmp_path):
@@ -115,3 +128,41 @@ def test_the_decision_log_has_each_first_answer(live_scorer, tmp_path):
     assert log["id"].tolist() == rows[ID].tolist() and log["score"].tolist() == served[:20]
     assert set(log["version"]) == {1}
     assert set(log["threshold"]) == {gpufraud.load("pay").bundle.policy.review_above}
+
+
+def test_the_batch_check_outlasts_a_bulk_ingest_of_labels(live_scorer, monkeypatch):
+    rows = days(50, 75)
+    scores(live_scorer, rows[:-50], size=1000)
+    with monkeypatch.context() as patch:
+        patch.setattr(LiveHistory, "record", lambda *_: None)
+        scores(live_scorer, rows[-50:], size=50)
+    before = gpufraud.monitor("pay").batch
+    gpufraud.ingest("pay", labels=rows.loc[::5, [ID]])
+    after = gpufraud.monitor("pay").batch
+    assert after.compared == len(rows) and after.different == before.different > 0
+
+
+def test_a_replay_gets_the_answers_of_batch_and_figures_by_period(home):
+    register()
+    rows = days(50, 64)
+    assert gpufraud.ingest("pay", days(49, 64), score=True).scored == len(rows)
+    assert gpufraud.ingest("pay", rows[-9:], score=True).scored == 0
+    assert gpufraud.decisions("pay")["score"].tolist() == same(batch_scores(rows))
+    health, card = gpufraud.monitor("pay"), gpufraud.load("pay").bundle.card
+    assert health.holdout.recall == card.holdout.at_threshold.recall
+    weeks = rows.groupby(rows[TIME].dt.to_period("W").dt.start_time.astype(str))[LABEL].sum()
+    assert {week: own.frauds for week, own in health.periods.items()} == weeks.to_dict()
+    recent = json.loads(run("monitor", "pay", "--since", "2d", "--by", "day", "--json").stdout)
+    assert recent["answered"] == pytest.approx(len(days(62, 64)), abs=20)
+    assert sum(day["rows"] for day in recent["by"]["day"].values()) == recent["answered"]
+
+
+@pytest.mark.parametrize(("lag", "alarms"), [(0, ["traffic"]), (30, [])])
+def test_a_silence_is_an_alarm_unless_after_a_replay(live_scorer, monkeypatch, lag, alarms):
+    answered_at = later(20)[TIME].iloc[-1] + pd.Timedelta(days=lag)
+    monkeypatch.setattr(time, "time", answered_at.timestamp)
+    scores(live_scorer, later(20), size=20)
+    assert gpufraud.monitor("pay").alarms == []
+    monkeypatch.setattr(time, "time", (answered_at + pd.Timedelta(days=2)).timestamp)
+    assert [alarm.kind for alarm in gpufraud.monitor("pay").alarms] == alarms
+    assert run("monitor", "pay").exit_code == len(alarms)

@@ -16,6 +16,7 @@ from gpufraud.cli import (
     live,
     lookup,
     models,
+    monitor,
     rules,
     score,
     tune,
@@ -29,7 +30,7 @@ app.command()(evaluation.evaluate)
 app.command()(evaluation.backtest)
 app.command()(live.serve)
 app.command()(live.ingest)
-app.command()(live.monitor)
+app.command()(monitor.monitor)
 app.command()(live.decisions)
 app.command()(lookup.explain)
 app.command()(lookup.history)

@@ -48,7 +48,7 @@ class Segmenter:
         return {
             name: by_period(name, outcomes.time, table.schema.clock)
             if name in PERIOD_DAYS
-            else _by_column(name, self._column(name, table, rows), outcomes.label)
+            else by_column(name, self._column(name, table, rows), outcomes.label)
             for name in self._names
         }
 
@@ -72,7 +72,7 @@ def by_period(kind: str, time: np.ndarray, clock: Clock) -> Segments:
     return {clock.describe(int(d) * DAY): np.flatnonzero(first == d) for d in np.unique(first)}
 
 
-def _by_column(name: str, column: Coded, label: np.ndarray) -> Segments:
+def by_column(name: str, column: Coded, label: np.ndarray) -> Segments:
     """The values with the most frauds, or bands of a quantity."""
     codes, levels = column.codes, column.levels
     if (numbers := _quantities(name, levels)) is not None and (codes >= 0).any():

@@ -3,9 +3,8 @@
 A record has them as one text, in the columns' order. A blank is a value that is not known.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,45 +14,77 @@ from gpufraud.data.columns import Coded
 from gpufraud.data.infer.clear_columns import PERSONAL_VALUE
 from gpufraud.data.io.raw import loose
 from gpufraud.data.values import canonical
+from gpufraud.model.parsing import Fields
 from gpufraud.serving.state.records import Records, Tables, heading, table, transaction_keys
 from gpufraud.serving.versions import Served
 
-KIND = "clear"
-_SEPARATOR, _LONGEST = "\t", 40
+CLEAR = "clear"
+_SEPARATOR, _BLANK, _LONGEST = "\t", r"(^|\t)(\t|$)", 40
 
 
-def clear_table(served: Served, rows: Iterable[tuple[Sequence[int], Mapping[str, Any]]]) -> Tables:
+def clear_table(served: Served, rows: Iterable[tuple[Sequence[int], Fields]]) -> Tables:
     """Each row is how records name a transaction, and its fields."""
     if not (names := served.bundle.card.clear_columns):
         return {}
-    records = [(*name, served.number, _joined(names, fields)) for name, fields in rows]
-    return table(heading(KIND, max((len(own[-1]) for own in records), default=0)), records)
+    return _table(served, [(name, _texts(names, fields)) for name, fields in rows])
+
+
+def completed_clear(
+    served: Served,
+    records: Records,
+    transactions: np.ndarray,
+    fields_of: Callable[[np.ndarray], list[Fields]],
+) -> Tables:
+    """Records that fill in the blanks of these transactions. `fields_of` is given places among
+    them, and is called only if there are blanks."""
+    places, had = _latest(served, records, transactions)
+    has_blank = pc.match_substring_regex(had, _BLANK).to_numpy(zero_copy_only=False)
+    if not has_blank.any():
+        return {}
+    places, columns, rows = places[has_blank], served.bundle.card.clear_columns, []
+    names = transactions[["id", "time", "nth"]][places].tolist()
+    for name, text, fields in zip(
+        names, had.filter(has_blank).to_pylist(), fields_of(places), strict=True
+    ):
+        old = text.split(_SEPARATOR)
+        new = [own or given for own, given in zip(old, _texts(columns, fields), strict=True)]
+        rows += [(name, new)] if new != old else []
+    return _table(served, rows)
 
 
 def read_clear(served: Served, records: Records, answers: np.ndarray) -> dict[str, Coded]:
-    """Each column's values for these answers. A later record fills in what an earlier one lacks."""
-    kept, keys = records.of(KIND), transaction_keys(answers)
-    kept = kept[(kept["version"] == served.number) & np.isin(transaction_keys(kept), keys)][::-1]
-    order = np.argsort(keys)
-    places = order[np.searchsorted(keys, transaction_keys(kept), sorter=order)]
-    texts = pc.split_pattern(pa.array(kept["values"].tolist(), pa.string()), _SEPARATOR)
-    columns = {}
+    """Each column's values for these answers."""
+    places, texts = _latest(served, records, answers)
+    split, columns = pc.split_pattern(texts, _SEPARATOR), {}
     for place, name in enumerate(served.bundle.card.clear_columns):
-        values = pc.list_element(texts, place)
-        is_known = pc.not_equal(values, "").to_numpy(zero_copy_only=False)
-        coded, codes = values.filter(is_known).dictionary_encode(), np.full(len(answers), -1)
-        codes[places[is_known]] = coded.indices.to_numpy()
+        values = pc.list_element(split, place)
+        coded = pc.if_else(pc.equal(values, ""), None, values).dictionary_encode()
+        codes = np.full(len(answers), -1, np.int32)
+        codes[places] = coded.indices.fill_null(-1).to_numpy()
         columns[name] = Coded(codes, coded.dictionary.to_numpy(zero_copy_only=False))
     return columns
 
 
-def _joined(names: Sequence[str], fields: Mapping[str, Any]) -> bytes:
+def _latest(served: Served, records: Records, wanted: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """The places of the wanted transactions that have records, and each one's latest text."""
+    kept = records.of(CLEAR)
+    kept = kept[kept["version"] == served.number][::-1]
+    keys = transaction_keys(wanted), transaction_keys(kept)
+    _, places, own = np.intersect1d(*keys, return_indices=True)
+    return places, pa.array(kept["values"][own].tolist(), pa.string())
+
+
+def _table(served: Served, rows: Sequence[tuple[Sequence[int], list[str]]]) -> Tables:
+    records = [(*name, served.number, _SEPARATOR.join(texts).encode()) for name, texts in rows]
+    return table(heading(CLEAR, max((len(own[-1]) for own in records), default=0)), records)
+
+
+def _texts(names: Sequence[str], fields: Fields) -> list[str]:
     if not all(map(fields.__contains__, names)):
         fields = {loose(name): own for name, own in fields.items() if len(name) < 200}
         names = list(map(loose, names))
     values = (own if isinstance(own, str | int | float) else None for own in map(fields.get, names))
-    texts = (_text(own[: 4 * _LONGEST] if isinstance(own, str) else own) for own in values)
-    return _SEPARATOR.join(texts).encode()
+    return [_text(own[: 4 * _LONGEST] if isinstance(own, str) else own) for own in values]
 
 
 @lru_cache(maxsize=1 << 14)

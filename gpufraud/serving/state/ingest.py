@@ -25,7 +25,9 @@ from gpufraud.features.inputs import TableInputs
 from gpufraud.model.bundle import Bundle
 from gpufraud.record import Record
 from gpufraud.serving.calls import implausible, plausible_times
+from gpufraud.serving.state.clear_values import CLEAR, completed_clear
 from gpufraud.serving.state.file_labels import FRAME, FileLabels
+from gpufraud.serving.state.file_requests import read_as_requests
 from gpufraud.serving.state.follower import INGESTED, folder_of
 from gpufraud.serving.state.index import rows as stored
 from gpufraud.serving.state.index.folder import IndexFolder, folders_in_use
@@ -33,6 +35,7 @@ from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.rows import IDS, NO_NUMBER
 from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.logged_columns import Column, LoggedColumns, rows_heading
+from gpufraud.serving.state.reading import read_records
 from gpufraud.serving.state.records import Tables, blank, document, encode, heading
 from gpufraud.serving.state.stores import Cursor, Origin, Store, remember
 from gpufraud.serving.versions import Served
@@ -46,6 +49,7 @@ class Ingested(Record):
     rows: int  # in the file
     added: int
     completed: int  # earlier rows that got the columns which they lacked
+    scored: int = 0  # rows that got an answer, if that was asked for
     expired: int = 0  # always: history keeps rows of any age
     labels: int  # verdicts that history had not had
     unknown_labels: int  # their transactions are not in history; they are kept until those come
@@ -85,6 +89,8 @@ def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -
     if read is not None:
         labels.add_reports(read, _source(reports))
     tables = rows | {heading("labels"): labels.records()}
+    if sources and bundle.card.clear_columns and (found["answered"] > 0).any():
+        tables |= _clear_values(served, store, sources, loaded, found)
     announced = logged_columns.unannounced(logged_columns.own)
     _append(store, folder, announced, tables, completes=bool(found["lacks"].any()))
     remember(store)
@@ -118,7 +124,7 @@ def _match(
 ) -> stored.Columns:
     """For each row, some columns of the one in history that it repeats, or -1; and whether that
     one `lacks` a column."""
-    names = "serial", "id", "position", "declined"
+    names = "serial", "id", "time", "position", "answered", "declined"
     found: stored.Columns = {name: np.full(len(log), -1) for name in names}
     found["lacks"] = np.zeros(len(log), bool)
     if not len(log):
@@ -170,6 +176,22 @@ def _rows(
     for column, own in zip(columns, values, strict=True):
         rows[column.field] = own
     return {title: rows if wanted.all() else rows[wanted]}
+
+
+def _clear_values(
+    served: Served, store: Store, sources: Sequence[Any], loaded: Table, found: stored.Columns
+) -> Tables:
+    """For answered rows, the values in clear that the file has and their requests had not."""
+    answered = np.flatnonzero(found["answered"] > 0)
+    names = blank(heading(CLEAR), len(answered))
+    names["id"], names["time"] = found["id"][answered], found["time"][answered]
+    records = read_records(store, int(found["answered"][answered].min()) - 1, [CLEAR])
+    input_rows = loaded.array(INPUT_ROW)[answered]
+
+    def fields(places: np.ndarray) -> list[dict[str, Any]]:
+        return read_as_requests(sources, served.bundle, {})[1].as_requests(input_rows[places])
+
+    return completed_clear(served, records, names, fields)
 
 
 def _source(reports: Any) -> int:

@@ -1,0 +1,1 @@
+"""When `monitor` raises the alarm. All of it works on arrays, and reads no state."""
