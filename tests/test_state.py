@@ -85,6 +85,14 @@ def test_large_jobs_run_in_a_process_of_their_own(first, monkeypatch):
     assert scores(restarted, rows[800:]) == same(batch_scores(rows)[800:])
 
 
+def test_calls_from_an_event_loop_share_their_appends(any_store):
+    rows, live_scorer = unlabelled(later(60)), worker()[0]
+    before, calls = live_scorer.index.cursor.position, as_requests(rows)
+    waiting = live_scorer.read_index(lambda _: [live_scorer.score_soon([own]) for own in calls])
+    served = [answer.result()["results"][0]["score"] for answer in waiting]
+    assert served == same(batch_scores(rows)) and live_scorer.index.cursor.position == before + 2
+
+
 def test_concurrent_requests_on_one_card_lose_no_update(any_store):
     rows = later(120).assign(**{CARD: 7, TIME: later(1)[TIME][0]})
     live_scorers = [worker()[0] for _ in range(2)]

@@ -10,7 +10,7 @@ scored first, and written with its answer on condition that nobody has written m
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,15 +51,12 @@ class _Outcome(NamedTuple):
     features: np.ndarray | None  # if they were asked for, or known anyway
 
 
-@dataclass(slots=True, eq=False)
-class _Part:
+class _Part(NamedTuple):
     """Some distinct transactions of one call, in time order."""
 
     served: Served  # the version that read them
     transactions: list[Transaction]
     explain: bool
-    outcomes: list[_Outcome] | None = None  # empty, if another version has taken over
-    error: BaseException | None = None
 
 
 class LiveScorer:
@@ -72,7 +69,8 @@ class LiveScorer:
         self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
         self.written: deque[Written] = deque(maxlen=10_000)
-        self._turns, self._parts, self._answered = Turns(), deque[_Part](), 0
+        self._turns, self._answered = Turns(), 0
+        self._parts: deque[tuple[_Part, Future[list[_Outcome]]]] = deque()
         self._last_exchange = 0.0
         self.announce(self.served)
         remember(store)
@@ -99,32 +97,38 @@ class LiveScorer:
         for places in map(order.__getitem__, slices(len(order), whole=not wait)):
             while True:
                 part = _Part(served, [parsed[place] for place in places], explain)
-                self._run(part, rehearsed if dry_run else None, wait)
-                if part.outcomes:
+                if answered := self._run(part, rehearsed if dry_run else None, wait):
                     break
                 index, earlier, rehearsed = self.index, parsed, Rehearsed()
                 served, parsed = index.served, read_transactions(transactions, index.scorer)
                 for own, old in zip(parsed, earlier, strict=True):  # they may have been generated
                     own.id, own.id_hash = old.id, old.id_hash
-            outcomes.update(zip(places, part.outcomes, strict=True))
+            outcomes.update(zip(places, answered, strict=True))
         if not order and self.outage:
             raise StoreError(self.outage)
-        results = []
-        for place, transaction in enumerate(parsed):
-            (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
-            result: dict[str, Any] = {"id": transaction.id, "score": score}
-            result |= {
-                "decision": DECISIONS[decision],
-                "rule": rule_name(self.index.summary.documents, rule) if rule else None,
-                "repeat": is_repeat or first[place] != place,
-                "reasons": [],
-            }
-            if version != served.number:
-                result["model"] = f"{served.name}:{version}"
-            elif explain and features is not None:
-                result["reasons"] = served.explainer.reasons(features, transaction.given)
-            results.append(result)
-        return {"model": served.ref, "results": results}
+        return self._results(served, parsed, first, outcomes, explain)
+
+    def score_soon(self, transactions: list[Any], explain: bool = False) -> Future[dict[str, Any]]:
+        """`score` for a small call on an event loop, with no thread of its own to wait in. It
+        ends in `WouldWait` if another version has taken over meanwhile."""
+        index, answer = self.index, Future[dict[str, Any]]()
+        parsed = read_transactions(transactions, index.scorer)
+        order, first = _distinct_in_time_order(parsed, index)
+        if not order:
+            raise WouldWait
+
+        def finish(done: Future[list[_Outcome]]) -> None:
+            try:
+                if not (outcomes := dict(zip(order, done.result(), strict=False))):
+                    raise WouldWait
+                answer.set_result(self._results(index.served, parsed, first, outcomes, explain))
+            except Exception as error:
+                answer.set_exception(error)
+
+        answer.set_running_or_notify_cancel()  # a caller that hangs up does not undo the write
+        part = _Part(index.served, [parsed[place] for place in order], explain)
+        self._queued(part).add_done_callback(finish)
+        return answer
 
     def label(self, labels: list[Any], wait: bool = True) -> dict[str, Any]:
         parsed, unknown = read_labels(labels, self.served.bundle), []
@@ -164,57 +168,79 @@ class LiveScorer:
         self._turns.take(replace)
 
     def _in_turn(self, work: Callable[[], Result], wait: bool) -> Result:
-        def guarded() -> Result:
-            if self.outage:
-                raise StoreError(self.outage)
-            try:
-                return work()
-            except StoreError as error:
-                self.outage = str(error)
-                raise
-
         if self.outage:
             raise StoreError(self.outage)
         if self.is_remote and not wait:
             raise WouldWait
-        return self._turns.take(guarded, wait)
+        return self._turns.take(partial(self._guarded, work), wait)
 
-    def _run(self, part: _Part, rehearsed: Rehearsed | None, wait: bool) -> None:
-        def answer_waiting() -> None:
-            if part.outcomes is not None or part.error:
-                return
-            parts, rows = [part], len(part.transactions)
-            self._parts.remove(part)
-            while self._parts and rows < _MOST_ROWS_TOGETHER:
-                parts.append(self._parts.popleft())
-                rows += len(parts[-1].transactions)
-            try:
-                self._answer(parts, wait=True)
-            except BaseException as error:
-                for own in parts:
-                    own.error = error
-                raise
+    def _guarded(self, work: Callable[[], Result]) -> Result:
+        if self.outage:
+            raise StoreError(self.outage)
+        try:
+            return work()
+        except StoreError as error:
+            self.outage = str(error)
+            raise
 
-        def give_up() -> None:
-            if part in self._parts:
-                self._parts.remove(part)
+    def _results(
+        self,
+        served: Served,
+        parsed: list[Transaction],
+        first: list[int],
+        outcomes: dict[int, _Outcome],
+        explain: bool,
+    ) -> dict[str, Any]:
+        results = []
+        for place, transaction in enumerate(parsed):
+            (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
+            result: dict[str, Any] = {"id": transaction.id, "score": score}
+            result |= {
+                "decision": DECISIONS[decision],
+                "rule": rule_name(self.index.summary.documents, rule) if rule else None,
+                "repeat": is_repeat or first[place] != place,
+                "reasons": [],
+            }
+            if version != served.number:
+                result["model"] = f"{served.name}:{version}"
+            elif explain and features is not None:
+                result["reasons"] = served.explainer.reasons(features, transaction.given)
+            results.append(result)
+        return {"model": served.ref, "results": results}
 
+    def _run(self, part: _Part, rehearsed: Rehearsed | None, wait: bool) -> list[_Outcome]:
+        """No outcomes, if another version has taken over."""
         if rehearsed is not None:
-            self._in_turn(partial(self._rehearse, part, rehearsed, wait), wait)
-        elif not wait:
-            self._in_turn(partial(self._answer, [part], wait), wait)
-        else:
-            self._parts.append(part)
-            try:
-                self._in_turn(answer_waiting, wait)
-            except StoreError:
-                self._turns.take(give_up)
-                if part.outcomes is None:
-                    raise
-            if part.error:
-                raise part.error
+            return self._in_turn(partial(self._rehearse, part, rehearsed, wait), wait)
+        if wait:
+            return self._queued(part).result()
+        return self._in_turn(partial(self._answer, [part], wait), wait)[0]
 
-    def _answer(self, parts: list[_Part], wait: bool) -> None:
+    def _queued(self, part: _Part) -> Future[list[_Outcome]]:
+        if self.outage:
+            raise StoreError(self.outage)
+        self._parts.append((part, done := Future[list[_Outcome]]()))
+        self._turns.queue(self._answer_queued)
+        return done
+
+    def _answer_queued(self) -> None:
+        """Those that came while the store was busy go together, so most turns find none left."""
+        parts, futures, rows = [], [], 0
+        while self._parts and rows < _MOST_ROWS_TOGETHER:
+            part, done = self._parts.popleft()
+            parts.append(part)
+            futures.append(done)
+            rows += len(part.transactions)
+        try:
+            answered = self._guarded(partial(self._answer, parts, True)) if parts else []
+        except Exception as error:
+            for done in futures:
+                done.set_exception(error)
+            return
+        for done, outcomes in zip(futures, answered, strict=True):
+            done.set_result(outcomes)
+
+    def _answer(self, parts: list[_Part], wait: bool) -> list[list[_Outcome]]:
         follower = self.follower
         if not self.is_remote:
             follower.catch_up(wait)
@@ -223,9 +249,13 @@ class LiveScorer:
         outcomes = self._answer_alone(asked[0], wait) if len(asked) == 1 else None
         outcomes = outcomes or self._answer_together(asked, wait)
         self._last_exchange = time.monotonic()
+        answered = []
         for part in parts:
             own = [outcomes[id(t)] for t in part.transactions] if part.served is self.served else []
-            part.outcomes = [*map(self._explained, part.transactions, own)] if part.explain else own
+            answered.append(
+                [*map(self._explained, part.transactions, own)] if part.explain else own
+            )
+        return answered
 
     def _answer_alone(self, transaction: Transaction, wait: bool) -> dict[int, _Outcome] | None:
         """In one append, if the transaction is new and nobody else writes."""
@@ -318,14 +348,14 @@ class LiveScorer:
         row = index.find(index.row_for(transaction))
         return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
 
-    def _rehearse(self, part: _Part, rehearsed: Rehearsed, wait: bool) -> None:
+    def _rehearse(self, part: _Part, rehearsed: Rehearsed, wait: bool) -> list[_Outcome]:
         self.follower.catch_up(wait)
         index, outcomes = self.index, []
         if part.served is index.served:
             for own in rehearse(index, part.transactions, rehearsed):
                 first = own.row.answer
                 outcomes.append(_Outcome(first or own.answer, bool(first), own.features))
-        part.outcomes = outcomes
+        return outcomes
 
     def _label(self, labels: list[Label], wait: bool) -> list[Any]:
         self.follower.catch_up(wait)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
@@ -28,8 +28,11 @@ class Turns:
                 self._lock.release()
         if not wait:
             raise WouldWait
+        return self.queue(work).result()
+
+    def queue(self, work: Callable[[], Result]) -> Future[Result]:
         self._waiting.append(None)
-        return self._queue.submit(self._queued, work).result()
+        return self._queue.submit(self._queued, work)
 
     def _queued(self, work: Callable[[], Result]) -> Result:
         with self._lock:

@@ -5,7 +5,7 @@ import gc
 import logging
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 
@@ -45,12 +45,19 @@ class Worker:
 
     async def answer(self, path: str, body: bytes) -> tuple[int, bytes]:
         """The status and body for a POST. The event loop never waits, so nor do health checks."""
-        is_small = len(body) < _SMALL_BYTES and body.count(b"{") <= _FEW_OBJECTS
-        if is_small and not self.live_scorer.is_remote:
-            with suppress(WouldWait):
-                return self._answer(path, body, False)
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, self._answer, path, body, True)
+        handle = ROUTES[path].handle
+        try:
+            if len(body) < _SMALL_BYTES and body.count(b"{") <= _FEW_OBJECTS:
+                with suppress(WouldWait):
+                    if isinstance(answer := handle(self, body, False), Future):
+                        answer = await asyncio.wrap_future(answer)
+                    return 200, write_body(answer)
+            written = self._pool.submit(lambda: write_body(handle(self, body, True)))
+            return 200, await asyncio.wrap_future(written)
+        except StoreError as error:
+            return 503, write_body({"error": str(error)})
+        except InputError as error:
+            return 413 if isinstance(error, TooLarge) else 400, write_body({"error": str(error)})
 
     def answered(self, path: str, status: int, started: float) -> None:
         self._latency(path, status).observe(time.perf_counter() - started)
@@ -62,11 +69,3 @@ class Worker:
         self._pool.shutdown()
         self.caller_fields.stop()
         self.maintenance.stop()
-
-    def _answer(self, path: str, body: bytes, wait: bool) -> tuple[int, bytes]:
-        try:
-            return 200, write_body(ROUTES[path].handle(self, body, wait))
-        except StoreError as error:
-            return 503, write_body({"error": str(error)})
-        except InputError as error:
-            return 413 if isinstance(error, TooLarge) else 400, write_body({"error": str(error)})
