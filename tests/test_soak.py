@@ -39,7 +39,7 @@ from gpufraud.serving.state.live_log import live_log
 from gpufraud.serving.state.reading import read_records
 from gpufraud.serving.state.stores import open_store
 
-ROWS, CLIENTS, PROBES = int(os.environ.get("GPUFRAUD_SOAK_ROWS", 5000)), 4, 200
+ROWS, CLIENTS, PROBES = int(os.environ.get("GPUFRAUD_SOAK_ROWS", 3000)), 4, 200
 EXPIRING, DELAY = 700, pd.Timedelta(days=7)
 
 

@@ -29,14 +29,18 @@ class Route:
     # Of a body, from one of a transaction and from the columns that history is kept by.
     example: Callable[[dict[str, Any], list[str]], dict[str, Any]]
     # From the body to the answer. Where the last argument, `wait`, is false, it runs on the event
-    # loop, and must raise `WouldWait` rather than wait for anything.
+    # loop, and must return a `Future` or raise `WouldWait` rather than wait for anything.
     handle: Callable[["Worker", bytes, bool], Any]
 
 
-def _score(worker: "Worker", body: bytes, wait: bool) -> dict[str, Any]:
+def _score(worker: "Worker", body: bytes, wait: bool) -> Any:
     request = read_body(body, "transactions", ("explain", "dry_run"))
-    answer = worker.live_scorer.score(**request, wait=wait)
-    if not request.get("dry_run"):
+    scorer, is_dry_run = worker.live_scorer, request.pop("dry_run", False)
+    if scorer.is_remote and not wait and not is_dry_run:
+        answer: Any = scorer.score_soon(**request)
+    else:
+        answer = scorer.score(**request, dry_run=is_dry_run, wait=wait)
+    if not is_dry_run:
         worker.caller_fields.note(request["transactions"], len(body))
     return answer
 

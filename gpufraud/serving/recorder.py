@@ -1,0 +1,176 @@
+"""Scoring transactions and writing them to the log. Nothing is answered before it is written.
+
+Workers share no lock. A worker appends a call's rows, which gives them their place in the log;
+applies what others wrote before that place; scores the rows; and appends the answers. If two
+workers answer one transaction, the first answer in the log stands for both. Calls that wait while
+the store is busy share the next two appends. A single row on a quiet log needs only one: it is
+scored first, and written with its answer on condition that nobody has written meanwhile.
+"""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufraud.features.history.live import Rehearsed
+from gpufraud.model.parsing import Transaction
+from gpufraud.serving.answers import (
+    Scored,
+    Written,
+    answer_tables,
+    decided,
+    rehearse,
+    row_tables,
+)
+from gpufraud.serving.state.follower import Follower
+from gpufraud.serving.state.index.tail import Answer, Index, Row
+from gpufraud.serving.state.stores import StoreError
+from gpufraud.serving.versions import Served
+
+
+class Outcome(NamedTuple):
+    answer: Answer
+    is_repeat: bool
+    features: np.ndarray | None  # if they were asked for, or known anyway
+
+
+class Part(NamedTuple):
+    """Some distinct transactions of one call, in time order."""
+
+    served: Served  # the version that read them
+    transactions: list[Transaction]
+    explain: bool
+
+
+class Recorder:
+    """Not thread-safe: one caller at a time."""
+
+    def __init__(self, follower: Follower) -> None:
+        self.follower, self._is_remote = follower, follower.store.is_remote
+        self.written: deque[Written] = deque(maxlen=10_000)
+        self.last_exchange, self._answered = 0.0, 0
+
+    @property
+    def index(self) -> Index:
+        return self.follower.index
+
+    def answer(self, parts: list[Part], wait: bool) -> list[list[Outcome]]:
+        """A part that another version has read gets no outcomes."""
+        follower = self.follower
+        if not self._is_remote:
+            follower.catch_up(wait)
+        current = [part for part in parts if part.served is self.index.served]
+        asked = sorted((t for part in current for t in part.transactions), key=_time)
+        outcomes = self._answer_alone(asked[0], wait) if len(asked) == 1 else None
+        outcomes = outcomes or self._answer_together(asked, wait)
+        self.last_exchange = time.monotonic()
+        answered = []
+        for served, transactions, explain in parts:
+            own = [outcomes[id(t)] for t in transactions] if served is self.index.served else []
+            answered.append([*map(self._explained, transactions, own)] if explain else own)
+        return answered
+
+    def _answer_alone(self, transaction: Transaction, wait: bool) -> dict[int, Outcome] | None:
+        """In one append, if the transaction is new and nobody else writes."""
+        index, follower = self.index, self.follower
+        row = index.row_for(transaction)
+        if (self._is_remote and follower.is_contended) or index.find(row):
+            return None
+        index.place(row)
+        view = index.history.view(row.event)
+        features = index.scorer.with_history(transaction, index.history.features(view))
+        [scored] = decided(index, [(transaction, row, features)])
+        answers = answer_tables(index, [scored], index.cursor.position + 1, self._answered)
+        if not (block := follower.append_next(row_tables(index, [transaction]) | answers, wait)):
+            return None
+        index.add(row, block.position, view)
+        index.set_answer(row, scored.answer, block.position, transaction.amount)
+        index.passed(block, row.event.time)
+        self._answered += 1
+        self.written.append(Written(index.served, block.position, [scored]))
+        return {id(transaction): Outcome(scored.answer, False, features)}
+
+    def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, Outcome]:
+        follower, index, block = self.follower, self.index, None
+        # A training row is logged too, for the versions that were not trained on it.
+        found = (index.find(index.row_for(transaction)) for transaction in asked)
+        new = [
+            t
+            for t, row in zip(asked, found, strict=True)
+            if not row or not (row.position or row.answer)
+        ]
+        if new:
+            block = follower.append(logged := row_tables(index, new), wait)
+        elif self._is_remote:
+            follower.catch_up()
+        index = self.index
+        position = block.position if block else index.cursor.position
+        outcomes, rows, unanswered = dict[int, Outcome](), [], {}
+        for transaction in asked:
+            if not (row := index.find(own := index.row_for(transaction))):
+                view, row = index.history.view(own.event), own
+                features = index.scorer.with_history(transaction, index.history.features(view))
+                unanswered[index.add(row, position, view).serial] = transaction, row, features
+            elif not row.answer and row.serial not in unanswered:
+                unanswered[row.serial] = transaction, row, index.features_in_place(transaction, row)
+            rows.append(row)
+        if block:
+            index.passed(block, new[-1].event.time)
+        scored = self._write_answers(list(unanswered.values()), position, wait or bool(new))
+        if new and self.index.logged_columns.heading not in logged:  # it has just learnt of more
+            follower.write(row_tables(self.index, new))
+        for transaction, row in zip(asked, rows, strict=True):
+            first = scored.get(row.serial)
+            if first and first.transaction is transaction:
+                outcomes[id(transaction)] = Outcome(first.answer, False, first.features)
+            else:
+                answer = first.answer if first else row.answer or self._standing(transaction)
+                outcomes[id(transaction)] = Outcome(answer, True, None)
+        return outcomes
+
+    def _write_answers(
+        self, rows: list[tuple[Transaction, Row, np.ndarray]], seen: int, wait: bool
+    ) -> dict[int, Scored]:
+        """By serial, those that no other worker has answered first."""
+        if not rows:
+            return {}
+        index, scored = self.index, decided(self.index, rows)
+        block = self.follower.append(answer_tables(index, scored, seen, self._answered), wait)
+        if block and self.index is index:
+            for own in scored:
+                index.set_answer(own.row, own.answer, block.position, own.transaction.amount)
+            index.passed(block)
+            first = [own for own in scored if index.kept(own.row).answered == block.position]
+        else:
+            self.follower.catch_up()
+            first = [own for own in scored if self._standing(own.transaction) == own.answer]
+        self._answered += len(first)
+        self.written.extend([Written(index.served, seen, first)] if first else [])
+        return {own.row.serial: own for own in first}
+
+    def _standing(self, transaction: Transaction) -> Answer:
+        row = self.index.find(self.index.row_for(transaction))
+        if not row or not row.answer:
+            raise StoreError(f"{self.follower.store} has lost an answer that it took; try again")
+        return row.answer
+
+    def _explained(self, transaction: Transaction, outcome: Outcome) -> Outcome:
+        index = self.index
+        if outcome.features is not None or outcome.answer.version != index.served.number:
+            return outcome
+        row = index.find(index.row_for(transaction))
+        return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
+
+    def rehearse(self, part: Part, rehearsed: Rehearsed, wait: bool) -> list[Outcome]:
+        self.follower.catch_up(wait)
+        index, outcomes = self.index, []
+        if part.served is index.served:
+            for own in rehearse(index, part.transactions, rehearsed):
+                first = own.row.answer
+                outcomes.append(Outcome(first or own.answer, bool(first), own.features))
+        return outcomes
+
+
+def _time(transaction: Transaction) -> int:
+    return transaction.event.time
