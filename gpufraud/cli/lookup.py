@@ -74,7 +74,7 @@ def _explained(payment: "ExplainedPayment") -> list[str]:
 
 def _history(found: "EntityHistory") -> list[str]:
     entity = " ".join(f"{column}={own}" for column, own in found.entity.items())
-    lines = [f"{entity} in {found.model}: {found.payments:,} payments, {found.frauds:,} frauds"]
+    lines = [f"{entity} in {found.model}: payments {found.payments:,}, frauds {found.frauds:,}"]
     lines += found.notes
     if found.transactions:
         heading = "time", "id", "amount", "score", "decision", "label"
