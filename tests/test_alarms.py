@@ -79,6 +79,16 @@ def test_a_young_attack_is_named_once_thanks_to_the_reports_still_to_come():
     assert kinds(replace(live, reported=np.ones(ROWS))) == []
 
 
+def test_an_attack_is_an_alarm_even_after_a_small_holdout():
+    small = Baseline(
+        traffic(0, recall=0.5, pending=False).last(2 * DAY, NOW), Clock(), DAY, ["bin"]
+    )
+    rows = np.arange(ROWS - 6000, ROWS, 60)
+    live = with_missed(traffic(recall=0.5, pending=False), rows)
+    live.clear["bin"].codes[rows] = 50
+    assert check_performance(small, live, NOW)[0]
+
+
 @pytest.mark.parametrize(("length", "expected"), [(15, []), (300, ["performance"])])
 def test_one_devices_run_is_bad_luck_unless_it_is_very_long(length, expected):
     rows = np.linspace(ROWS - 6500, ROWS - 500, length).astype(int)

@@ -39,7 +39,7 @@ def followed(tmp_path_factory):
                 assert isinstance(done.exception, InputError)
                 printed["question"] = str(done.exception)
             else:
-                assert done.exit_code == 0, (line, done.output, done.exception)
+                assert done.exit_code == ("# exits 1" in line), (line, done.output, done.exception)
                 printed[words[0]] = done.output
     return folder, printed
 
@@ -52,6 +52,10 @@ def test_it_goes_from_the_raw_export_to_money_saved_over_the_vendor(followed):
         assert "better than vendor_score, and the lead is real" in printed[command]
         assert re.search(r"saves [\d,]+ USD over vendor_score", printed[command])
         assert "Declines hide outcomes" in printed[command]
+
+
+def test_the_monitor_is_quiet_until_it_names_the_new_bin(followed):
+    assert re.search(r"Alarm: recall has fallen .* have card_bin 499999", followed[1]["monitor"])
 
 
 def test_its_pages_draw_and_fit_a_phone(followed):

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from gpufraud.durations import DAY
 from gpufraud.serving.monitoring.alarms.answered import Answered
 from gpufraud.serving.monitoring.alarms.concentrations import concentrations
@@ -17,22 +15,41 @@ from gpufraud.serving.monitoring.results import Alarm, Concentration
 
 # A change must be both large and many standard errors wide: the first bounds alarms on heavy
 # traffic, and the second on light.
-MORE_MISSED, MISSED_ERRORS = 1.25, 3.3
-# Less evidence will do where one segment alone has several times the missed fraud expected of all.
-ATTACK_TIMES, ATTACK_ERRORS = 3.0, 2.3
+MORE_MISSED, ERRORS = 1.25, 3.3
+# Less evidence will do where one segment alone has twice the missed fraud expected of all.
+ATTACK_TIMES, ATTACK_ERRORS = 2.0, 2.0
 
 
 def check_performance(
     baseline: Baseline, answered: Answered, now: int
 ) -> tuple[list[Alarm], list[Concentration]]:
     """Any alarm, and the segments where missed fraud concentrates."""
-    recent = [answered.last(span, now) for span in _spans(baseline.delay)]
-    errors = [_fall_in_performance(baseline, own) for own in recent]
-    clearest = recent[int(np.argmax(errors)) if max(errors) >= ATTACK_ERRORS else -1]
-    segments = concentrations(baseline, clearest)
-    is_attack = any(own.missed > ATTACK_TIMES * baseline.expected(clearest) for own in segments)
-    has_fallen = max(errors) >= (ATTACK_ERRORS if is_attack else MISSED_ERRORS)
-    return [_alarm(baseline, clearest, segments)] if has_fallen else [], segments
+    found = [_Span(baseline, answered.last(span, now)) for span in _spans(baseline.delay)]
+    if fallen := [span for span in found if span.has_fallen]:
+        clearest = max(fallen, key=lambda span: (bool(span.segments), span.more_missed))
+        return [_alarm(baseline, clearest.live, clearest.segments)], clearest.segments
+    return [], next((span.segments for span in found[::-1] if span.segments), [])
+
+
+class _Span:
+    """Recall alone also falls when flagged payments are stopped, and so never reported. Missed
+    fraud alone also rises with a wave that is caught as well as ever. So both must be worse."""
+
+    def __init__(self, baseline: Baseline, live: Answered) -> None:
+        self.live, self.segments = live, concentrations(baseline, live)
+        self.more_missed = baseline.excess(live, missed_per_payment)
+        lower_recall = baseline.excess(live, missed_per_fraud, binary=True)
+        is_large = all(
+            Share.of(live, measure).value > MORE_MISSED * baseline.share(measure).value
+            for measure in (missed_per_payment, missed_per_fraud)
+        )
+        is_clear = is_large and min(self.more_missed, lower_recall) >= ERRORS
+        is_attack = any(
+            own.missed > ATTACK_TIMES * baseline.expected(live) for own in self.segments
+        )
+        self.has_fallen = is_clear or (
+            is_attack and self.more_missed >= ATTACK_ERRORS and lower_recall > 0
+        )
 
 
 def _spans(delay: int) -> Iterator[int]:
@@ -43,25 +60,13 @@ def _spans(delay: int) -> Iterator[int]:
         span *= 2
 
 
-def _fall_in_performance(baseline: Baseline, live: Answered) -> float:
-    """In standard errors. Recall alone also falls when flagged payments are stopped, and so never
-    reported; missed fraud alone also rises with a wave that is caught as well as ever."""
-    for measure in missed_per_payment, missed_per_fraud:
-        if Share.of(live, measure).value <= MORE_MISSED * baseline.share(measure).value:
-            return 0.0
-    return min(
-        baseline.excess(live, missed_per_payment),
-        baseline.excess(live, missed_per_fraud, binary=True),
-    )
-
-
 def _alarm(baseline: Baseline, live: Answered, segments: list[Concentration]) -> Alarm:
     missed, since = Share.of(live, missed_per_fraud), baseline.clock.describe(live.start)
     recall, usual = 1 - missed.value, 1 - baseline.share(missed_per_fraud).value
     text = (
         f"recall has fallen to {recall:.0%} from the holdout's {usual:.0%}: of the payments since "
-        f"{since}, {missed.hits:,} approved ones are reported as fraud, where about "
-        f"{baseline.expected(live):,.0f} would be by now"
+        f"{since}, {missed.hits:,} approved ones are reported as fraud, where "
+        f"{baseline.expected(live):,.1f} would be by now"
     )
     places = (f"; {own.missed:,} have {own.column} {own.value}" for own in segments)
     return Alarm(
