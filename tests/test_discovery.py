@@ -80,12 +80,11 @@ def test_a_ratio_that_decides_fraud_is_found():
 
 
 def test_groups_of_history_stay_only_where_they_help():
-    frame = payments(customers=400)
-    assert (
-        "fraud_streak_by_terminal"
-        not in feature_table(frame.assign(TX_FRAUD=frame.index % 50 == 0)).featurizer.names
-    )
-    useful = feature_table(frame)
+    frame = payments(customers=240)
+    tested = {"search.trials": 2, "discovery.max_rounds": 0}
+    chance = feature_table(frame.assign(TX_FRAUD=frame.index % 50 == 0), tested)
+    assert not any("trend" in name for name in chance.featurizer.names)
+    useful = feature_table(frame, tested)
     assert any(name.startswith("TX_AMOUNT_ratio_by_customer") for name in useful.featurizer.names)
     (recent,) = (finding for finding in useful.found.findings if finding.part == "recent fraud")
     assert recent.kept

@@ -13,6 +13,8 @@ from gpufraud.model.policy import Policy
 from gpufraud.training.boosting import QUICK, Examples
 from gpufraud.training.search.trials import Trial, Validator
 
+FEW_FEATURES = {"history": [{"of": "label", "stats": "mean", "over": ["7d", "all"]}]}
+
 
 def _settings(bundle):
     return [tuple(trial["settings"].values()) for trial in bundle.card["search"]]
@@ -20,7 +22,7 @@ def _settings(bundle):
 
 @pytest.mark.parametrize("parallel", [1, 2])
 def test_a_seed_fixes_the_model(parallel):
-    settings = {"search.trials": 6, "search.parallel": parallel}
+    settings = FEW_FEATURES | {"search.trials": 6, "search.parallel": parallel}
     first, second = (trained(payments(), settings) for _ in range(2))
     assert first.trees.document == second.trees.document
     assert _settings(first) == _settings(second)
@@ -29,14 +31,16 @@ def test_a_seed_fixes_the_model(parallel):
 
 def test_a_resumed_study_tries_new_settings_and_other_data_starts_afresh(tmp_path):
     studies = tmp_path / "studies.sqlite"
-    four, eight = (trained(payments(), {"search.trials": n}, studies) for n in (4, 8))
+    four, eight = (
+        trained(payments(), FEW_FEATURES | {"search.trials": n}, studies) for n in (4, 8)
+    )
     assert eight.card["search"][:4] == four.card["search"]
     assert len(set(_settings(eight))) == 8
     pruned = [trial for trial in eight.card["search"] if trial["state"] == "pruned"]
     assert pruned
     assert all(len(trial["scores"]) < eight.card["cv"]["folds"] for trial in pruned)
     assert not any(
-        "Resuming" in note for note in trained(payments()[9:], None, studies).card["notes"]
+        "Resuming" in note for note in trained(payments()[9:], FEW_FEATURES, studies).card["notes"]
     )
 
 
@@ -99,12 +103,12 @@ def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():
     [("roc_auc", "roc_auc"), ("average_precision",) * 2, ("recall_at_fpr", "recall_at_1pct_fpr")],
 )
 def test_trials_are_ranked_by_the_objective(objective, figure):
-    (trial,) = trained(payments(), {"search.objective": objective}).card["search"]
+    (trial,) = trained(payments(), FEW_FEATURES | {"search.objective": objective}).card["search"]
     assert trial["scores"] == [figures[figure] for figures in trial["figures"]]
 
 
 def test_card_precision_counts_cards_a_day():
-    settings = {"search.objective": "card_precision", "search.cards_per_day": 2}
+    settings = FEW_FEATURES | {"search.objective": "card_precision", "search.cards_per_day": 2}
     few, many = (
         trained(payments(), settings | {"search.cards_per_day": cards}).card["search"][0]["scores"][
             0
@@ -115,14 +119,16 @@ def test_card_precision_counts_cards_a_day():
 
 
 def test_the_fold_average_holds_each_folds_trees():
-    bundle = trained(payments(), {"search.final": "fold-average", "search.max_trees": 120})
+    bundle = trained(
+        payments(), FEW_FEATURES | {"search.final": "fold-average", "search.max_trees": 120}
+    )
     assert len(bundle.trees) == 4 * bundle.card["xgboost"]["trees"] <= 120
     assert bundle.card["holdout"]["roc_auc"] > 0.7
 
 
 def test_fixed_settings_stay_fixed_and_gpu_hist_is_understood():
     fixed = {"tree_method": "gpu_hist", "max_depth": 2, "learning_rate": 0.2}
-    card = trained(payments(), {"search.xgboost": fixed, "search.trials": 4}).card
+    card = trained(payments(), FEW_FEATURES | {"search.xgboost": fixed, "search.trials": 4}).card
     assert (card["xgboost"]["max_depth"], card["xgboost"]["learning_rate"]) == (2, 0.2)
     with pytest.raises(InputError, match="subsample"):
         trained(payments(), {"search.xgboost": {"subsample": 7}})

@@ -5,7 +5,7 @@ Features come in families, whose names the card and the report use.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, permutations, product
+from itertools import combinations, islice, permutations, product
 from typing import TypeAlias
 
 import numpy as np
@@ -46,10 +46,9 @@ class Candidates:
         habits = self._columns.categories[:HABITS]
         busy = [key for key in keys if self._is_busy(key.by[0])][:WIDER_KEYS]
         families = {
-            "velocity": [
-                *_history(keys, ["count"], [*usual, "all"]),
-                *_history(keys, ["since_last", "since_first"]),
-            ],
+            "velocity": _history(keys, ["count"], usual) + _history(keys, ["since_last"]),
+            # These only grow, so a month later they hold values that no tree has seen.
+            "lifetime totals": _history(keys, ["count", "since_first"]),
             "spending": [
                 *_history(keys, ["sum", "max"], usual, amount),
                 *_history(keys, ["ratio", "zscore"], of=amount),
@@ -92,8 +91,7 @@ class Candidates:
         keys, leading, usual = keys[:MOST_KEYS], keys[:WIDER_KEYS], [*self._usual, "all"]
         lone = _lone_columns(_keys(entities))[:LEADING_KEYS]
         categories = [*columns.categories, *columns.possible_keys][: 2 * HABITS]
-        numbers = [name for name in columns.quantities if importance.get(name, 0) > 0]
-        numbers = sorted(numbers, key=lambda name: -importance[name])[:MOST_NUMBERS]
+        numbers = self._strongest(importance)[:MOST_NUMBERS]
         pairs, groups = _unnamed(combinations(lone, 2)), _unnamed(zip(categories))
         within = _unnamed(product(lone[:WIDER_KEYS], categories[:HABITS]))
         days = [w for w in windows if w == "all" or parse_duration(w) >= DAY]
@@ -131,6 +129,16 @@ class Candidates:
             "distance": list(self._distances(leading)),
         }
         return self._usable(families)
+
+    def ratios(self, importance: Mapping[str, float], most: int) -> list[Feature]:
+        """Of the strongest quantities. Each may gain too little to be found alone."""
+        sizes = [name for name in self._strongest(importance) if self._columns.is_size(name)]
+        pairs = [(earlier, name) for at, name in enumerate(sizes) for earlier in sizes[:at]]
+        return [ratio for pair in pairs[:most] for ratio in islice(self._ratios(pair), 1)]
+
+    def _strongest(self, importance: Mapping[str, float]) -> list[str]:
+        numbers = [name for name in self._columns.quantities if importance.get(name, 0) > 0]
+        return sorted(numbers, key=lambda name: -importance[name])[: 2 * MOST_NUMBERS]
 
     def tests_of(self, key: Key) -> list[Feature]:
         """The features by which a key that is no entity yet is judged."""

@@ -18,7 +18,7 @@ from gpufraud.training.discovery.candidates import Candidates, Key
 from gpufraud.training.discovery.columns import FEWEST_VALUES, Columns
 from gpufraud.training.discovery.screening import CandidateBins, Residuals
 
-BEAM = 2
+BEAM, STARTS = 2, 3
 MOST_PARTS = 40  # columns to lengthen keys with, besides the keys; by their use to the model
 WORTH_OF_A_PART = 0.97  # a longer key must earn its extra column
 
@@ -51,10 +51,15 @@ class KeySearch:
         others = sorted(others, key=lambda name: -importance[name])[:MOST_PARTS]
         parts = list(dict.fromkeys([*columns.keys, *columns.possible_keys, *self._dates, *others]))
         self._tried |= {frozenset(key): key for key in taken}
+        # Coarse columns together describe a kind of payment, which trees can learn by themselves.
+        starts = [*columns.keys, *columns.possible_keys][:STARTS]
         while True:
             gains = self._gains(list(self._tried.values()), residuals, deadline)
             for size in range(1, self._settings.max_columns):
-                beam = sorted((k for k in gains if len(k) == size), key=lambda k: -gains[k])[:BEAM]
+                ranked = [key for key in gains if len(key) == size and key[0] in starts]
+                ranked.sort(key=lambda key: -gains[key])
+                # The finest key's own history is in the model already, so alone it gains nothing.
+                beam = ranked[:BEAM] + [key for key in ranked if key[0] == starts[0]][:1]
                 longer = [(*key, part) for key in beam for part in parts if part not in key]
                 longer = [k for k in longer if self._tried.setdefault(frozenset(k), k) is k]
                 gains |= self._gains(longer, residuals, deadline)

@@ -22,7 +22,7 @@ from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.selector import Selector
 
 MOST_HISTORY_ROWS = 1_000_000
-KEYS_PER_ROUND, FEATURES_PER_ROUND = 5, 12
+KEYS_PER_ROUND, FEATURES_PER_ROUND = 8, 12
 ROUND_SHARE = 0.6  # of the search's time left
 BARREN_ROUNDS = 2  # in a row, and the search ends
 SHORTLIST = 80  # only these are screened again after each pick
@@ -53,6 +53,13 @@ class Rounds:
         space, settings = self._space, self._config.discovery
         dates = dates_behind_counts(space.columns, space.inputs, self._selector.feature_table.plan)
         return KeySearch(space.columns, dates, space.candidates, self._bins, settings)
+
+    @property
+    def ratios(self) -> int:
+        """How many have been added."""
+        return sum(
+            len(f.features) for f in self._selector.findings if f.part == "ratios" and f.kept
+        )
 
     def run(self, most: float = math.inf) -> None:
         """Go on until there is a reason to end, or `most` rounds are done."""
@@ -116,7 +123,10 @@ class Rounds:
             for name, key in entities.items()
         }
         larger = replace(feature_table, entities=feature_table.entities | entities)
-        kept = self._confirm(larger, parts, dict(zip(parts, gains.values(), strict=True)))
+        # The splits' models have seen little fraud history, so it is enough that keys do no harm.
+        kept = self._confirm(
+            larger, parts, dict(zip(parts, gains.values(), strict=True)), errors=-2
+        )
         self._refused_keys += [] if kept else gains
         return kept
 
@@ -135,15 +145,13 @@ class Rounds:
         parts: dict[str, list[Feature]] = {}
         gains: dict[str, float] = {}
         ratios = set(families.get("ratios", ()))
-        room = self._config.discovery.max_ratios - sum(
-            len(f.features) for f in self._selector.findings if f.part == "ratios" and f.kept
-        )
+        room = self._config.discovery.max_ratios - self.ratios
         built = self._bins.build(family_of, deadline)
         for feature, gain in islice(self._best(built, ratios, room), FEATURES_PER_ROUND):
             family = family_of[feature]
             parts.setdefault(family, []).append(feature)
             gains[family] = gains.get(family, 0) + gain
-        return self._confirm(feature_table, parts, gains)
+        return self._confirm(feature_table, parts, gains, errors=0.5)
 
     def _best(
         self, features: Sequence[Feature], ratios: set[Feature], most_ratios: int
@@ -160,14 +168,19 @@ class Rounds:
             yield best, residuals.absorb(self._bins.of[best])
 
     def _confirm(
-        self, base: FeatureTable, parts: Mapping[str, list[Feature]], screened: Mapping[str, float]
+        self,
+        base: FeatureTable,
+        parts: Mapping[str, list[Feature]],
+        screened: Mapping[str, float],
+        errors: float,
     ) -> bool:
-        """The parts are tried together, and share the gain as they shared it in screening."""
+        """Keep the parts if together they gain this many standard `errors`. They share the gain as
+        they shared it in screening."""
         features = [feature for part in parts.values() for feature in part]
         if not features:
             return False
         gain, kept = self._selector.try_instead(
-            base.plus(features), lambda gain, error: gain > error / 2
+            base.plus(features), lambda gain, error: gain > errors * error
         )
         self._refused.update(() if kept else features)
         for part, own in parts.items():

@@ -13,10 +13,11 @@ from gpufraud.training.discovery.candidates import Families
 from gpufraud.training.discovery.rounds import Rounds
 from gpufraud.training.discovery.space import Space, finds_entities
 from gpufraud.training.feature_table import FeatureTable
-from gpufraud.training.selection.selector import Selector
+from gpufraud.training.selection.selector import MANY_FRAUDS, Selector
 
 PROBES_FOR_FINAL_FITS = 15  # time for a trial and two averaged models, which gain more at first
 SEARCH_SHARE = 0.5  # of the time beyond that
+RATIOS_TOGETHER = 10
 IDENTIFYING = "identifying numbers"
 
 
@@ -42,8 +43,16 @@ def search_features(
     selector.deadline = time.monotonic() + SEARCH_SHARE * spare
     for part, features in (space.wider if space else {}).items():
         selector.add_if_it_helps(part, features, declared=False)
-    if rounds:
+    if space and rounds:
         rounds.run(most=1)
+        if (
+            selector.splits.frauds >= MANY_FRAUDS
+            and not config.search.is_quick
+            and selector.has_time()
+        ):
+            room = config.discovery.max_ratios - rounds.ratios
+            ratios = space.candidates.ratios(selector.probed.importance, min(room, RATIOS_TOGETHER))
+            selector.add_if_it_helps("ratios", ratios, declared=False)
     for part, features in fitted.items():
         selector.add_if_it_helps(part, features, declared=True)
     for part, features in _on_trial(feature_table, space).items():

@@ -15,6 +15,7 @@ from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.splits import ForwardSplits, Probed
 
 MANY_FRAUDS = 300  # among the later rows; with fewer, "no gain" only means "not shown"
+PLENTY_OF_FRAUDS = 1500
 PROBE_SECONDS_PER_VALUE = 1e-7  # on two cores, until a probe has been timed
 
 
@@ -75,7 +76,7 @@ class Selector:
             # A table that had counted the later rows would flatter itself on them.
             tried = present.plus(features, learnt_from=int(self.splits.later[0]))
             gain, kept = self.try_instead(
-                tried, lambda gain, error: gain >= max(smallest, 1.5 * error)
+                tried, lambda gain, error: gain >= max(declared * smallest, 1.5 * error)
             )
             if kept and any(feature.kind == "fitted" for feature in features):
                 self._change(present.plus(features))
@@ -91,7 +92,8 @@ class Selector:
             self.feature_table = present.without(dict.fromkeys(names, reason))
 
     def drop_if_it_harms(self, part: str, features: Sequence[Feature]) -> None:
-        """A part of the standard set stays unless later rows show that it is better left out."""
+        """A part of the standard set stays unless later rows show that it is better left out. With
+        plenty of frauds it must show a gain, since useless features dilute the useful ones."""
         present, keep = self.feature_table, self._config.keep
         names = [f.name for f in features if f.name in present.featurizer.names]
         names = [name for name in names if name not in keep]
@@ -99,9 +101,12 @@ class Selector:
         if not names:
             return
         if len(names) < len(present.features) and self._can_test():
-            reason = f"{part} features raise the loss on later rows"
+            reason = f"{part} features gain nothing on later rows"
+            must_gain = self.splits.frauds >= PLENTY_OF_FRAUDS and features[0].kind == "history"
+            errors = -1 if must_gain else 1
             gain, dropped = self.try_instead(
-                present.without(dict.fromkeys(names, reason)), lambda gain, error: gain > error
+                present.without(dict.fromkeys(names, reason)),
+                lambda gain, error: gain > errors * error,
             )
         self.findings.append(
             Finding(part=part, round=0, features=names, gain=gain and -gain, kept=not dropped)
