@@ -41,7 +41,7 @@ class AddedRule(Record):
     model: str  # the version that it was checked with
     rule: Rule
     replaced: bool  # an earlier rule of its name
-    recent_share: float | None  # of the last week's payments that it fires on, if history can tell
+    recent_share: float | None  # of the last week's payments that it declines, if history can tell
     unkept_columns: list[str]  # of its statistics, those that earlier rows lack
     counts_from: str | None  # the time of the last such row
     notes: list[str]
@@ -155,8 +155,8 @@ def add_rule(
     changes.check_fields(served, alone, fields)
     stored.store.check()
     found = changes.prepare(served, stored, alone)
-    share, declines = found.recent_share, action == "decline" and not shadow
-    is_broad = declines and share is not None and share > MOST_DECLINED
+    share = found.recent_share
+    is_broad = share is not None and share > MOST_DECLINED
     if is_broad and not force:
         raise InputError(
             f"this rule would have declined {share:.1%} of recent payments, which is over "
@@ -173,7 +173,7 @@ def add_rule(
         stored.write_rules(Rulebook(rules=[*others, new], names=[*book.names, rule]))
     remember(stored.store)
     notes = []
-    if declines and share is None:
+    if new.declines and share is None:
         notes.append("History cannot tell how much this declines; `gpufraud rules test` can.")
     if found.unkept:
         notes.append(

@@ -23,6 +23,10 @@ class Rule(Record):
     entities: dict[str, list[str]] = field(default_factory=dict)
 
     @property
+    def declines(self) -> bool:
+        return self.action == "decline" and not self.shadow
+
+    @property
     def until(self) -> float:
         """In seconds since 1970."""
         return datetime.fromisoformat(self.expires).timestamp() if self.expires else math.inf

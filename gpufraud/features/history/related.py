@@ -7,6 +7,7 @@ import numpy as np
 from gpufraud.data.hashing import NOBODY
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.batch import entity_key
+from gpufraud.features.history.keyed_lists import distinct
 
 _COMPARED_ONE_BY_ONE = 4
 _SIEVE = 2**22 - 1
@@ -17,7 +18,7 @@ def related_rows(
 ) -> np.ndarray:
     """Places in the `known` hashes, in order. It reads each key's first column once, and sorts
     none of it."""
-    found, by_first = [np.zeros(0, np.int64)], dict[tuple[str, str], np.ndarray]()
+    found, by_first = np.zeros(max(map(len, known.values()), default=0), bool), {}
     for asked, filed in dict.fromkeys(feature.keying for feature in features):
         if (firsts := (asked[0], filed[0])) not in by_first:
             by_first[firsts] = among(known[filed[0]], asking[asked[0]])
@@ -25,16 +26,17 @@ def related_rows(
         if len(filed) > 1:
             keys = entity_key({name: known[name][rows] for name in filed}, filed, None)
             rows = rows[among(keys, entity_key(asking, asked, None))]
-        found.append(rows)
-    return np.unique(np.concatenate(found))
+        found[rows] = True
+    return np.flatnonzero(found)
 
 
 def among(hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The places of the hashes that are wanted."""
-    wanted = np.unique(wanted[wanted != NOBODY])
+    wanted = distinct(np.sort(wanted[wanted != NOBODY]))
     if len(wanted) <= _COMPARED_ONE_BY_ONE:
         return np.concatenate([wanted[:0], *(np.flatnonzero(hashes == own) for own in wanted)])
     sieve = np.zeros(_SIEVE + 1, bool)
     sieve[wanted & _SIEVE] = True
     rows = np.flatnonzero(sieve[hashes & _SIEVE])
-    return rows[np.isin(hashes[rows], wanted)]
+    sieved = hashes[rows]
+    return rows[wanted[np.searchsorted(wanted, sieved, "right") - 1] == sieved]

@@ -23,7 +23,7 @@ from gpufraud.serving.versions import Served
 @dataclass(frozen=True)
 class Prepared:
     rule: Rule  # with the definitions that it needs
-    recent_share: float | None
+    recent_share: float | None  # only of a rule that declines
     unkept: list[str]  # the columns of its statistics that earlier rows lack
     counts_from: str | None  # the time of the last such row
 
@@ -58,7 +58,8 @@ def prepare(served: Served, stored: StoredRules, alone: RuleSet) -> Prepared:
     history = StoredHistory(indexed, served.number, store)
     columns, last = unkept(condition, history)
     since = served.bundle.schema.clock.describe(last) if columns else None
-    return Prepared(rule, recent_share(alone, history), columns, since)
+    share = recent_share(alone, history) if rule.declines else None
+    return Prepared(rule, share, columns, since)
 
 
 def announce(served: Served, stored: StoredRules, alone: RuleSet) -> None:
