@@ -3,11 +3,24 @@
 import json
 import random
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from serving_kit import CARD, ID, LABEL, TIME, as_requests, days, later, register, worker
+from serving_kit import (
+    CARD,
+    ID,
+    LABEL,
+    TIME,
+    as_labels,
+    as_requests,
+    days,
+    later,
+    redis_server,
+    register,
+    worker,
+)
 from typer.testing import CliRunner
 
 import gpufraud
@@ -17,6 +30,9 @@ from gpufraud.model.policy import APPROVE, DECLINE
 from gpufraud.registry import Registry
 from gpufraud.rules.rule import Rule
 from gpufraud.rules.rule_set import overruled
+from gpufraud.serving.maintenance import Maintenance
+from gpufraud.serving.monitoring.prometheus import Metrics
+from gpufraud.serving.settings import Settings
 from gpufraud.serving.state.reading import read_records
 
 
@@ -217,6 +233,15 @@ def test_a_broad_decline_needs_force():
     assert (event.action, event.reason, event.forced) == ("add rule", "an attack", True)
 
 
+def test_the_breadth_of_a_rule_on_a_column_in_clear_is_known_from_answers():
+    bundle = Registry().resolve("pay").load()
+    bundle = replace(bundle, card=replace(bundle.card, clear_columns=["country"]))
+    Registry().promote(Registry().register("pay", bundle)[0])
+    answers(worker()[0], rows := with_fields(later(200)), 200)
+    added = add("broad", "country == 'US'", "decline", force=True)
+    assert added.recent_share == rows.country.isin(["US", "us"]).mean()
+
+
 def test_ingest_fills_the_past_of_a_column_that_was_not_kept(tmp_path):
     rows, expression = later(150), "count(by=REGION, over='20d') > 35"
     live_scorer, maintenance = worker()
@@ -261,6 +286,25 @@ def test_rules_outlast_a_promotion_and_a_new_state_and_expire(tmp_path, monkeypa
     assert [rule.name for rule in gpufraud.list_rules("pay").expired] == ["known"]
 
 
+def test_the_monitor_names_the_rules_that_no_longer_earn_their_keep():
+    rows = days(50, 67)
+    rows = rows.assign(age=np.where(rows[LABEL] == 1, 1, np.where(rows.index % 9 == 0, 2, 0)))
+    for name, expression in {"good": "age == 1", "poor": "age == 2", "idle": "age == 3"}.items():
+        add(name, expression, "decline", shadow=name != "good")
+    live_scorer, _ = worker()
+    answers(live_scorer, rows, 1000)
+    live_scorer.label(as_labels(rows))
+    good, poor, idle = gpufraud.monitor("pay").rules
+    assert (good.hits, good.decided, good.precision, good.stale) == (
+        *[rows[LABEL].sum()] * 2,
+        1,
+        None,
+    )
+    assert (poor.hits, poor.decided, poor.precision) == ((rows.age == 2).sum(), 0, 0)
+    assert "0 frauds" in poor.stale
+    assert "not fired" in idle.stale
+
+
 def test_lists_from_the_command_line(home, save, monkeypatch):
     def run(*words):
         return json.loads(
@@ -284,3 +328,17 @@ def test_lists_from_the_command_line(home, save, monkeypatch):
     assert b"42424242" not in stored
     monkeypatch.setattr(time, "time", lambda now=time.time(): now + 3601)  # noqa: B008
     assert not is_listed(4242424242424242)
+
+
+def test_a_pinned_service_on_redis_follows_changes(tmp_path):
+    rows, bad = later(3).assign(ip="a"), [*range(500), "a"]
+    with redis_server(tmp_path) as server:
+        live_scorer, settings = worker(state=server.url)[0], Settings(model="", state=server.url)
+        maintenance = Maintenance(live_scorer, settings, Metrics())
+        add_to_list("pay", "bad", bad)
+        add("again", "listed(ip, 'bad') and count(by=ip) > 1", "decline")
+        assert answers(live_scorer, rows[:1])[0][1] is None
+        maintenance.run_once()
+        assert answers(live_scorer, rows[1:2]) == [("decline", "again")]
+        gpufraud.remove_from_list("pay", "bad", ["a"])
+        assert answers(live_scorer, rows[2:])[0][1] is None

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from browser_kit import chromium, drawn_charts, opened
 from typer.testing import CliRunner
@@ -56,6 +57,14 @@ def test_it_goes_from_the_raw_export_to_money_saved_over_the_vendor(followed):
 
 def test_the_monitor_is_quiet_until_it_names_the_new_bin(followed):
     assert re.search(r"Alarm: recall has fallen .* have card_bin 499999", followed[1]["monitor"])
+
+
+def test_a_rule_declines_the_attack(followed):
+    decisions = pd.read_csv(followed[0] / "decisions.csv")
+    is_attack = decisions.id.str.startswith("again_")
+    assert is_attack.sum() > 10
+    assert (decisions.decision[is_attack] == "decline").all()
+    assert (is_attack == (decisions.rule == "new-bin")).all()
 
 
 def test_its_pages_draw_and_fit_a_phone(followed):

@@ -58,7 +58,7 @@ def prepare(served: Served, stored: StoredRules, alone: RuleSet) -> Prepared:
     history = StoredHistory(indexed, served.number, store)
     columns, last = unkept(condition, history)
     since = served.bundle.schema.clock.describe(last) if columns else None
-    share = recent_share(alone, history) if rule.declines else None
+    share = recent_share(served, alone, history) if rule.declines else None
     return Prepared(rule, share, columns, since)
 
 

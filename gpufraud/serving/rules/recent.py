@@ -1,22 +1,30 @@
 """What history knows of a rule without a file: how often it would fire, and from when it counts."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from gpufraud.data.columns import Coded
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import TIME, Table
 from gpufraud.data.times import NO_TIME
-from gpufraud.data.values import Level
+from gpufraud.data.values import Level, canonical
 from gpufraud.durations import DAY
-from gpufraud.engine import CPU
+from gpufraud.engine import CPU, Array
+from gpufraud.features.expressions import Step
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.inputs import SECONDS
 from gpufraud.rules.inputs import ColumnInputs
 from gpufraud.rules.language import Condition
 from gpufraud.rules.rule_set import RuleSet
 from gpufraud.rules.tables import provide_statistics
+from gpufraud.serving.state.clear_values import CLEAR, read_clear
 from gpufraud.serving.state.index import rows as stored
 from gpufraud.serving.state.live_log import StoredHistory
+from gpufraud.serving.state.reading import read_records
+from gpufraud.serving.state.records import blank, heading
+from gpufraud.serving.versions import Served
 
 _RECENT, _FEWEST_ROWS, _MOST_ROWS = 7 * DAY, 100, 20_000
 
@@ -50,22 +58,24 @@ class _LoggedInputs(ColumnInputs):
         self._hashed[id(column)] = hashes
         return column
 
-    def as_numbers(self, column, of_level=None):  # type: ignore[no-untyped-def]
+    def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
         if id(column) in self._hashed and not of_level:
             raise _Unknown
         return super().as_numbers(column, of_level)
 
-    def map_levels(self, function, column):  # type: ignore[no-untyped-def]
-        raise _Unknown
+    def map_levels(self, function: Callable[[Level], Level], column: Any) -> Any:
+        if id(column) in self._hashed:
+            raise _Unknown
+        return super().map_levels(function, column)
 
-    def as_hashes(self, column):  # type: ignore[no-untyped-def]
+    def as_hashes(self, column: Any) -> Array:
         return self._hashed[id(column)] if id(column) in self._hashed else super().as_hashes(column)
 
-    def _folded_hashes(self, key, column):  # type: ignore[no-untyped-def]
-        return self.as_hashes(column(self))
+    def _folded_hashes(self, key: str, column: Step) -> Array:
+        return self._hashed.get(id(column(self)), super()._folded_hashes(key, column))
 
 
-def recent_share(rules: RuleSet, history: StoredHistory) -> float | None:
+def recent_share(served: Served, rules: RuleSet, history: StoredHistory) -> float | None:
     """Of the last week's payments, the share that a set's one rule fires on; None where that
     cannot be known. `history` has the rule's statistics."""
     bundle, layout, segments = rules.bundle, history.layout, history.segments()
@@ -84,6 +94,9 @@ def recent_share(rules: RuleSet, history: StoredHistory) -> float | None:
         usable &= ~stored.lacks(rows[name]) | (column not in needed)
     if amount in needed and amount not in layout.numbers:
         usable &= ~stored.lacks(rows["amount"])
+    in_clear = condition.fields.intersection(bundle.card.clear_columns).difference(layout.columns)
+    if in_clear:  # they are kept with answers
+        usable &= rows["version"] == served.number
     if usable.sum() < _FEWEST_ROWS:
         return None
     rows = stored.take(rows, np.flatnonzero(usable)[-_MOST_ROWS:])
@@ -92,6 +105,14 @@ def recent_share(rules: RuleSet, history: StoredHistory) -> float | None:
     inputs = _LoggedInputs(rules, condition, log, table)
     if amount and amount not in layout.numbers:
         inputs.provide(amount, rows["amount"][order].astype(np.float64))
+    if in_clear:
+        answers = blank(heading("answers"), len(order))
+        answers["id"], answers["time"] = log.id, log.time
+        records = read_records(history.store, int(rows["answered"].min()) - 1, [CLEAR])
+        for name, column in read_clear(served, records, answers).items():
+            if name in in_clear:
+                levels = np.array([*map(canonical, column.levels.tolist())], object)
+                inputs.provide(name, Coded(column.codes, levels))
     if condition.statistics:
         known = history.related(log, np.zeros(0, np.int64))[0]
         provide_statistics(inputs, rules, known, log, table)
