@@ -1,18 +1,21 @@
 """The time of a look-up over HTTP, on a large live state in SQLite.
 
 The state is filled by `ingest`. Then some cards' payments are served among other traffic, so that
-each listed payment has its answer in another block of the log.
+each listed payment has its answer in another block of the log. Timing starts once the index's
+background merge has ended. `--keep` takes a state that benchmarks/state.py has kept.
 """
 
 import argparse
+import os
 import time
+from pathlib import Path
 
 import numpy as np
 import orjson
 from common import report
 from servers import add_arguments, as_requests, chosen_model, read_rows, scratch_folder
 from state import fill, service
-from state_kit import DenseTraffic, connect
+from state_kit import DenseTraffic, connect, workers_of
 
 from gpufraud.serving.versions import resolve
 
@@ -37,14 +40,25 @@ def timed(name, connection, path, bodies):
     report(name, **{"p50 ms": p50, "p95 ms": p95, "max ms": longest, "payments": np.median(sizes)})
 
 
+def wait_for_merges(worker):
+    for _ in range(2):  # one may follow the first check of the files
+        time.sleep(1)
+        while worker.children():
+            time.sleep(0.2)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--millions", type=float, default=10)
+    parser.add_argument("--keep", type=Path, help="A folder for the state; needs --model.")
     arguments = parser.parse_args()
     with scratch_folder() as folder:
         served = resolve(chosen_model(arguments, arguments.data, folder))
         traffic = DenseTraffic(read_rows(arguments.data_set, arguments.data), served.bundle)
+        state = arguments.keep or folder / "state"
+        os.environ["GPUFRAUD_STATE"], note = str(state), state / "rows.txt"
+        traffic.used = int(note.read_text()) if note.exists() else 0
         fill(served, traffic, int(arguments.millions * 1e6))
         card = next(n for n in served.bundle.log.hashes if n in served.bundle.schema.columns)
         cards = list(dict.fromkeys(traffic.take(1000)[card].tolist()))
@@ -55,6 +69,8 @@ def main():
                 for row, own in zip(rows, cards[:CARDS], strict=False):
                     row[card] = own
                 results += call(connection, "/score", {"transactions": rows})["results"]
+            note.write_text(str(traffic.used))
+            wait_for_merges(*workers_of(server.url))
             for name, is_approved in ("explain a review", False), ("explain an approval", True):
                 ids = [
                     own["id"] for own in results if (own["decision"] == "approve") == is_approved

@@ -1,6 +1,6 @@
 """An entity's payments, and the entities that share payments with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from gpufraud.serving.lookup.pseudonyms import hashes_of_entity, pseudonym
 from gpufraud.serving.lookup.results import EntityHistory, Link, Links
 from gpufraud.serving.lookup.source import Source
 from gpufraud.serving.state.index.rows import IDS, Columns, joined, read_lists, rows_where, take
-from gpufraud.serving.state.index.tail import Index
+from gpufraud.serving.state.index.tail import Index, Row
 
 MOST_PAYMENTS = 10_000  # a large merchant's would take a worker's memory
 MOST_LINKS = 100  # by column
@@ -65,10 +65,12 @@ def _start(source: Source, entity: Mapping[str, Any], index: Index) -> _Start:
         PaymentReader(index, source.store),
         hashes_of_entity(index.served.indexed, entity),
     )
-    recent = [row for row in index.recent_rows() if hashes.items() <= row.event.hashes.items()]
+    recent: Iterable[Row] = index.recent_rows()
+    for name, hashed in hashes.items():
+        recent = [row for row in recent if row.event.hashes[name] == hashed]
     lacking = dict(zip(index.layout.columns, index.summary.lacking, strict=True))
     layers = [segment.layers[IDS] for segment in index.segments]
-    return _Start(reader, hashes, layers, reader.as_columns(recent), lacking)
+    return _Start(reader, hashes, layers, reader.as_columns(list(recent)), lacking)
 
 
 def _rows(start: _Start) -> Columns:

@@ -38,7 +38,7 @@ class PaymentReader:
         self._documents, self._clock = index.summary.documents, index.served.bundle.schema.clock
         self._mature_until = index.clock.now(NO_TIME, self._clock.calendar) - self.layout.delay
         self.value_names = dict(zip(self.layout.columns, value_names(self.layout), strict=True))
-        self._block: tuple[range, Records] = range(0), Records({}, 0)
+        self._last_read: dict[str, tuple[range, np.ndarray]] = {}  # by kind
 
     def as_columns(self, rows: Sequence[Row]) -> tuple[Columns, Columns]:
         """The rows and their labels, as segments hold them."""
@@ -98,18 +98,14 @@ class PaymentReader:
         """The record of this kind that was written with a row's answer; None, if it has expired."""
         if not (answered and self._store):
             return None
-        if answered not in self._block[0]:
+        positions, records = self._last_read.get(kind, (range(0), np.zeros(0)))
+        if answered not in positions:  # a compacted block holds many calls
             block = block_at(self._store, answered)
-            records = Records.decode([block] if block else [])
-            first = min(
-                (own["position"].min() for own in records.tables.values()), default=answered
-            )
-            self._block = range(first, records.position + 1), records
-        tables = {}
-        for title, own in self._block[1].tables.items():
-            if title.startswith(f"{kind} ") and (is_own := own["position"] == answered).any():
-                tables[title] = own[is_own & (own["id"] == id_hash)]
-        found = Records(tables, answered).of(kind)  # one call may use an id twice
+            records = Records.decode([block] if block else [], kinds=[kind]).of(kind)
+            positions = range(records["position"].min(initial=answered), answered + 1)
+            self._last_read[kind] = positions, records
+        same_id = (records[at] for at in np.flatnonzero(records["id"] == id_hash))
+        found = (own for own in same_id if own["position"] == answered)  # one call may reuse an id
         return min(
             found, key=lambda own: (abs(own["time"] - time), own["nth"] != nth), default=None
         )

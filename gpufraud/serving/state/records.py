@@ -6,7 +6,7 @@ what it does not know, and older records get a field's default.
 """
 
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -96,7 +96,10 @@ class Records:
     position: int  # how far the log was read
 
     @classmethod
-    def decode(cls, blocks: Iterable[Block], after: int = 0) -> "Records":
+    def decode(
+        cls, blocks: Iterable[Block], after: int = 0, kinds: Collection[str] = ()
+    ) -> "Records":
+        """All of their records, or those of some kinds."""
         pieces: dict[str, list[tuple[int, memoryview]]] = {}
         position = after
         for block in blocks:
@@ -108,7 +111,8 @@ class Records:
                     title, at = str(contents[start - title_size : start], "ascii"), start + size
                     if at > len(contents) or size % _dtype(title).itemsize:
                         raise block.damaged()
-                    pieces.setdefault(title, []).append((position, contents[start:at]))
+                    if not kinds or title.partition(" ")[0] in kinds:
+                        pieces.setdefault(title, []).append((position, contents[start:at]))
             except (struct.error, TypeError, ValueError):  # format 1 has no checksum
                 raise block.damaged() from None
         records = cls({title: _joined(title, parts) for title, parts in pieces.items()}, position)
