@@ -96,6 +96,7 @@ def test_of_two_overlapping_replacements_one_stands(connect):
     blocks = append(store, *map(sealed, (b"a", b"b", b"c", b"d")))
     assert store.replace(blocks[:3], merged := sealed(b"abc", Origin.COMPACTION))
     assert not store.replace(blocks[:2], merged) and not store.replace(blocks[1:], merged)
+    assert not store.replace(blocks[2:3], sealed(b"c, without its expired answers"))
     assert store.read(Cursor(1)) == [(3, merged), blocks[3]]
 
 

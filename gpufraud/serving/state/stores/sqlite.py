@@ -22,6 +22,7 @@ _SETUP = (
 )
 # A large block is opened apart, since its header may be all that is wanted.
 _READ = "SELECT position, iif(length(data) < 32768, data, NULL) FROM log WHERE position >= ?"
+_HEAD = f"SELECT substr(data, 1, {HEADER_BYTES}) FROM log WHERE position = ?"
 _LAST = "ifnull((SELECT max(position) FROM log), 0)"
 _APPEND = f"INSERT INTO log SELECT NULL, ?2 WHERE {_LAST} BETWEEN ?1 AND ?3"
 Result = TypeVar("Result")
@@ -90,6 +91,10 @@ class SqliteStore:
         def swap(connection: sqlite3.Connection) -> bool:
             connection.execute("BEGIN IMMEDIATE")
             try:
+                # A merged block has its last part's position, so the count alone would miss it.
+                head = blocks[-1].data[:HEADER_BYTES]
+                if connection.execute(_HEAD, (last,)).fetchall() != [(head,)]:
+                    return False
                 query = "DELETE FROM log WHERE position BETWEEN ? AND ?"
                 if connection.execute(query, (first, last)).rowcount != len(blocks):
                     return False
