@@ -68,7 +68,10 @@ def test_the_messages_lead_to_a_right_model_that_can_be_retrained(
     ]
     assert config.search.scheduler is None
     assert list(config.entities.values()) == card.entities
-    again = gpufraud.tune(payments, labels=disputes, from_model="payments:1")
+    # Two files for two tables, but one is the disputes; and a table is known by its columns too.
+    customers = customers.rename(customers.with_name("june customers.csv"))
+    again = gpufraud.tune(payments, disputes, customers, from_model="payments:1")
+    assert len(again.card.config["side_files"]) == 2
     assert (again.card.entities, again.card.frauds) == (card.entities, card.frauds)
     assert again.card.fingerprint == card.fingerprint
 

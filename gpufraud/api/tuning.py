@@ -1,6 +1,7 @@
 """`tune`: from a labelled source to a registered version."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,9 @@ from gpufraud.analysis.report.page import REPORT, save_with_report
 from gpufraud.analysis.report.top_rows import top_rows
 from gpufraud.cluster.backend import backend_for
 from gpufraud.engine import memory_advice
+from gpufraud.errors import InputError
 from gpufraud.evaluation.gate.scoring import score_with_production
+from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card, Holdout
 from gpufraud.model.parity import check_parity
 from gpufraud.progress import Progress
@@ -89,7 +92,14 @@ def tune(
     config, frame = configure(source, data, with_side_tables(options, side_tables), earlier)
     budget, hash_key = Budget.of(config.search, started), registry.hash_key(config.name)
     with memory_advice(), backend_for(config, progress) as backend:
-        loaded = read_training_data(config, frame, hash_key, progress, backend=backend)
+        loaded = read_training_data(
+            config,
+            frame,
+            hash_key,
+            progress,
+            backend=backend,
+            predecessor=_predecessor(registry, config.name),
+        )
         # First, so that the budget covers it.
         holdout_of = partial(measured_holdout, loaded.table, loaded.config)
         rival = score_with_production(config.name, loaded.table, holdout_of, progress)
@@ -115,3 +125,9 @@ def tune(
             "than the budget."
         )
     return Run(version.ref, alias, bundle.card, budget.spent(), version.path / REPORT)
+
+
+def _predecessor(registry: Registry, name: str) -> Bundle | None:
+    with suppress(InputError):  # a new name; and a damaged version must not stop a retrain
+        return registry.standing_for(name).load()
+    return None

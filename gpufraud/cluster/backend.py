@@ -16,6 +16,7 @@ from gpufraud.data.hashing import Hasher
 from gpufraud.data.inputs import Frames
 from gpufraud.data.io.files import list_parts
 from gpufraud.data.load import TrainingData
+from gpufraud.data.spelling import Spellings
 from gpufraud.data.table import Table
 from gpufraud.engine import gpu_count
 from gpufraud.features.featurizer import Featurizer
@@ -50,18 +51,25 @@ class DaskBackend(Backend):
         self.client = client
 
     def read(
-        self, config: Config, frame: Any, hasher: Hasher, progress: Progress, needs_label: bool
+        self,
+        config: Config,
+        frame: Any,
+        hasher: Hasher,
+        progress: Progress,
+        needs_label: bool,
+        spellings: Spellings,
     ) -> TrainingData:
         frames = frame if isinstance(frame, Frames) else Frames(frame)
         from_files = frames.transactions is None
         if from_files and len(parts := list_parts(config.files)) > 1:
             from gpufraud.cluster.reading import load_partitioned
 
-            client = self.client
-            return load_partitioned(client, parts, config, frames, hasher, progress, needs_label)
+            return load_partitioned(
+                self.client, parts, config, frames, hasher, progress, needs_label, spellings
+            )
         if from_files and config.search.scheduler:
             progress.note("The data is not in parts, so this process builds the features.")
-        return super().read(config, frame, hasher, progress, needs_label)
+        return super().read(config, frame, hasher, progress, needs_label, spellings)
 
     def workers(self, validator: Validator, config: Config, progress: Progress) -> Workers:
         from gpufraud.cluster.trials import ClusterWorkers

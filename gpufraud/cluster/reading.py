@@ -23,6 +23,7 @@ from gpufraud.data.io.files import stack_parts
 from gpufraud.data.load import TrainingData, read_rows, training_data
 from gpufraud.data.schema import Schema
 from gpufraud.data.sides import Joined
+from gpufraud.data.spelling import Spellings
 from gpufraud.data.table import INPUT_ROW, Table
 from gpufraud.engine import CPU, choose_engine
 from gpufraud.progress import Progress
@@ -65,6 +66,7 @@ def load_partitioned(
     hasher: Hasher,
     progress: Progress,
     needs_label: bool,
+    spellings: Spellings,
 ) -> TrainingData:
     device, described = result(client.submit(_engine, config.device, pure=False))
     progress.note(f"{len(files)} parts are read by the Dask workers. Device: {described}.")
@@ -72,7 +74,7 @@ def load_partitioned(
     # The workers' folder is not this process's.
     files, sample = survey(client, [file.resolve() for file in files], config, frames)
     inputs, config = open_for_training(config, replace(frames, transactions=sample), needs_label)
-    settled = read_rows(inputs, CPU, hasher, learns_spelling=True)[0]
+    settled = read_rows(inputs, CPU, hasher, earlier=spellings)[0]
     reader = PartReader(config.located(Path.cwd()), frames, settled.schema, hasher)
     shared = client.submit(replace, reader, pure=False)  # sent once
     parts = [client.submit(PartReader.table, shared, file, pure=False) for file in files]

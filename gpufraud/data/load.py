@@ -14,7 +14,7 @@ from gpufraud.data.io.raw import Raw
 from gpufraud.data.rows.arrange import arranged
 from gpufraud.data.schema import Schema
 from gpufraud.data.sides import Joined, join_sides
-from gpufraud.data.spelling import learn_spelling
+from gpufraud.data.spelling import Spellings, learn_spelling
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Array, Engine, map_threads, to_host
@@ -31,11 +31,17 @@ class TrainingData:
 
 
 def load_for_training(
-    config: Config, frame: Any, engine: Engine, hasher: Hasher, needs_label: bool = True
+    config: Config,
+    frame: Any,
+    engine: Engine,
+    hasher: Hasher,
+    needs_label: bool = True,
+    spellings: Spellings | None = None,
 ) -> TrainingData:
-    """Read the config's files, or `frame` in their place, and work out how to read them."""
+    """Read the config's files, or `frame` in their place, and work out how to read them.
+    `spellings` are an earlier version's."""
     inputs, config = open_for_training(config, frame, needs_label)
-    table, joined = read_rows(inputs, engine, hasher, learns_spelling=True)
+    table, joined = read_rows(inputs, engine, hasher, earlier=spellings or {})
     return training_data(table, config, joined.as_requests, inputs.remarks)
 
 
@@ -82,9 +88,10 @@ def _has_gaps(part: Table, places: Array, _: Array, names: list[str]) -> np.ndar
 
 
 def read_rows(
-    inputs: Inputs, engine: Engine, hasher: Hasher, learns_spelling: bool = False
+    inputs: Inputs, engine: Engine, hasher: Hasher, earlier: Spellings | None = None
 ) -> tuple[Table, Joined]:
-    """The typed rows as the source has them; `arranged` makes transactions of them."""
+    """The typed rows as the source has them; `arranged` makes transactions of them. Categories
+    are read in the schema's spellings. Training gives the `earlier` ones, and learns the rest."""
     main, schema = inputs.main, inputs.schema
     arrays = _role_columns(main, schema, hasher)
     joined = join_sides(inputs, arrays[TIME], engine, hasher)
@@ -96,7 +103,10 @@ def read_rows(
         spec, blank = schema.columns[name], np.nan
         if spec.kind == "category":
             coded = columns.read_categories(raw, name, spec.na_is_code)
-            if spelling := learn_spelling(coded) if learns_spelling else spellings.get(name):
+            spelling = spellings.get(name)
+            if earlier is not None:
+                spelling = learn_spelling(coded, earlier.get(name))
+            if spelling:
                 coded, spellings[name] = spelling.of_column(coded), spelling
             values, levels[name], blank = coded.codes, coded.levels, -1
         else:

@@ -7,6 +7,7 @@ meaning of an expression such as `country == 'US'`.
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -44,11 +45,17 @@ class Spelling:
         return Coded(np.append(merged, -1).astype(np.int32)[column.codes], levels)
 
 
-def learn_spelling(column: Coded) -> Spelling | None:
-    """None if the column has no letters."""
+Spellings = Mapping[str, Spelling]  # by column
+
+
+def learn_spelling(column: Coded, earlier: Spelling | None = None) -> Spelling | None:
+    """None if the column has no letters. An `earlier` version's spelling stands wherever it has
+    one, since live history is hashed in it."""
+    if earlier and earlier.case != "mixed":
+        return earlier
     text = _all_text(column.levels)
     is_lower, is_upper = text == text.lower(), text == text.upper()
-    if is_lower or is_upper:
+    if (is_lower or is_upper) and not earlier:
         return None if is_lower and is_upper else Spelling("lower" if is_lower else "upper")
     counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
     capitals: dict[int, str] = {}
@@ -56,7 +63,9 @@ def learn_spelling(column: Coded) -> Spelling | None:
         if isinstance(level, str):
             bits = "".join("01"[letter.isupper()] for letter in reversed(level))
             capitals.setdefault(_checksum(level), f"{int('0' + bits, 2):x}")
-    return Spelling("mixed", capitals)
+    kept = earlier.capitals if earlier else {}
+    capitals = {checksum: kept.get(checksum, own) for checksum, own in capitals.items()}
+    return Spelling("mixed", capitals | dict(islice(kept.items(), MOST_REMEMBERED)))
 
 
 def _all_text(levels: np.ndarray) -> str:

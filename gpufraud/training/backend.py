@@ -8,6 +8,7 @@ import pyarrow as pa
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import TrainingData, load_for_training
+from gpufraud.data.spelling import Spellings
 from gpufraud.data.table import Table
 from gpufraud.engine import choose_engine, to_host
 from gpufraud.features.featurizer import Featurizer
@@ -20,12 +21,18 @@ from gpufraud.training.search.workers import Threads, Workers
 
 class Backend:
     def read(
-        self, config: Config, frame: Any, hasher: Hasher, progress: Progress, needs_label: bool
+        self,
+        config: Config,
+        frame: Any,
+        hasher: Hasher,
+        progress: Progress,
+        needs_label: bool,
+        spellings: Spellings,
     ) -> TrainingData:
         engine = choose_engine(config.device)
         progress.note(f"Device: {engine}.")
         progress.stage("Reading")
-        return load_for_training(config, frame, engine, hasher, needs_label)
+        return load_for_training(config, frame, engine, hasher, needs_label, spellings)
 
     def workers(self, validator: Validator, config: Config, progress: Progress) -> Workers:
         """What runs the search's trials. The caller closes it."""

@@ -11,10 +11,15 @@ from gpufraud.config.fields import as_list
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.infer.ages import is_age
 from gpufraud.data.infer.names import words
-from gpufraud.data.inputs import Frames
+from gpufraud.data.inputs import Frames, training_reading
+from gpufraud.data.io.files import read_source
+from gpufraud.data.io.raw import Raw, among
 from gpufraud.data.load import TrainingData
 from gpufraud.data.notes import check_labels, reading_notes
+from gpufraud.data.schema import Side
+from gpufraud.data.spelling import Spellings
 from gpufraud.errors import InputError
+from gpufraud.features.expressions import Expression
 from gpufraud.model.bundle import Bundle
 from gpufraud.progress import Progress
 from gpufraud.training.backend import IN_PROCESS, Backend
@@ -38,7 +43,7 @@ def configure(
     if "side_files" in options:  # first, since other options may name one of them
         config = config.updated({"side_files": options.pop("side_files")})
     if earlier:
-        config = _same_problem(earlier, config)
+        config = _same_problem(earlier, config, Frames(frame, frames))
     return config.updated(_as_settings(options)), Frames(frame, frames) if frames else frame
 
 
@@ -55,13 +60,26 @@ def read_training_data(
     progress: Progress,
     needs_label: bool = True,
     backend: Backend = IN_PROCESS,
+    predecessor: Bundle | None = None,
 ) -> TrainingData:
-    data = backend.read(config, frame, Hasher(hash_key), progress, needs_label)
+    """`predecessor` is the version whose live history the new one will take over."""
+    spellings = _kept_spellings(predecessor, config) if predecessor else {}
+    data = backend.read(config, frame, Hasher(hash_key), progress, needs_label, spellings)
     for note in reading_notes(data):
         progress.note(note)
     if needs_label:
         check_labels(data.table)
     return data
+
+
+def _kept_spellings(predecessor: Bundle, config: Config) -> Spellings:
+    """All but those of columns that a new expression reads: it is written for the new data."""
+    known = predecessor.card.config
+    old = {*known.get("derived", {}).values(), *known.get("helpers", {}).values()}
+    old.update(predecessor.featurizer.derived.values())
+    new = {*config.derived.values(), *config.helpers.values()} - old
+    is_read = among(name for source in new for name in Expression(source).inputs)
+    return {name: own for name, own in predecessor.schema.spellings.items() if not is_read(name)}
 
 
 def _with_frames_named(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -88,13 +106,14 @@ def _with_frames_named(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     return named, frames
 
 
-def _same_problem(earlier: Bundle, given: Config) -> Config:
+def _same_problem(earlier: Bundle, given: Config, frames: Frames) -> Config:
     """The version's settings and the entities that it found, with the data of `given`."""
     config = Config().updated(earlier.card.config)
+    sides = _kept_sides(config, earlier.schema.sides, given, frames)
     return config.updated(
         {
             **given.model_dump(include=set(_DATA_SETTINGS)),
-            "side_files": [side.model_dump() for side in _kept_sides(config, given)],
+            "side_files": [side.model_dump() for side in sides],
             **entity_settings(earlier, config),
             # Ages are found again, since the new rows may spell their dates otherwise.
             "derived": {n: text for n, text in config.derived.items() if not is_age(n, text)},
@@ -103,21 +122,32 @@ def _same_problem(earlier: Bundle, given: Config) -> Config:
     )
 
 
-def _kept_sides(earlier: Config, given: Config) -> list[SideFile]:
-    """The side tables that are given, and the earlier ones that they do not replace. A file of
-    an earlier one's name beside the new transactions is its newer export."""
+def _kept_sides(
+    earlier: Config, joins: Sequence[Side], given: Config, frames: Frames
+) -> list[SideFile]:
+    """The side tables that are given, and the earlier ones that they do not replace, by name or
+    by columns. A file of an earlier one's name beside the new transactions is its newer export."""
     by_name = {Path(side.file).name: side for side in earlier.side_files}
-    sides = []
+    join_of = dict(zip((side.file for side in earlier.side_files), joins, strict=True))
+    sides, renamed = [], []
     for side in given.side_files:
         settled = by_name.pop(Path(side.file).name, side)
         sides.append(settled.model_copy(update=side.model_dump(exclude_none=True)))
-    if len(sides) >= len(earlier.side_files):
-        return sides
+        renamed += [side.file] if settled is side else []
+    for file in renamed if by_name else ():
+        table = read_source(frames.source(file), training_reading(earlier))
+        replaced = (n for n, side in by_name.items() if _is_export_of(join_of[side.file], table))
+        by_name.pop(next(replaced, ""), None)
     for name, side in by_name.items():
         newer = [in_home(file).parent / name for file in given.files[:1]]
         file = next((str(path) for path in newer if path.exists()), side.file)
         sides.append(side.model_copy(update={"file": file}))
     return sides
+
+
+def _is_export_of(side: Side, table: Raw) -> bool:
+    names = list(side.columns.values()) if side.columns else side.own_key
+    return 2 * sum(table.find(name) is not None for name in names) > len(names)
 
 
 def _from_source(source: Any, data: Path | None) -> tuple[Config, Any]:

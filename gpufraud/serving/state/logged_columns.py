@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.schema import ColumnSpec
+from gpufraud.data.spelling import Spellings
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
 from gpufraud.features.inputs import Inputs, RowInputs
@@ -24,6 +25,7 @@ from gpufraud.model.parsing import FieldReader, Transaction, definitions
 from gpufraud.serving.state.records import Tables, document, heading, table
 
 _KEY_MARK = "key mark"
+_MOST_SPELT = 500  # values in mixed case, in a recipe; every segment repeats the recipes
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,21 @@ class Column:
     sources: dict[str, ColumnSpec]
     derived: dict[str, str]
     hasher: int  # tells hash keys apart without giving them away
+    spellings: Spellings | None = None  # of its sources, where they are short
 
     @cached_property
     def document(self) -> bytes:
-        """A setting that `ColumnSpec` gains is left out while unset, so that `field` stays."""
-        described = asdict(self)
+        """A setting that is newer than format 1 is left out while unset, so that `field` stays."""
+        described = {name: own for name, own in asdict(self).items() if own is not None}
         for name, spec in described["sources"].items():
             described["sources"][name] = {n: v for n, v in spec.items() if v or n == "required"}
-        return orjson.dumps(described, option=orjson.OPT_SORT_KEYS)
+        return orjson.dumps(described, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)
 
     @cached_property
     def field(self) -> str:
-        """Its name in records. Versions share a column only if they define it alike."""
-        return hashlib.blake2b(self.document, digest_size=5).hexdigest()
+        """Its name in records. Versions share a column only if they define it alike. Spellings
+        have no say, since a name's versions hand them on."""
+        return hashlib.blake2b(replace(self, spellings=None).document, digest_size=5).hexdigest()
 
     @property
     def blank(self) -> float:
@@ -59,7 +63,7 @@ class Column:
 
     @cached_property
     def _reader(self) -> FieldReader:
-        return FieldReader(self.sources)
+        return FieldReader(self.sources, cases=self.spellings)
 
     def value(self, transaction: Transaction, bundle: Bundle) -> float:
         """For a version that does not use this column, and so must not refuse a row over it."""
@@ -77,10 +81,13 @@ class Column:
 def own_columns(bundle: Bundle) -> list[Column]:
     """The hashes, then the numbers, that this bundle's history keeps."""
     featurizer, specs = bundle.featurizer, bundle.schema.columns
+    short = {n: s for n, s in bundle.schema.spellings.items() if len(s.capitals) <= _MOST_SPELT}
 
     def column(name: str, hashed: bool) -> Column:
         sources = {n: replace(specs[n], required=False) for n in featurizer.sources([name])}
-        return Column(name, hashed, sources, definitions(featurizer, [name]), _key_mark(bundle))
+        cases = {n: own for n, own in short.items() if n in sources} or None
+        derived = definitions(featurizer, [name])
+        return Column(name, hashed, sources, derived, _key_mark(bundle), cases)
 
     hashes, numbers = featurizer.logged
     return [*(column(name, True) for name in hashes), *(column(name, False) for name in numbers)]
@@ -129,7 +136,11 @@ class LoggedColumns:
 
     def _arrange(self) -> None:
         own = {column.field for column in self.own}
-        self.others = [column for field, column in self._stored.items() if field not in own]
+        self.others = [
+            replace(column, spellings={**self._bundle.schema.spellings, **(column.spellings or {})})
+            for field, column in self._stored.items()
+            if field not in own
+        ]
         self.heading = rows_heading(self.own + self.others)
 
 
