@@ -31,7 +31,8 @@ def followed(tmp_path_factory):
         patch.chdir(folder)
         patch.setenv("BENTOML_HOME", str(folder / "home"))
         for line in lines.splitlines():
-            program, *words = shlex.split(re.sub(r"--budget \S+", "", line), comments=True)
+            expanded = re.sub(r"\$\((.*)\)", lambda inner: subprocess.getoutput(inner[1]), line)
+            program, *words = shlex.split(re.sub(r"--budget \S+", "", expanded), comments=True)
             if program != "gpufraud":
                 subprocess.run(line, shell=True, check=True)
                 continue
@@ -65,6 +66,11 @@ def test_a_rule_declines_the_attack(followed):
     assert is_attack.sum() > 10
     assert (decisions.decision[is_attack] == "decline").all()
     assert (is_attack == (decisions.rule == "new-bin")).all()
+
+
+def test_a_declined_payment_is_looked_up(followed):
+    for words in "again_", "decline by the rule new-bin", "card_bin == 499999", "=anon-":
+        assert words in followed[1]["explain"]
 
 
 def test_its_pages_draw_and_fit_a_phone(followed):
