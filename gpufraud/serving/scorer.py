@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 from gpufraud.features.history.live import Rehearsed
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
-from gpufraud.serving.answers import (
-    label_records,
-)
+from gpufraud.serving.answers import label_records
 from gpufraud.serving.calls import Label, read_labels, read_transactions
+from gpufraud.serving.fair_lock import FairLock, time_slices
 from gpufraud.serving.recorder import Outcome, Part, Recorder
 from gpufraud.serving.rules.stored import StoredRules, rule_name
 from gpufraud.serving.state.follower import Follower
@@ -23,7 +22,6 @@ from gpufraud.serving.state.index.tail import Index, Row
 from gpufraud.serving.state.logged_columns import own_columns
 from gpufraud.serving.state.records import Tables
 from gpufraud.serving.state.stores import Store, StoreError, WouldWait, remember
-from gpufraud.serving.turns import Turns, slices
 from gpufraud.serving.versions import Served
 
 __all__ = ["LiveScorer", "WouldWait"]
@@ -41,7 +39,7 @@ class LiveScorer:
         StoredRules(store).inherit(time.time())
         self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
-        self._turns, self._recorder = Turns(), Recorder(self.follower)
+        self._lock, self._recorder = FairLock(), Recorder(self.follower)
         self.written = self._recorder.written
         self._parts: deque[tuple[Part, Future[list[Outcome]]]] = deque()
         self.announce(self.served)
@@ -66,7 +64,7 @@ class LiveScorer:
         parsed = read_transactions(transactions, index.scorer)
         order, first = _distinct_in_time_order(parsed, index)
         served, outcomes, rehearsed = index.served, dict[int, Outcome](), Rehearsed()
-        for places in map(order.__getitem__, slices(len(order), whole=not wait)):
+        for places in map(order.__getitem__, time_slices(len(order), whole=not wait)):
             while True:
                 part = Part(served, [parsed[place] for place in places], explain)
                 if answered := self._run(part, rehearsed if dry_run else None, wait):
@@ -104,14 +102,14 @@ class LiveScorer:
 
     def label(self, labels: list[Any], wait: bool = True) -> dict[str, Any]:
         parsed, unknown = read_labels(labels, self.served.bundle), []
-        for part in slices(len(parsed), whole=not wait):
-            unknown += self._in_turn(partial(self._label, parsed[part], wait), wait)
+        for part in time_slices(len(parsed), whole=not wait):
+            unknown += self._locked(partial(self._label, parsed[part], wait), wait)
         return {"accepted": len(parsed) - len(unknown), "unknown": unknown}
 
     def refresh(self, unless_within: float = 0) -> None:
         """Catch up between requests, unless those have just done so. Works during an outage."""
         if time.monotonic() - self._recorder.last_exchange >= unless_within:
-            self._turns.take(self.follower.catch_up)
+            self._lock.run(self.follower.catch_up)
 
     def read_index(self, read: Callable[[Index], Result]) -> Result:
         """Of the whole log. Requests wait meanwhile."""
@@ -120,14 +118,14 @@ class LiveScorer:
             self.follower.catch_up()
             return read(self.index)
 
-        return self._in_turn(caught_up, wait=True)
+        return self._locked(caught_up, wait=True)
 
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
         self.write(self.index.logged_columns.unannounced(own_columns(served.indexed)))
 
     def write(self, tables: Tables) -> None:
-        self._turns.take(partial(self.follower.write, tables))
+        self._lock.run(partial(self.follower.write, tables))
 
     def switch(self, index: Index, folder: IndexFolder) -> None:
         """Answer from a newer index, of any version. Requests wait only for its last few rows."""
@@ -137,14 +135,14 @@ class LiveScorer:
             self.follower.replace(index, folder)
             self.follower.catch_up()
 
-        self._turns.take(replace)
+        self._lock.run(replace)
 
-    def _in_turn(self, work: Callable[[], Result], wait: bool) -> Result:
+    def _locked(self, work: Callable[[], Result], wait: bool) -> Result:
         if self.outage:
             raise StoreError(self.outage)
         if self.is_remote and not wait:
             raise WouldWait
-        return self._turns.take(partial(self._guarded, work), wait)
+        return self._lock.run(partial(self._guarded, work), wait)
 
     def _guarded(self, work: Callable[[], Result]) -> Result:
         if self.outage:
@@ -183,20 +181,20 @@ class LiveScorer:
     def _run(self, part: Part, rehearsed: Rehearsed | None, wait: bool) -> list[Outcome]:
         """No outcomes, if another version has taken over."""
         if rehearsed is not None:
-            return self._in_turn(partial(self._recorder.rehearse, part, rehearsed, wait), wait)
+            return self._locked(partial(self._recorder.rehearse, part, rehearsed, wait), wait)
         if wait:
             return self._queued(part).result()
-        return self._in_turn(partial(self._recorder.answer, [part], wait), wait)[0]
+        return self._locked(partial(self._recorder.answer, [part], wait), wait)[0]
 
     def _queued(self, part: Part) -> Future[list[Outcome]]:
         if self.outage:
             raise StoreError(self.outage)
         self._parts.append((part, done := Future[list[Outcome]]()))
-        self._turns.queue(self._answer_queued)
+        self._lock.submit(self._answer_queued)
         return done
 
     def _answer_queued(self) -> None:
-        """Those that came while the store was busy go together, so most turns find none left."""
+        """Those that came while the store was busy go together, so this often finds none left."""
         parts, futures, rows = [], [], 0
         while self._parts and rows < _MOST_ROWS_TOGETHER:
             part, done = self._parts.popleft()

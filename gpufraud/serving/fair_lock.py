@@ -9,18 +9,19 @@ from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
 
-_TURN_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.008, 8, 250
+_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.008, 8, 250
 Result = TypeVar("Result")
 
 
-class Turns:
-    """A plain lock is not fair: a long call would take it again before a waiting one woke."""
+class FairLock:
+    """Runs functions one at a time, first come first served. With a plain lock, a long call would
+    take it again before a waiting one woke."""
 
     def __init__(self) -> None:
         self._lock, self._waiting = threading.Lock(), deque[None]()
         self._queue = ThreadPoolExecutor(1, "scorer")
 
-    def take(self, work: Callable[[], Result], wait: bool = True) -> Result:
+    def run(self, work: Callable[[], Result], wait: bool = True) -> Result:
         if not self._waiting and self._lock.acquire(blocking=False):
             try:
                 return work()
@@ -28,9 +29,9 @@ class Turns:
                 self._lock.release()
         if not wait:
             raise WouldWait
-        return self.queue(work).result()
+        return self.submit(work).result()
 
-    def queue(self, work: Callable[[], Result]) -> Future[Result]:
+    def submit(self, work: Callable[[], Result]) -> Future[Result]:
         self._waiting.append(None)
         return self._queue.submit(self._queued, work)
 
@@ -40,11 +41,11 @@ class Turns:
             return work()
 
 
-def slices(size: int, whole: bool = False) -> Iterator[slice]:
-    """Parts of a long call that each take about one turn, so that short calls can go between."""
+def time_slices(size: int, whole: bool = False) -> Iterator[slice]:
+    """Parts of a long call that each hold the lock briefly, so that short calls can go between."""
     start, step = 0, size if whole else 2 * _FEWEST_ITEMS
     while start < size:
         began = time.perf_counter()
         yield slice(start, start + step)
-        fitting = int(step * _TURN_SECONDS / (time.perf_counter() - began))
+        fitting = int(step * _SLICE_SECONDS / (time.perf_counter() - began))
         start, step = start + step, max(_FEWEST_ITEMS, min(fitting, _MOST_ITEMS))
