@@ -26,10 +26,12 @@ from typer.testing import CliRunner
 import gpufraud
 from gpufraud import InputError, add_rule, add_to_list, try_rule
 from gpufraud.cli.app import app
+from gpufraud.data.schema import ColumnSpec
+from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.policy import APPROVE, DECLINE
 from gpufraud.registry import Registry
 from gpufraud.rules.rule import Rule
-from gpufraud.rules.rule_set import overruled
+from gpufraud.rules.rule_set import RuleSet, overruled
 from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
 from gpufraud.serving.settings import Settings
@@ -342,3 +344,32 @@ def test_a_pinned_service_on_redis_follows_changes(tmp_path):
         assert answers(live_scorer, rows[1:2]) == [("decline", "again")]
         gpufraud.remove_from_list("pay", "bad", ["a"])
         assert answers(live_scorer, rows[2:])[0][1] is None
+
+
+def test_a_limit_is_met_by_that_very_number_in_a_float32_column():
+    bundle = gpufraud.load("pay").bundle
+    bundle = replace(bundle, schema=replace(bundle.schema, unused={"fee": ColumnSpec("float32")}))
+    expressions = "fee >= 19.99", "19.99 <= fee", "0.1 <= fee <= 0.1", "not -0.1 <= fee < 19.99"
+    written = [Rule(name=own, expression=own, action="review") for own in expressions]
+    rules, [row] = RuleSet(bundle, written, {}), as_requests(later(1))
+    for fee, expected in {19.99: [0, 1, 3], 0.1: [2], -0.1: [], None: []}.items():
+        inputs = rules.inputs_of(TransactionParser(bundle).parse(row | {"fee": fee}))
+        assert [written.index(rule) for rule, _ in rules.hits(inputs, 0.0)] == expected
+
+
+def test_a_wrong_clock_or_letter_case_does_not_hide_a_broad_decline():
+    add("busy", "count(by=country) > 1000")
+    live_scorer, rows = worker()[0], later(121).assign(country="US")
+    answers(live_scorer, rows[:120], 120)
+    answers(live_scorer, rows[120:].assign(**{TIME: rows[TIME] + pd.Timedelta(days=200)}))
+    for expression in "amount > 20", "country == 'us'":
+        with pytest.raises(InputError, match="--force"):
+            add("broad", expression, "decline")
+
+
+def test_ingest_fills_one_rules_column_though_the_file_lacks_anothers():
+    add("addresses", "count(by=ip) > 1")
+    add("regions", "count(by=REGION) > 1")
+    done = gpufraud.ingest("pay", days(0, 50))
+    assert done.completed == done.rows
+    assert not add("regions", "count(by=REGION) > 1").unkept_columns

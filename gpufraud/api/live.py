@@ -13,6 +13,7 @@ from gpufraud.serving.monitoring.decision_log import decision_log
 from gpufraud.serving.monitoring.report import report
 from gpufraud.serving.monitoring.results import Health
 from gpufraud.serving.replay import Replay
+from gpufraud.serving.rules.compiled import tracked
 from gpufraud.serving.state import ingest as ingesting
 from gpufraud.serving.state.ingest import Ingested
 from gpufraud.serving.state.reading import read_records
@@ -42,9 +43,11 @@ def ingest(
 
 
 def _ingest(served: Served, store: Store, files: Sequence[Any], labels: Any) -> Ingested:
-    if store.exists() and (indexed := served.with_rules(store).indexed) is not served.bundle:
+    if store.exists() and (rules := served.with_rules(store).indexed_rules):
         with suppress(InputError):  # a file need not have the columns that only rules need
-            return ingesting.ingest(replace(served, bundle=indexed), store, files, labels)
+            return ingesting.ingest(replace(served, bundle=tracked(rules)), store, files, labels)
+        if files:
+            served = replace(served, bundle=tracked(ingesting.rules_fed_by(files, rules)))
     return ingesting.ingest(served, store, files, labels)
 
 

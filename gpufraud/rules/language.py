@@ -73,6 +73,11 @@ class Condition(Expression):
             case ast.BoolOp(word, operands):
                 join = _both if isinstance(word, ast.And) == truth else _either
                 return reduce(join, [self._test(operand, truth) for operand in operands])
+            case ast.Compare(left, [_, _, *_] as signs, rights):  # 5 < amount < 50
+                links = map(
+                    ast.Compare, [left, *rights], ([s] for s in signs), ([r] for r in rights)
+                )
+                return self._test(ast.BoolOp(ast.And(), [*links]), truth)
             case ast.Compare(left, [sign], [right]) if type(sign) in _ORDER:
                 return self._ordered(left, _ORDER[type(sign)][not truth], right)
             case ast.Compare(left, [ast.In() | ast.NotIn() as sign], [ast.List(v) | ast.Tuple(v)]):
@@ -95,10 +100,12 @@ class Condition(Expression):
         return statistic.stat != "is_new" if statistic else name in (SCORE, "amount")
 
     def _ordered(self, left: ast.expr, compare: Any, right: ast.expr) -> Step:
-        name, limit = self._name(left), getattr(right, "value", None)
-        if name and isinstance(right, ast.Constant) and isinstance(limit, int | float):
-            limit = float(limit)  # the usual case, in one call
-            return lambda inputs: compare(inputs.numbers(name), limit)
+        if (limit := _literal(right)) is not None and (name := self._name(left)):
+            high = self._vocabulary.as_read(name, limit)
+            return lambda inputs: compare(inputs.numbers(name), high)
+        if (limit := _literal(left)) is not None and (other := self._name(right)):
+            low = self._vocabulary.as_read(other, limit)
+            return lambda inputs: compare(low, inputs.numbers(other))
         a, b = self._finite(left), self._finite(right)
         return lambda inputs: compare(a(inputs), b(inputs))
 
@@ -172,6 +179,15 @@ class Condition(Expression):
         if any(getattr(part, "id", "") == "score" for part in ast.walk(node)):
             raise self._wrong("a statistic cannot use score, which history does not keep")
         return [self._vocabulary.helper(ast.unparse(node))]
+
+
+def _literal(node: ast.expr) -> float | None:
+    match node:
+        case ast.Constant(int(value) | float(value)):
+            return float(value)
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(value) | float(value))):
+            return -float(value)
+    return None
 
 
 def _both(first: Step, second: Step) -> Step:

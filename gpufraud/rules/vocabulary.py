@@ -11,6 +11,7 @@ from gpufraud.config import Config, HistorySpec
 from gpufraud.data.io.raw import loose
 from gpufraud.data.schema import ColumnSpec
 from gpufraud.data.table import TIME, Table
+from gpufraud.data.values import LARGEST
 from gpufraud.engine import CPU
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
@@ -48,6 +49,11 @@ class Vocabulary:
 
     def spec(self, field: str) -> ColumnSpec:
         return self._specs.get(field, _OF_UNKNOWN_KIND)
+
+    def as_read(self, name: str, number: float) -> float:
+        """A number as this column would hold it. In float32, 19.99 is a little less than 19.99."""
+        is_narrow = name not in self.derived and self.spec(name).kind == "float32"
+        return float(np.float32(number)) if is_narrow and abs(number) <= LARGEST else number
 
     def definitions(self, names: Iterable[str]) -> dict[str, str]:
         """The derived columns among and behind these."""
@@ -97,10 +103,12 @@ class Vocabulary:
         one_row, schema = np.zeros(1, np.int64), replace(self._schema, columns=columns)
         table = Table({TIME: one_row}, {}, schema, CPU, None, one_row)
         try:
-            [feature] = Plan(config, table).history_features({})
+            features = Plan(config, table).history_features({})
         except InputError as error:
             raise InputError(str(error).removeprefix("history: ")) from None
-        return replace(feature, entity="")
+        if len(features) != 1:
+            raise InputError(f"{stat} cannot be computed from these columns")
+        return replace(features[0], entity="")
 
     def _key(self, names: list[str]) -> list[str]:
         return [column for name in names for column in self.entities.get(name, [name])]

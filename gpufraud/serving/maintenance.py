@@ -214,9 +214,12 @@ class Maintenance:
 
 
 def _prepare(index: Index) -> None:
-    """Unpack the trees now, and not in the first request."""
+    """Unpack the trees now, and not in the first request; and say what the version lacks."""
     served = index.served
     served.explainer.reasons(np.zeros(len(served.bundle.featurizer.features), np.float32))
+    problems = served.rules.at(index.summary.documents).problems if served.rules else {}
+    for name, why in problems.items():
+        logger.error(f"The rule {name} does not apply with {served.ref}: {why}")
     if columns := unlogged(index.layout, index.segments):
         logger.warning(
             f"{served.ref} needs {', '.join(columns)}, which some live rows lack; its history is "

@@ -1,6 +1,6 @@
 """What history knows of a rule without a file: how often it would fire, and from when it counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from gpufraud.rules.rule_set import RuleSet
 from gpufraud.rules.tables import provide_statistics
 from gpufraud.serving.state.clear_values import CLEAR, read_clear
 from gpufraud.serving.state.index import rows as stored
+from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.live_log import StoredHistory
 from gpufraud.serving.state.reading import read_records
 from gpufraud.serving.state.records import blank, heading
@@ -43,6 +44,7 @@ class _LoggedInputs(ColumnInputs):
         self._log, self._values = log, condition.values
         self._spellings = rules.bundle.schema.spellings
         self._hashed: dict[int, np.ndarray] = {}  # by the id of the column that stands for them
+        self._with_capitals: set[int] = set()
 
     def _raw(self, name: str) -> Coded | np.ndarray:
         if name == SECONDS:
@@ -51,11 +53,16 @@ class _LoggedInputs(ColumnInputs):
             raise _Unknown(name)
         spelling, hashes = self._spellings.get(name), self._log.hashes[name]
         levels: list[Level] = [spelling(own) if spelling else own for own in self._values]
+        if not spelling:  # history has them as callers write them
+            texts = [own for own in levels if isinstance(own, str)]
+            levels += [case(own) for own in texts for case in (str.lower, str.upper, str.title)]
         codes = np.where(hashes == NOBODY, -1, len(levels))
         for code, level in enumerate(levels):
             codes[hashes == self._hasher.level(level)] = code
         self._columns[name] = column = Coded(codes, np.array([*levels, "<another>"], object))
         self._hashed[id(column)] = hashes
+        if spelling and spelling.case != "lower":
+            self._with_capitals.add(id(column))
         return column
 
     def as_numbers(self, column: Any, of_level: Callable[[Level], float] | None = None) -> Array:
@@ -72,6 +79,8 @@ class _LoggedInputs(ColumnInputs):
         return self._hashed[id(column)] if id(column) in self._hashed else super().as_hashes(column)
 
     def _folded_hashes(self, key: str, column: Step) -> Array:
+        if id(column(self)) in self._with_capitals:  # a list holds hashes of lower case
+            raise _Unknown
         return self._hashed.get(id(column(self)), super()._folded_hashes(key, column))
 
 
@@ -80,9 +89,7 @@ def recent_share(served: Served, rules: RuleSet, history: StoredHistory) -> floa
     cannot be known. `history` has the rule's statistics."""
     bundle, layout, segments = rules.bundle, history.layout, history.segments()
     [(_, condition)] = rules.conditions
-    start = segments[-1].summary.clock[-1] - _RECENT
-    layers = [own.layers[stored.IDS] for own in segments if own.times[1] >= start]
-    rows = stored.rows_where(layers, lambda own: np.flatnonzero(own["time"] >= start))
+    rows = _last_week(segments)
     rows["score"][rows["version"] == 0] = np.nan
     _, own, held = np.intersect1d(rows["serial"], bundle.holdout["row"], return_indices=True)
     for name in "score", "amount":
@@ -120,6 +127,19 @@ def recent_share(served: Served, rules: RuleSet, history: StoredHistory) -> floa
         return float(np.mean([fires for _, fires in rules.hits(inputs, rows["score"][order])]))
     except _Unknown:
         return None
+
+
+def _last_week(segments: Sequence[Segment]) -> stored.Columns:
+    """Of the latest stretch of traffic that has enough rows, which a wrong clock's has not."""
+
+    def since(start: int) -> stored.Columns:
+        layers = [own.layers[stored.IDS] for own in segments if own.times[1] >= start]
+        return stored.rows_where(layers, lambda own: np.flatnonzero(own["time"] >= start))
+
+    for end in reversed(segments[-1].summary.clock):
+        if len((rows := since(end - _RECENT))["time"]) >= _FEWEST_ROWS:
+            break
+    return rows
 
 
 def unkept(condition: Condition, history: StoredHistory) -> tuple[list[str], int]:

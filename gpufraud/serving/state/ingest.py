@@ -24,7 +24,9 @@ from gpufraud.features.history.log import EventLog
 from gpufraud.features.inputs import TableInputs
 from gpufraud.model.bundle import Bundle
 from gpufraud.record import Record
+from gpufraud.rules.rule_set import RuleSet
 from gpufraud.serving.calls import implausible, plausible_times
+from gpufraud.serving.rules.compiled import tracked
 from gpufraud.serving.state.clear_values import CLEAR, completed_clear
 from gpufraud.serving.state.file_labels import FRAME, FileLabels
 from gpufraud.serving.state.file_requests import read_as_requests
@@ -34,7 +36,7 @@ from gpufraud.serving.state.index.folder import IndexFolder, folders_in_use
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.rows import IDS, NO_NUMBER
 from gpufraud.serving.state.index.segments import Segment
-from gpufraud.serving.state.logged_columns import Column, LoggedColumns, rows_heading
+from gpufraud.serving.state.logged_columns import Column, LoggedColumns, own_columns, rows_heading
 from gpufraud.serving.state.reading import read_records
 from gpufraud.serving.state.records import Tables, blank, document, encode, heading
 from gpufraud.serving.state.stores import Cursor, Origin, Store, remember
@@ -102,6 +104,23 @@ def ingest(served: Served, store: Store, sources: Sequence[Any], reports: Any) -
         labels=labels.news,
         unknown_labels=labels.unknown,
     )
+
+
+def rules_fed_by(sources: Sequence[Any], rules: RuleSet) -> RuleSet:
+    """The rules whose statistics' columns are all in the files."""
+    own, indexed, absent = own_columns(rules.bundle), tracked(rules), set()
+    for column in own_columns(indexed):
+        try:
+            if column.name in rules.featurizer.rule_columns:
+                _load(sources, [*own, column], indexed)
+        except InputError:
+            absent.add(column.name)
+    fed = [
+        rule
+        for rule, condition in rules.conditions
+        if all(absent.isdisjoint(statistic.columns) for statistic in condition.statistics.values())
+    ]
+    return RuleSet(rules.bundle, fed, rules.lists)
 
 
 def _load(sources: Sequence[Any], columns: Sequence[Column], bundle: Bundle) -> Table:
