@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from training_kit import loaded
 
+from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.progress import Progress
 from gpufraud.training.selection.leaks import built_on_leaks, without_leaks
@@ -102,3 +103,28 @@ def test_a_date_that_is_overwritten_after_frauds_is_a_leak():
     )
     assert list(found.dropped) == ["days_since_issued"]
     assert "days_since_opened" in found.featurizer.names
+
+
+def test_values_kept_for_frauds_and_a_payout_out_of_step_with_the_amount_are_leaks():
+    random = np.random.default_rng(4)
+    frame = payments(random, 6000)
+    kinds, net = random.choice(list("abcd"), len(frame)), (0.971 * frame.amount - 0.3).round(2)
+    found = screened(
+        frame.assign(
+            ledger=np.where(on(random, frame, 0.6, 0), random.choice(["x", "y"], 6000), kinds),
+            payout=net - 15 * on(random, frame, 0.9, 0),
+            kind=np.where(on(random, frame, 0.6, 0.01), "x", kinds),
+            billed=frame.amount * np.where(on(random, frame, 0.7, 0.03), 1.1, 1),
+            net=net,
+        )
+    )
+    assert set(found.dropped) == {"ledger", "payout"}
+
+
+def test_frauds_that_alone_lack_a_time_of_day_are_refused():
+    frame = payments(np.random.default_rng(5), 3000)
+    days = frame.time.dt.floor("D")
+    mixed = frame.assign(time=frame.time.mask(frame.fraud, days))
+    with pytest.raises(InputError, match=r"midnight on 100% of frauds.*keep=\[time\]"):
+        screened(mixed)
+    assert screened(mixed, keep=["time"]).features and screened(frame.assign(time=days)).features

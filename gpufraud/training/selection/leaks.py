@@ -11,14 +11,18 @@ import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data.infer.ages import is_age
+from gpufraud.data.infer.names import as_setting
 from gpufraud.data.table import AnyTable
+from gpufraud.durations import DAY
 from gpufraud.engine import Array, to_host
+from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.model.money import money_columns
 from gpufraud.progress import Progress
 from gpufraud.training.boosting import Examples
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.column_statistics import ColumnStatistics
+from gpufraud.training.selection.marks import Classes, departures_from_amount, values_of_frauds
 from gpufraud.training.selection.snapshots import snapshots
 
 DISGUISE = "the label in disguise"
@@ -40,12 +44,15 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
     names = [feature.columns[0] for feature in featurizer.features]
     leaks, counters = _leaks_among(table.schema.left_out), {}
     if rules.leak_auc:
+        if table.schema.clock.calendar:
+            _check_times_of_day(columns.sample, config)
         leaks |= {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
         ages = [at for at, name in enumerate(names) if is_age(name, config.derived.get(name, ""))]
         leaks |= {names[at]: why for at, why in _dated_later(columns.sample, ages)}
         keys = {part for key in feature_table.entities.values() for part in key}
         keys.update(part for side in table.schema.sides for part in side.key)
         raw = [name for name in names if name in table.schema.columns and name not in leaks]
+        leaks |= dict(_marked_by_frauds(feature_table, raw))
         for name, key in snapshots(table, feature_table.periods, keys, raw):
             leaks[name] = f"{DISGUISE}: constant for each {key}, it knows that key's later frauds"
     if rules.time_correlation:
@@ -111,33 +118,64 @@ def labels_in_disguise(columns: ColumnStatistics, limit: float) -> Iterator[tupl
     frauds, legitimate = int(label.sum()), int((label == 0).sum())
     if frauds < FEWEST_FRAUDS:
         return
-
-    def tells(marked: int, others: int, share: float, times: float) -> bool:
-        """By the cautious ends of both rates, so that a small set proves less."""
-        least = (marked - np.sqrt(marked * (1 - marked / frauds)) - 1) / frauds
-        return least >= max(share, times * (others + np.sqrt(others) + 1) / legitimate)
+    classes = Classes(frauds, legitimate)
 
     def how(verb: str, marked: int, others: int) -> str:
-        rest = f"{others / legitimate:.2%} of other rows" if others else "on no others"
-        return f"{DISGUISE}: {verb} on {marked / frauds:.0%} of frauds and {rest}"
+        return f"{DISGUISE}: {verb} {classes.shares(marked, others)}"
 
     # Rows alternate within their class, so that each half has frauds.
     half = (np.where(label == 1, np.cumsum(label), np.cumsum(1 - label)) - 1) % 2
     rows = zip(columns.lone_aucs(label, half), _marked_rows(columns).tolist(), strict=True)
     for place, (auc, (marked, others, filled, others_filled, *alike)) in enumerate(rows):
         blank, others_blank = frauds - filled, legitimate - others_filled
-        on_many = marked > 0.3 * frauds and others <= len(label) // 5000
-        only_on_frauds = on_many or (marked >= max(10, 0.05 * frauds) and not others)
         if auc - np.sqrt(auc * (1 - auc) / frauds) >= limit:
             yield place, f"{DISGUISE}: AUC {auc:.3f} on its own"
-        elif tells(filled, others_filled, *BEING_FILLED):
+        elif classes.tells(filled, others_filled, *BEING_FILLED):
             yield place, how("filled in", filled, others_filled)
-        elif tells(blank, others_blank, *BEING_FILLED):
+        elif classes.tells(blank, others_blank, *BEING_FILLED):
             yield place, how("blank", blank, others_blank)
-        elif only_on_frauds or tells(marked, others, *BEING_UNUSUAL):
+        elif _is_set_on_frauds(classes, marked, others):
             yield place, how("set", marked, others)
-        elif tells(alike[0], alike[1], *BEING_ONE_VALUE):
+        elif classes.tells(alike[0], alike[1], *BEING_ONE_VALUE):
             yield place, how("one value", *alike)
+
+
+def _is_set_on_frauds(classes: Classes, marked: int, others: int) -> bool:
+    return classes.only_on_frauds(marked, others) or classes.tells(marked, others, *BEING_UNUSUAL)
+
+
+def _on_frauds(mark: np.ndarray, fraud: np.ndarray) -> str | None:
+    """Where the mark gives the label away, its shares."""
+    classes = Classes(int(fraud.sum()), int((~fraud).sum()))
+    counts = int(mark[fraud].sum()), int(mark[~fraud].sum())
+    is_leak = classes.frauds >= FEWEST_FRAUDS and _is_set_on_frauds(classes, *counts)
+    return classes.shares(*counts) if is_leak else None
+
+
+def _marked_by_frauds(feature_table: FeatureTable, names: list[str]) -> Iterator[tuple[str, str]]:
+    """Those of these columns that leak by a few of their values, or beside the amount."""
+    table, rows = feature_table.table, feature_table.periods.development
+    fraud = feature_table.periods.label[rows] == 1
+    tests = {
+        "values of its own": values_of_frauds,
+        "out of step with the amount": departures_from_amount,
+    }
+    for verb, marks in tests.items():
+        for name, mark in marks(table, rows, fraud, names):
+            if shares := _on_frauds(mark, fraud):
+                yield name, f"{DISGUISE}: {verb} {shares}"
+
+
+def _check_times_of_day(sample: Examples, config: Config) -> None:
+    """Frauds that were copied in from a system with dates only stand out by their time, which
+    every history feature reads, so no column can be left out to mend it."""
+    shares = _on_frauds(sample.time % DAY == 0, sample.label == 1)
+    if shares and not set(config.time).intersection(config.keep):
+        raise InputError(
+            f"the time is exactly midnight {shares}, which gives the label away; restore those "
+            f"times of day, or give dates only on all rows. If such payments do arrive at "
+            f"midnight, use {as_setting('keep', [*config.keep, config.time[0]])}"
+        )
 
 
 def _dated_later(sample: Examples, ages: Iterable[int]) -> Iterator[tuple[int, str]]:
