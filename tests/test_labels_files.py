@@ -107,6 +107,13 @@ def test_a_status_says_which_rows_were_declined(save, name, values, declined):
     assert not load(frame, declined="").has(DECLINED)
 
 
+@pytest.mark.parametrize(("reported", "declined"), [([0], "answer"), ([0, 1], None)])
+def test_rows_that_get_chargebacks_were_not_declined(reported, declined):
+    time, answer = pd.date_range("2024-01-13", periods=6), ["accepted", "rejected"] * 3
+    payments = pd.DataFrame({"id": list("abcdef"), "time": time, "answer": answer})
+    assert load(payments, labels=payments.loc[reported, ["id"]]).schema.declined == declined
+
+
 def test_a_file_of_most_transactions_without_a_verdict_is_not_all_fraud():
     payments = pd.DataFrame({"id": range(200), "time": pd.date_range("2024-01-13", periods=200)})
     with pytest.raises(InputError, match="lists most transactions"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from gpufraud.config import Config
 from gpufraud.data import columns
@@ -24,6 +25,7 @@ from gpufraud.data.infer.types import infer_columns
 from gpufraud.data.io.raw import Raw, loose
 from gpufraud.data.labels.declines import find_declines
 from gpufraud.data.labels.layout import ReportFile, infer_reports, matching_id
+from gpufraud.data.labels.read import reported_frauds
 from gpufraud.data.schema import ColumnSpec, Schema, Side
 from gpufraud.data.sides.settle import Joiner
 from gpufraud.data.times import Clock
@@ -45,15 +47,16 @@ def settle(
                 clock = infer_clock(*columns.joined_time(main, config.time), config)
         joiner = Joiner(main, config, clock)
         joins = joiner.settle(sides, questions)
-        with questions.noted():
-            declined, declines = find_declines(main, joiner.sample, config)
-            config = config.updated({"declined": declined})
         schema = _with_roles(main, config, clock, [side for _, side in joins])
-        schema = replace(schema, declined_values=declines)
         if listed:
             with questions.noted():
                 _check_named(listed, config, "verdict", "labels_id")
                 reports = infer_reports(listed, schema, main if clock else None, config.date_format)
+        with questions.noted():
+            reported = partial(reported_frauds, reports, schema, main) if reports else None
+            declined, declines = find_declines(main, joiner.sample, config, reported)
+            config = config.updated({"declined": declined})
+        schema = replace(schema, declined=config.declined or None, declined_values=declines)
         owners = dict.fromkeys(main.names, main)
         for place, side in joins:
             owners |= dict.fromkeys(side.columns or (), side.values_of(sides[place]))
@@ -95,7 +98,6 @@ def _with_roles(main: Raw, config: Config, clock: Clock | None, sides: list[Side
         label_time=config.label_time,
         labels_id=config.labels_id,
         verdict=config.verdict,
-        declined=config.declined or None,
         fraud_values=config.fraud_values,
         unknown_values=config.unknown_values,
         sides=tuple(sides),

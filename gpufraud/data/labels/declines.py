@@ -3,6 +3,9 @@ as legitimate, they would teach the model that card testing is fine."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
 
 from gpufraud.config import Config
 from gpufraud.data import columns
@@ -24,12 +27,18 @@ _RESPONSE = r"((auth\w*|iso|issuer) )?resp(onse)? ?code"
 _OF_OTHERS = (
     r"prev\w*|prior|last|past|kyc|aml|account|card|customer|user|merchant|3 ?ds\w*|secure|avs"
     r"|cv[cv]2?|otp|pin|verif\w+|check|review|claim|dispute|refund|loan|application|login"
-    r"|vendor|rules?"
+    r"|vendor|rules?|consent|cookies?|terms|marketing|newsletter|offer|e ?mail|sms|captcha"
+    r"|document|identity|authenticat\w+|three ?ds|address"
 )
 
 
-def find_declines(raw: Raw, sample: Raw, config: Config) -> tuple[str | None, list[str]]:
-    """The column, and its values that mean declined. An empty `declined` says there is none."""
+def find_declines(
+    raw: Raw, sample: Raw, config: Config, reported: Callable[[], np.ndarray] | None = None
+) -> tuple[str | None, list[str]]:
+    """The column, and its values that mean declined. An empty `declined` says there is none.
+
+    `reported` marks the rows that a labels file calls frauds.
+    """
     if config.declined == "" or (config.declined and config.declined_values):
         return config.declined, config.declined_values
     names = [config.declined] if config.declined else raw.names
@@ -37,9 +46,12 @@ def find_declines(raw: Raw, sample: Raw, config: Config) -> tuple[str | None, li
     if not config.declined:
         names = [name for name in names if not mentions(name, _OF_OTHERS)]
     found = {name: values for name in names if (values := _declines(raw, sample, name, config))}
-    if not config.declined:
+    if found and not config.declined:
+        fraud = _labelled_frauds(raw, config) | (reported() if reported else False)
         found = {
-            n: values for n, values in found.items() if not _are_judged(raw, n, values, config)
+            name: values
+            for name, values in found.items()
+            if name == config.label or not _are_judged(raw, name, values, fraud)
         }
     if not found:
         return config.declined, config.declined_values
@@ -88,10 +100,9 @@ def _declines(raw: Raw, sample: Raw, name: str, config: Config) -> dict[Level, i
     }
 
 
-def _are_judged(raw: Raw, name: str, values: dict[Level, int], config: Config) -> bool:
-    """Where declined rows are labelled as frauds like the others, someone knew their outcome."""
-    if not config.label or config.label == name:
-        return False
+def _labelled_frauds(raw: Raw, config: Config) -> np.ndarray:
+    if not config.label:
+        return np.zeros(len(raw.table), bool)
 
     def is_fraud(value: object) -> bool:
         try:
@@ -99,6 +110,10 @@ def _are_judged(raw: Raw, name: str, values: dict[Level, int], config: Config) -
         except ValueError:  # reading the labels will say so
             return False
 
-    fraud = columns.parse_each(raw, config.label, is_fraud, bool)
+    return columns.parse_each(raw, config.label, is_fraud, bool)
+
+
+def _are_judged(raw: Raw, name: str, values: dict[Level, int], fraud: np.ndarray) -> bool:
+    """Where declined rows are labelled as frauds like the others, someone knew their outcome."""
     declined = columns.parse_each(raw, name, lambda value: plain_word(value) in values, bool)
     return bool(declined.all() or 2 * fraud[declined].mean() > fraud[~declined].mean())

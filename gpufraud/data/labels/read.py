@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gpufraud.data import columns
 from gpufraud.data.hashing import NOBODY, Hasher
+from gpufraud.data.infer.keys import key_texts
 from gpufraud.data.infer.names import some
 from gpufraud.data.io.files import read_source
 from gpufraud.data.io.raw import Raw, Reading
@@ -49,6 +51,14 @@ def read_reports(file: ReportFile, schema: Schema, hasher: Hasher) -> Reports:
         fraud = _verdicts(file.raw, file.verdict, file.fraud_values, schema)
     usable = (fraud == 1 if file.gives_reasons else ~np.isnan(fraud)) & (ids != NOBODY)
     return Reports(ids[usable], times[usable], fraud[usable] == 1)
+
+
+def reported_frauds(file: ReportFile, schema: Schema, main: Raw) -> np.ndarray:
+    """For each transaction, whether any line calls its id a fraud."""
+    ids = key_texts(file.raw.table[file.id])
+    if file.verdict:
+        ids = ids.filter(_verdicts(file.raw, file.verdict, file.fraud_values, schema) == 1)
+    return pc.is_in(key_texts(main.column(schema.id or "")), ids.combine_chunks()).to_numpy()
 
 
 def _has_plain_verdicts(raw: Raw, name: str, schema: Schema) -> bool:
