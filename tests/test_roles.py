@@ -67,6 +67,7 @@ HEADERS = [
     "Fecha:day=time, Hora:clock=time, Importe:n=amount, es_fraude:yn=label",
     "booked:at=time, date_of_birth:day, class, target:01=label, order_id, payment_value",
     "time:at=time, fraud=label, fraud_checked:01, id:gaps",
+    "id_operacion:key=id, fecha:at=time, сумма:n=amount, fraude:01=label",
     "paid_at:at=time, chargeback_date:later=label, id:key=id",
     "Year:n=time, Month:n=time, Day:n=time, Hour:n=time, Minute:n=time, Is Fraud?:yn=label",
 ]
@@ -138,6 +139,8 @@ def test_flags_win_in_any_spelling_and_an_empty_one_means_none():
         ("after the decision", "chargeback_reason TX_FRAUD_SCENARIO Laundering_type is_refunded"),
         ("after the decision", "IsDispute has_dispute refund_flag chargeback_received wasReversed"),
         ("protected", "Age AgeOfPolicyHolder insured_age account_holder_age member_age"),
+        ("protected", "Geslacht leeftijd sesso yob is_female ethnic_group CUSTGENDER citizenship"),
+        (None, "dob_match user_age_verified delivery_age declined_attempts declined_today"),
         (None, "AgeOfVehicle age_days card_age prior_disputes merchant_refund_rate fraud_score"),
         (None, "account_age oldbalanceOrg merchant_name nameOrig ip_address addr1 previous_frauds"),
     ],
@@ -146,6 +149,18 @@ def test_columns_are_left_out_by_name(reason, names):
     for name in names.split():
         found = reason_to_leave_out(Raw("f.csv", pa.table({name: [31, 52]})), name)
         assert reason in found if reason else found is None, name
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("x", "Male Female", "a protected attribute"),
+        ("title", "Mr. Mrs. Dr.", "a protected attribute"),
+        ("os_version", "10.15.17 11.12.20", None),
+    ],
+)
+def test_columns_are_left_out_by_their_values(name, values, reason):
+    assert reason_to_leave_out(Raw("f.csv", pa.table({name: values.split()})), name) == reason
 
 
 def test_a_left_out_column_is_used_once_it_is_listed():

@@ -45,6 +45,8 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
 def is_date(raw: Raw, name: str) -> bool:
     """Numbers are dates only where their name says so too."""
     column = raw.table[name]
+    if mentions(name, "version$"):  # such as 10.15.17
+        return False
     if holds_dates(column):
         return True
     texts = columns.first_texts(column, 200) if mentions(name, DATE_WORDS) else []

@@ -23,8 +23,11 @@ _PERSON = (
 _BY_NAME = {
     PROTECTED: (
         r"(.* )?(gender|sex[eo]?|race|ethnicity|religion|nationality|marital|disability|dob"
-        r"|birth\w*|geschlecht|geburts\w+|genero|naissance|nacimiento)( .*)?|alter|edad|idade"
-        rf"|(?!card age){_PERSON}?age( (group|band|range|bucket|(in )?years))?"
+        r"|birth\w*|geschlecht|geburts\w+|genero|naissance|nacimiento|nascimento|nascita"
+        r"|geboorte\w+|yob|\w+gender|geslacht|sesso|female|male|married|ethnic\w*|citizenship"
+        r"|salutation|anrede|civilite)( .*)?|alter|edad|idade|leeftijd"
+        rf"|(?!(card|delivery|shipping|billing|home) age){_PERSON}?age"
+        r"( (group|band|range|bucket|(in )?years))?"
     ),
     "a person's name or address": (
         rf"{_PERSON}?((first|last|middle|full|given|family|sur) ?name|first|last|street( \w+)?"
@@ -56,6 +59,11 @@ _NOT_THIS_OUTCOME = (
     r"|suspect\w*|check|policy|eligible|protect\w*|merchant|customer|user|card|account|device|ip"
     r"|email|list\w*|neighbou?rs?"
 )
+# The result of comparing an attribute with a record says nothing of the attribute.
+_CHECK = r"(mis)?match(e[sd])?|verified$"
+# One payment is declined once, so these count the payer's earlier tries.
+_EARLIER_TRIES = r"attempts|tries|retries|today|yesterday|recent(ly)?"
+_SEXES = {"male", "female"}, {"man", "woman"}, {"mr", "mrs"}, {"mr", "ms"}, {"herr", "frau"}
 _AGED_PERSON = (
     r"\w*holder|insured|driver|owner|applicant|claimant|patient|borrower|person|buyer|payer"
     r"|spouse|employee|victim"
@@ -63,7 +71,7 @@ _AGED_PERSON = (
 _AGED_THING = (
     r"account|acct|card|device|vehicle|car|policy|domain|e ?mail|phone|sim|address|ip|merchant"
     r"|store|business|company|session|cookie|token|profile|wallet|credit|loan|order|claim|file"
-    r"|property|building|password|relationship"
+    r"|delivery|shipping|property|building|password|relationship"
 )
 
 
@@ -95,18 +103,22 @@ def is_unreadable(column: pa.ChunkedArray) -> bool:
 def reason_to_leave_out(raw: Raw, name: str, own_name: str | None = None) -> str | None:
     """`own_name` is the column's name in its side table, if it had to be renamed."""
     column, said = raw.table[name], own_name or name
+    is_check = mentions(said, _CHECK) and len(columns.first_texts(column, 6)) < 6
     for reason, pattern in _BY_NAME.items():
-        if re.fullmatch(pattern, words(said)) and not _is_age_of_a_thing(said, column):
+        is_spared = (is_check and reason == PROTECTED) or _is_age_of_a_thing(said, column)
+        if re.fullmatch(pattern, words(said)) and not is_spared:
             return reason
-    if mentions(said, _OUTCOME) and not mentions(said, _NOT_THIS_OUTCOME):
+    if mentions(said, _OUTCOME) and not mentions(said, f"{_NOT_THIS_OUTCOME}|{_EARLIER_TRIES}"):
         return AFTER_DECISION
-    if _is_age_of_a_person(said, column):
+    if not is_check and _is_age_of_a_person(said, column):
         return PROTECTED
     if is_date(raw, name):
         return A_DATE
     if columns.is_numeric(column):
         return None
     texts = columns.first_texts(column, 1000)
+    if len(texts) < 10 and any(pair <= set(map(words, texts)) for pair in _SEXES):
+        return PROTECTED
     if texts and all(re.fullmatch(r"(19|20)\d\d-(0\d|1[012]|[QW]\d\d?)", text) for text in texts):
         return A_DATE  # a month, quarter or week
     if any(map(ROUNDED_CODE.fullmatch, texts)):

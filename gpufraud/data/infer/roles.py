@@ -27,7 +27,10 @@ from gpufraud.errors import InputError
 
 _BEGUN = r"(start(ed)?|creat(ed?|ion)|init(iated|iation)?|occurred|request(ed)?|auth(ori[sz]\w+)?)"
 _ZONE = r"( (utc|gmt|local|ms|epoch|unix))?"
-_MONEY = r"(amount|amt|betrag|umsatz|montant|importe?|importo|bedrag|valor|monto|kwota|belopp)"
+_MONEY = (
+    r"(amount|amt|betrag|umsatz|montant|importe?|importo|bedrag|valor|monto|kwota|belopp|tutar"
+    r"|сумма|金额|金額)"
+)
 # The first pattern that the words of any fitting column match decides.
 _PATTERNS = {
     "label": [
@@ -45,7 +48,7 @@ _PATTERNS = {
     ],
     "id": [
         rf"(?!order){PAYMENT}(id|uuid|key|number|num|no|nr|nummer|ref|reference)",
-        r"id|uuid|id (de )?transac\w+",
+        r"id|uuid|id (de )?(transa[cz]|opera[ctz])\w+|(transactie|operation) ?(id|nummer)",
         r"(order|receipt|record|rec|auth) ?(id|number|num|no)|(psp )?ref(erence)?( (no|number))?"
         r"|(beleg|buchungs|vorgangs) ?(nummer|nr)",
     ],
