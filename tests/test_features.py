@@ -214,3 +214,11 @@ def test_the_manuals_example_works_and_it_lists_every_statistic():
         assert name in found
         assert f"`{name}`" in manual
     assert [s for kind in STATISTICS.values() for s in kind if f"`{s}`" not in manual] == []
+
+
+def test_fitting_again_on_fewer_rows_leaves_built_features_as_they_are():
+    columns = {"time": [1, 2, 3], "card": list("AAA"), "amount": [1 / 3, 0.3334, 50_000]}
+    history = [{"of": "amount", "stats": "change"}]
+    table, config = read(columns, CPU, amount="amount", entities={"card": "card"}, history=history)
+    featurizer = planned(table, config)
+    assert by_name(featurizer.fitted(table, 2), table) == by_name(featurizer, table)

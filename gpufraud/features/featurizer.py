@@ -91,7 +91,8 @@ class Featurizer:
         return TableInputs(table, self.expressions, self.hasher, rows)
 
     def fitted(self, table: Table, rows: int) -> "Featurizer":
-        """Learn the look-up tables and scales from the table's first rows."""
+        """Learn the look-up tables and scales that it lacks, from the table's first rows. A scale
+        never changes, since features that are built already were rounded by it."""
         inputs = self.inputs(table, slice(rows))
         groups = [
             group
@@ -101,7 +102,10 @@ class Featurizer:
         ]
         new = table.engine.map(lambda group: fit_lookup(inputs, [f for _, f in group]), groups)
         lookups = {group[0][1].by: lookup for group, lookup in zip(groups, new, strict=True)}
-        scales = {name: choose_scale(inputs.numbers(name), inputs.xp) for name in self.logged[1]}
+        scales = {
+            name: self.scales.get(name) or choose_scale(inputs.numbers(name), inputs.xp)
+            for name in self.logged[1]
+        }
         scored = [feature.of for feature in self.features if feature.kind == "anomaly"]
         forest = (self.forest or fit_forest(inputs, scored[0])) if scored else None
         return replace(self, lookups={**self.lookups, **lookups}, scales=scales, forest=forest)

@@ -125,7 +125,9 @@ class Walk:
     def _refit(self, last: PeriodModel, step: Step, known: Periods, seconds: float) -> PeriodModel:
         """The last choice of features and settings, with new tables, trees and thresholds."""
         began, table, config = time.monotonic(), self._data.table, step.config
-        featurizer = replace(last.featurizer, lookups={}).fitted(table, known.holdout_start)
+        featurizer = replace(last.featurizer, lookups={}, scales={}).fitted(
+            table, known.holdout_start
+        )
         rows = np.unique(np.concatenate(known.in_memory)) if known.driver_rows else known.trainable
         feature_table = replace(
             self._blank,
