@@ -86,8 +86,8 @@ def _history(found: "EntityHistory") -> list[str]:
             (f"{links.column}={own.pseudonym}", *map(str, (own.payments, own.frauds, own.last)))
             for own in links.entities[:_LINKS_SHOWN]
         )
-        heading = f"linked {links.column} ({links.distinct:,})", "payments", "frauds", "last"
-        lines += ["", *aligned(heading, rows)]
+        titles = f"linked {links.column} ({links.distinct:,})", "payments", "frauds", "last"
+        lines += ["", *aligned(titles, rows)]
     return lines
 
 

@@ -254,7 +254,7 @@ class Statistic(NamedTuple):
     allows_besides: bool = False
 
 
-STATISTICS = {
+STATISTICS: dict[str, dict[str, Statistic]] = {
     "history": {
         "count": Statistic(count),
         "since_first": Statistic(since_first),

@@ -45,7 +45,11 @@ class PaymentReader:
         columns = blank_rows(self.layout, len(rows))
         for place, row in enumerate(rows):
             event = row.event
-            own = {"id": row.id_hash, "time": event.time, "declined": event.declined}
+            own: dict[str, float] = {
+                "id": row.id_hash,
+                "time": event.time,
+                "declined": event.declined,
+            }
             own |= {n: getattr(row, n) for n in ("serial", "position", "answered", "amount")}
             own |= {self.value_names[n]: v for n, v in {**event.hashes, **event.numbers}.items()}
             for name, value in (own | (row.answer or _NO_ANSWER)._asdict()).items():

@@ -116,10 +116,10 @@ def recent_share(served: Served, rules: RuleSet, history: StoredHistory) -> floa
         answers = blank(heading("answers"), len(order))
         answers["id"], answers["time"] = log.id, log.time
         records = read_records(history.store, int(rows["answered"].min()) - 1, [CLEAR])
-        for name, column in read_clear(served, records, answers).items():
+        for name, clear in read_clear(served, records, answers).items():
             if name in in_clear:
-                levels = np.array([*map(canonical, column.levels.tolist())], object)
-                inputs.provide(name, Coded(column.codes, levels))
+                levels = np.array([*map(canonical, clear.levels.tolist())], object)
+                inputs.provide(name, Coded(clear.codes, levels))
     if condition.statistics:
         known = history.related(log, np.zeros(0, np.int64))[0]
         provide_statistics(inputs, rules, known, log, table)

@@ -75,8 +75,9 @@ def _latest(served: Served, records: Records, wanted: np.ndarray) -> tuple[np.nd
 
 
 def _table(served: Served, rows: Sequence[tuple[Sequence[int], list[str]]]) -> Tables:
-    records = [(*name, served.number, _SEPARATOR.join(texts).encode()) for name, texts in rows]
-    return table(heading(CLEAR, max((len(own[-1]) for own in records), default=0)), records)
+    values = [_SEPARATOR.join(texts).encode() for _, texts in rows]
+    records = [(*name, served.number, own) for (name, _), own in zip(rows, values, strict=True)]
+    return table(heading(CLEAR, max(map(len, values), default=0)), records)
 
 
 def _texts(names: Sequence[str], fields: Fields) -> list[str]:
