@@ -7,6 +7,8 @@ import yaml
 from training_kit import feature_table, trained
 
 import gpufraud
+from gpufraud.durations import DAY
+from gpufraud.evaluation.labels import fraud_falls_away
 from gpufraud.training.discovery.codes import number_kind
 from gpufraud.training.discovery.screening import Residuals
 from gpufraud.training.periods import Labelled
@@ -159,3 +161,10 @@ def test_only_a_lead_that_holds_across_folds_wins_and_keeps_the_search_going():
     assert has_stalled([first, *[lucky] * PATIENCE])
     assert best_trial([first, better, lucky]) is better
     assert not has_stalled([first, better, *[lucky] * (PATIENCE - 1)])
+
+
+def test_one_early_attack_does_not_cost_a_short_file_its_later_rows():
+    row = np.arange(9000)
+    time, attack = row * 45 * DAY // 9000, (row // 40 == 20) | (row % 1000 == 0)
+    assert not fraud_falls_away(time, attack * 1.0, 30 * DAY)
+    assert fraud_falls_away(time, ((row < 5000) & (row % 60 == 0)) * 1.0, 30 * DAY)

@@ -177,7 +177,12 @@ def fraud_falls_away(
     youngest = known & (time > time[-1] - delay // 3)
     rate = label[mature].mean() if mature.sum() >= max(1, youngest.sum()) else usual_rate
     expected, seen = (rate or 0) * youngest.sum(), label[youngest].sum()
-    return bool(seen < 0.5 * expected and seen < expected - 2.5 * np.sqrt(expected))
+    variance = expected
+    if label[mature].any() and 2 * mature.sum() < known.sum() and time[-1] - time[0] < 2 * delay:
+        # In a short file one early attack can set the rate, and most rows would be left out for it.
+        daily = np.bincount((time[mature] - time[0]) * 30 // max(delay, 1), label[mature])
+        variance *= max(1, daily.var() / daily.mean())
+    return bool(seen < 0.5 * expected and seen < expected - 2.5 * np.sqrt(variance))
 
 
 def _by_verdicts(log: EventLog, delay: int, as_of: int) -> np.ndarray:
