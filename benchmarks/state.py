@@ -51,10 +51,10 @@ def add_old_answers(store):
 
 
 @contextmanager
-def service(served, traffic, retention="36500d"):
+def service(served, traffic, *options, retention="36500d"):
     Registry().promote(Registry().resolve(served.ref), ALIAS)
     first = orjson.loads(traffic.bodies(1)[0])
-    arguments = "gpufraud", "serve", f"{served.name}@{ALIAS}"
+    arguments = "gpufraud", "serve", f"{served.name}@{ALIAS}", *options
     with serving(*arguments, first_request=first, GPUFRAUD_RETENTION=retention) as server:
         yield server
 
@@ -90,17 +90,26 @@ def disturbances(served, traffic, server, folder, promotes):
 
 
 def measure(served, traffic, folder, promotes):
+    """Latency is the best of four seconds, taken in turn with a service on an empty state."""
+    empty = "--state", folder / f"empty {traffic.used}"
     with service(served, traffic) as server, peak_memory(*workers_of(server.url)) as peak:
-        wrk(server.url, as_requests(traffic.take(10_000)), 2, 1, folder)
-        latency = wrk(server.url, as_requests(traffic.take(15_000)), 3, 1, folder)
+        with service(served, traffic, *empty) as other:
+            runs = [
+                [wrk(own.url, rows, 1, 1, folder)["p50 ms"] for own in (server, other)]
+                for rows in (as_requests(traffic.take(5000)) for _ in range(4))
+            ]
         waits = disturbances(served, traffic, server, folder, promotes)
-    figures = {"ready s": server.seconds, "GB": peak[0]}
-    return figures | {name: latency[name] for name in ("p50 ms", "p99 ms")} | waits
+    p50, empty_p50 = map(min, zip(*runs, strict=True))
+    figures = {"ready s": server.seconds, "GB": peak[0], "p50 ms": p50, "empty p50 ms": empty_p50}
+    return figures | {"first start s": other.seconds} | waits
 
 
 def measure_expiry(served, traffic):
     bodies = traffic.bodies(5000)
-    with service(served, traffic, "365d") as server, (own := Caller(server.url, bodies)).calling():
+    with (
+        service(served, traffic, retention="365d") as server,
+        (own := Caller(server.url, bodies)).calling(),
+    ):
         time.sleep(7)
     return own.longest * 1000
 
@@ -117,7 +126,7 @@ def one_row_ms(served, traffic):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
-    parser.add_argument("--millions", type=float, nargs="+", default=[0, 1, 10, 50])
+    parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 50])
     parser.add_argument("--promote-at", type=float, nargs="*", default=[1, 10])
     parser.add_argument("--keep", type=Path, help="A folder for the state; needs --model.")
     parser.add_argument("--only-fill", action="store_true")

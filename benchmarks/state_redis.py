@@ -69,6 +69,10 @@ def redis_server(folder, *options):
             process.kill()
 
 
+def cpu_seconds(server):
+    return sum(sum(worker.cpu_times()[:2]) for worker in workers_of(server.url))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
@@ -97,7 +101,9 @@ def main():
             with service(workers) as server:
                 time.sleep(2 * (workers > 1))  # until all have started
                 report(f"{workers} workers, one caller", **load(server, 1, seconds=2))
-                report(f"{workers} workers, {CALLERS} callers", **load(server, CALLERS))
+                before, found = cpu_seconds(server), load(server, CALLERS)
+                each = (cpu_seconds(server) - before) / (found["requests/s"] * SECONDS) * 1000
+                report(f"{workers} workers, {CALLERS} callers", **found, **{"CPU ms each": each})
         answers = len(gpufraud.decisions(served.ref))
         report("the server's memory", **{"bytes a row": primary.info()["used_memory"] / answers})
 
