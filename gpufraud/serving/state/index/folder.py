@@ -41,7 +41,7 @@ CHUNK_BYTES = 64 << 20  # of the log, for one segment
 LAYOUT = "layout.json"
 _GROWTH = 3  # a segment is left alone while it is this many times larger than all newer ones
 _MOST_UNMERGED, _LARGEST_BYTES = 32, 64 << 30
-_UNUSED_SECONDS = 14 * 86400
+_VERIFIED_SECONDS, _UNUSED_SECONDS = 86400, 14 * 86400
 logger = logging.getLogger("bentoml.gpufraud")
 
 
@@ -54,7 +54,6 @@ class IndexFolder:
         self.path = path or store.index_folder / layout.fingerprint(trained_on)  # type: ignore[arg-type]
         self._open: dict[tuple[str, int], Segment] = {}  # by file name and inode
         self._tidying: subprocess.Popen[bytes] | None = None
-        self._is_verified = False
 
     def segments(self, mend: bool = True) -> list[Segment]:
         """The fewest that cover the log from its start, oldest first. `mend` deletes those that
@@ -84,16 +83,15 @@ class IndexFolder:
             raise StoreError(problem or f"the indexer of {self.path} was killed")
 
     def tidy(self, here: bool = False, wait: bool = False) -> None:
-        """Merge what is due, and once check every file. A large job goes on in the background,
+        """Merge what is due, and daily check the large files. A large job goes on in the background,
         unless `here` or `wait` is set."""
         if self._tidying and self._tidying.poll() is None:
             return
         if self._tidying and (problem := self._tidying.communicate()[1]):
             logger.error(f"merging {self.path} failed: {problem.decode(errors='replace')[-300:]}")
         self._tidying, chain = None, self._chain(mend=True)
-        large = [own for own in chain if own.size > SMALL_BYTES and not self._is_verified]
-        due, self._is_verified = _due(chain), True
-        if large and not (here or wait):
+        due = _due(chain)
+        if not (here or wait) and self._is_unverified(chain):
             self._tidying = self._start("verify")
         elif due and sum(segment.size for segment in due) > SMALL_BYTES and not here:
             self._tidying = self._start("tidy")
@@ -187,6 +185,16 @@ class IndexFolder:
                     continue
             self._open = opened
             return chain
+
+    def _is_unverified(self, chain: Sequence[Segment]) -> bool:
+        """Whether a check is due. Asking counts as one, so that one worker of a host starts it."""
+        note = self.path / "verified"
+        if all(segment.size <= SMALL_BYTES for segment in chain):  # checked when they are opened
+            return False
+        is_due = note.exists() and note.stat().st_mtime < time.time() - _VERIFIED_SECONDS
+        if is_due or not note.exists():
+            note.touch(0o600)
+        return is_due
 
     def _are_sound(self, segments: Sequence[Segment]) -> bool:
         try:
