@@ -226,6 +226,13 @@ class Line:
         return position - self.base
 
     def insert(self, time: int, terms: Sequence[int]) -> None:
+        if self.high and self.times[-1] <= time:  # as in all but a key's first and late rows
+            if terms:
+                last = self.totals[-len(terms) :]
+                self.totals.extend(map(_wrapped, map(int.__add__, last, terms)))
+            self.times.append(time)
+            self.high += 1
+            return
         position = self.after(time)
         place, width = self._own_from(position), len(terms)
         if width:
