@@ -83,8 +83,8 @@ class IndexFolder:
             raise StoreError(problem or f"the indexer of {self.path} was killed")
 
     def tidy(self, here: bool = False, wait: bool = False) -> None:
-        """Merge what is due, and daily check the large files. A large job goes on in the background,
-        unless `here` or `wait` is set."""
+        """Merge what is due, and daily check the large files. A large job goes on in the
+        background, unless `here` or `wait` is set."""
         if self._tidying and self._tidying.poll() is None:
             return
         if self._tidying and (problem := self._tidying.communicate()[1]):
