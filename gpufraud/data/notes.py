@@ -118,6 +118,14 @@ def check_labels(table: Table) -> None:
             f"the column {table.schema.label!r} holds one class only: frauds and blanks. If a "
             "blank means legitimate, use --set blank_is_legitimate=true"
         )
+    frauds, others = int((label == 1).sum()), int((label == 0).sum())
+    if frauds > max(100, 4 * others) and others and not table.schema.fraud_values:
+        name = table.schema.label
+        raise InputError(
+            f"the column {name!r} marks {frauds / (frauds + others):.0%} of the rows as frauds, so "
+            "it may mark the good ones; name the value that means fraud, as in "
+            "--set 'fraud_values=[0]' or --set 'fraud_values=[1]'"
+        )
 
 
 def _matched_reports(table: Table, origin: str) -> str:

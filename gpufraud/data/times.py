@@ -29,7 +29,7 @@ _DATES = [
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y"),
     *("%d %b %y", "%d/%b/%Y", "%B %d %Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d", "%Y %m %d"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y", "%Y%m%d", "%Y %m %d", "%Y年%m月%d日"),
 ]
 _HOURS = (
     *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %z", "%H:%M:%S.%f %z", "%H:%M:%S,%f"),
@@ -38,6 +38,7 @@ _HOURS = (
 _CLOCKS = [
     *("", *(gap + hours for gap in (" ", ", ") for hours in _HOURS)),
     *(":%H:%M:%S", " %H", " %H %M", " %H.%M", " %H.%M.%S"),
+    *(":%H:%M:%S %z", "-%H.%M.%S.%f", " %Hh%M", " at %I:%M %p"),
 ]
 _NO_DATE = re.compile(r"'?0[-0/.: T]*Z?'?")  # as databases write a date that is not set
 _UNIX = "%b %d %H:%M:%S %Y"
@@ -115,7 +116,7 @@ class Clock:
 @cache
 def _forms_of(pattern: str) -> list[str]:
     """Spreadsheets leave out midnight or seconds, and ISO text means one thing in any file."""
-    day = "%Y-%m-%d" if pattern == ISO else re.split(r",?[ :]%[HI]", pattern)[0]
+    day = "%Y-%m-%d" if pattern == ISO else re.split(r"(?:,| at)?[ :-]%[HI]", pattern)[0]
     return list(dict.fromkeys((pattern, ISO, *(day + clock for clock in _CLOCKS))))
 
 
@@ -172,8 +173,11 @@ def clock_of_texts(
     if not best:
         raise InputError(
             f"column {column!r} has times like {spread[0][:40]!r} in an unknown form; "
-            f"give it with --set {setting}='%d/%m/%Y %H:%M'"
+            f"give it with --set {setting}=FORMAT, where %Y, %m, %d, %H, %M and %S stand for the "
+            "year, month, day, hour, minute and second, and %b for a month's name"
         )
+    if swapped := _with_year_first(best, days, like):
+        return Clock(format=swapped)
     if like[:2] in ("%d", "%m"):
         best = [pattern for pattern in best if pattern[:2] == like[:2]] or best
     if any(_read(text, best[0]) != _read(text, other) for other in best[1:] for text in days):
@@ -183,6 +187,20 @@ def clock_of_texts(
             best,
         )
     return Clock(format=best[0])
+
+
+def _with_year_first(patterns: Sequence[str], texts: Sequence[str], like: str) -> str | None:
+    """`24-01-15` also reads as a day in 2015. The field that varies far more is the day."""
+    for pattern in patterns:
+        swapped = re.sub(r"^%d(.)%m\1%y", r"%y\1%m\1%d", pattern)
+        if swapped == pattern:
+            continue
+        moments = [moment for text in texts if (moment := _read(text, swapped))]
+        years, days = {m.year for m in moments}, {m.day for m in moments}
+        varies = len(days) > max(6, 2 * len(years)) and min(years) >= 2010
+        if len(moments) > 0.99 * len(texts) and (varies or like.startswith("%y")):
+            return swapped
+    return None
 
 
 def _read(text: str, pattern: str) -> datetime | None:

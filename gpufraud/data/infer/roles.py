@@ -262,4 +262,10 @@ def _nearly_unique(raw: Raw, name: str) -> bool:
     rounded = any(map(ROUNDED_CODE.fullmatch, columns.first_texts(head, 5)))
     # Reused ids and an order's items repeat an id that is plainly the transaction's.
     least = 0.25 if re.fullmatch(_PATTERNS["id"][0], words(name)) else 0.9
-    return rounded or len(pc.unique(head)) > least * len(head)
+    values = len(pc.unique(head))
+    if rounded or values > least * len(head):
+        return True
+    # Exports that overlap repeat whole rows, and those count once.
+    rows = raw.table[: len(head)]
+    plain = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
+    return values > 0.25 * len(head) and values > least * len(rows.group_by(plain).aggregate([]))

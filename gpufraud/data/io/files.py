@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, takewhile
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,9 @@ def read_source(source: Any, reading: Reading) -> Raw:
         return source
     if isinstance(source, str | Path):
         source = [source]
-    if not isinstance(source, list | tuple):
+    if not isinstance(source, list | tuple) or not all(
+        isinstance(s, str | PathLike) for s in source
+    ):
         return Raw("the data frame", _from_frame(source, reading))
     origin, paths = ", ".join(map(str, source)), list_parts(source)
     parts: list[Raw] = []

@@ -56,6 +56,8 @@ def infer_reports(
     with Questions() as questions:
         with questions.noted():
             file = _with_id(raw, schema, main)
+            if main and main.find(schema.id or ""):
+                _check_written_alike(file, main.column(schema.id or ""))
             file = _with_time(file, schema, main, date_format)
         names = [n for n in raw.names if n not in (file.id, file.time) and not is_date(raw, n)]
         verdict, fraud_values = find_verdict(file.raw, names, schema)
@@ -109,6 +111,26 @@ def _with_id(raw: Raw, schema: Schema, main: Raw | None) -> ReportFile:
             f"{the_columns(raw.names, (found or names).__contains__)}"
         )
     return ReportFile(raw, found[0])
+
+
+def _check_written_alike(file: ReportFile, ids: pa.ChunkedArray) -> None:
+    """A spreadsheet drops leading zeros. The frauds that then match no row would pass as good."""
+
+    def bare(texts: pa.Array) -> pa.Array:
+        return pc.utf8_ltrim(texts, "0")
+
+    if not may_be_key(listed := file.raw.table[file.id]) or not may_be_key(ids):
+        return
+    theirs, own = distinct_keys(listed), key_texts(ids)
+    unmatched = theirs.filter(pc.invert(pc.is_in(theirs, own.filter(pc.is_in(own, theirs)))))
+    if not len(unmatched):
+        return
+    meant = pc.unique(own.filter(pc.is_in(bare(own), bare(unmatched))))
+    if len(meant) > 0.02 * len(theirs):
+        raise InputError(
+            f"{file.raw.origin}: {len(meant):,} ids in {file.id!r} differ from a transaction's, "
+            f"such as {meant[0].as_py()!r}, in leading zeros only; export both columns as text"
+        )
 
 
 def _with_first_line(raw: Raw, ids: pa.Array) -> Raw:

@@ -59,12 +59,22 @@ def _of_shared_ids(
     if reused := int((counts - 1).sum()):
         if config and config.item_rows is None:
             items.check_not_items(table, distinct, config)
+            _check_not_stages(table, distinct)
         _check_reports(table, distinct, ids[counts > 1])
         remarks.append(
             f"{reused:,} rows use an id again for another transaction, and count on their own. A "
             "report on such an id belongs to the last transaction before it."
         )
     return remarks
+
+
+def _check_not_stages(table: Table, rows: np.ndarray) -> None:
+    if (later := repeats.later_stages(table, rows)) >= max(20, 0.1 * len(table)):
+        raise InputError(
+            f"{later:,} rows have the {table.schema.id!r} and amount of a row shortly before, as "
+            "in an export with a row for each stage of a payment, whose frauds would count twice; "
+            "export each payment's first row only, or use --set item_rows=false to keep them apart"
+        )
 
 
 def _check_reports(table: Table, rows: np.ndarray, reused: np.ndarray) -> None:

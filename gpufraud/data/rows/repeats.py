@@ -4,9 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.rows.identity import RETRY_WINDOW, content
 from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, AnyTable, Table
+from gpufraud.durations import DAY
 from gpufraud.engine import to_host
+
+STAGES_WINDOW = 7 * DAY
 
 
 def sharing_an_id(table: Table) -> np.ndarray:
@@ -25,6 +29,20 @@ def first_copies(table: Table, rows: np.ndarray) -> np.ndarray:
     time = table.on_host(TIME, rows)
     contents = _contents(table, rows, table.on_host(ID, rows), compared_columns(table, rows))
     return _first_within(RETRY_WINDOW, rows, contents, time)
+
+
+def later_stages(table: Table, rows: np.ndarray) -> int:
+    """How many of these distinct rows have the id, amount and parties of one a few days before,
+    as a payment's settlement has those of its authorisation."""
+    schema = table.schema
+    if schema.given_amount not in schema.columns:
+        return 0
+    names = [name for name in schema.columns if name == schema.given_amount or is_identifier(name)]
+    contents, time = (
+        _contents(table, rows, table.on_host(ID, rows), names),
+        table.on_host(TIME, rows),
+    )
+    return int((_first_within(STAGES_WINDOW, rows, contents, time) != rows).sum())
 
 
 def first_identical(table: Table) -> np.ndarray:
