@@ -209,6 +209,8 @@ def test_the_figures_of_a_test_and_of_evaluate():
     assert found.fraud_amount == pytest.approx(rows.TX_AMOUNT[hit & fraud].sum())
     assert found.customers_bothered == rows[CARD][hit & ~fraud].nunique()
     assert found.already_flagged == (hit & flagged).sum()
+    rare = try_rule("pay", "amount > 170", rows)  # so few are scored on their keys' rows alone
+    assert rare.already_flagged == (flagged & (rows.TX_AMOUNT > 170)).sum()
     assert sum(week.hits for week in found.weeks.values()) == found.hits
     add("large", "amount > 120")
     measured = gpufraud.evaluate("pay", rows, labels_as_of="final")

@@ -6,12 +6,15 @@ import numpy as np
 
 from gpufraud.data.rows.identity import match_rows
 from gpufraud.data.table import Table
-from gpufraud.engine import Array, to_host
+from gpufraud.engine import CPU, Array, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
+from gpufraud.features.history.related import related_rows
 from gpufraud.model.bundle import Bundle, FittedFeatures
 from gpufraud.model.money import amounts
 from gpufraud.model.policy import DecisionInput
+
+_FEW_ROWS = 0.01  # of history; for so few, picking their keys' rows beats sorting all
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,14 @@ def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = No
     """Of these rows of the table; by default all."""
     featurizer, engine = bundle.featurizer, table.engine
     log, places = merged_log(bundle.log.moved(engine.xp.asarray), featurizer.log(table), table)
-    inputs, history = featurizer.inputs(table, rows), featurizer.history(log, engine)
     places = places if rows is None else places[rows]
+    if rows is not None and engine is CPU and len(rows) < _FEW_ROWS * len(log):
+        is_kept, asking = np.zeros(len(log), bool), {n: h[places] for n, h in log.hashes.items()}
+        is_kept[related_rows(log.hashes, asking, featurizer.history_features)] = True
+        is_kept[places] = True
+        kept = np.flatnonzero(is_kept)
+        log, places = log.take(kept, np), np.searchsorted(kept, places)
+    inputs, history = featurizer.inputs(table, rows), featurizer.history(log, engine)
     return featurizer.matrix(inputs, len(places), history, places)
 
 
