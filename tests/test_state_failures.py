@@ -1,7 +1,9 @@
 """What goes wrong around the live state: outages, failovers, kills, damage and wrong places."""
 
+import os
 import sqlite3
 import stat
+import time
 from contextlib import closing
 
 import pytest
@@ -178,3 +180,14 @@ def test_a_name_remembers_its_state_and_refuses_an_absent_one(rows, tmp_path):
         with pytest.raises(gpufraud.InputError, match=f"live state is at {real}"):
             verb()
     assert not (tmp_path / "stale").exists()
+
+
+def test_only_a_few_idle_indexes_are_kept(home):
+    register()
+    live_scorer, maintenance = worker()
+    own = live_scorer.follower.folder.path
+    for minutes in 1, 20, 30, 40, 50:
+        (other := own.with_name(str(minutes))).mkdir()
+        os.utime(other, (time.time() - 60 * minutes,) * 2)
+    maintenance.run_once(), maintenance.run_once()  # the first reads the log for old answers
+    assert {path.name for path in own.parent.iterdir()} == {own.name, "1", "20", "30"}

@@ -211,6 +211,7 @@ class Maintenance:
             live_scorer.write(document(EXPIRED, {"position": self._expired, "before": before}))
         elif self._expired == after:
             self._next_expiry = time.monotonic() + _EXPIRY_SECONDS
+            live_scorer.follower.folder.delete_idle_others()
 
 
 def _prepare(index: Index) -> None:

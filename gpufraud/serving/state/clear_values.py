@@ -33,7 +33,7 @@ def completed_clear(
     served: Served,
     records: Records,
     transactions: np.ndarray,
-    fields_of: Callable[[np.ndarray], list[Fields]],
+    fields_of: Callable[[np.ndarray], Sequence[Fields]],
 ) -> Tables:
     """Records that fill in the blanks of these transactions. `fields_of` is given places among
     them, and is called only if there are blanks."""

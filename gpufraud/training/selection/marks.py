@@ -53,7 +53,7 @@ def departures_from_amount(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each number that follows from the amount on legitimate rows, such as a payout after fees,
     with the rows where it does not."""
-    if (given := table.schema.given_amount) not in table.schema.columns:
+    if not (given := table.schema.given_amount) or given not in table.schema.columns:
         return
     amount = table.on_host(given, rows).astype(np.float64)
     usual = np.flatnonzero(~fraud & np.isfinite(amount))

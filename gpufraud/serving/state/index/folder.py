@@ -42,6 +42,7 @@ LAYOUT = "layout.json"
 _GROWTH = 3  # a segment is left alone while it is this many times larger than all newer ones
 _MOST_UNMERGED, _LARGEST_BYTES = 32, 64 << 30
 _VERIFIED_SECONDS, _UNUSED_SECONDS = 86400, 14 * 86400
+_MOST_IDLE, _IDLE_SECONDS = 3, 600
 logger = logging.getLogger("bentoml.gpufraud")
 
 
@@ -106,9 +107,19 @@ class IndexFolder:
                 self._are_sound(self._chain(mend=True))
 
     def touch(self) -> None:
-        """Indexes that nobody has used for two weeks are deleted when another is built."""
+        """Say that this index is in use."""
         with suppress(OSError):
             os.utime(self.path)
+
+    def delete_idle_others(self) -> None:
+        """A few stay for two weeks, so that a rollback is quick. Every change to the rules'
+        statistics leaves one behind, so more would fill the disk."""
+        with suppress(OSError):  # another worker is at it
+            others = [own for own in self.path.parent.iterdir() if own != self.path]
+            idle = sorted((time.time() - own.stat().st_mtime, own) for own in others)
+            for place, (seconds, other) in enumerate(idle):
+                if seconds > (_UNUSED_SECONDS if place < _MOST_IDLE else _IDLE_SECONDS):
+                    shutil.rmtree(other, ignore_errors=True)
 
     def _extend(self, most_bytes: int, may_be_large: bool) -> bool:
         """False, if there is more than one page to do, and that is too much."""
@@ -130,9 +141,7 @@ class IndexFolder:
         log, left = self._trained_on, self.path / "training.npz"
         if log is None and not left.exists():
             raise StoreError(f"the first segment of {self.path} is gone; it will be built again")
-        for other in self.path.parent.iterdir():
-            if other != self.path and other.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                shutil.rmtree(other, ignore_errors=True)
+        self.delete_idle_others()
         if not (self.path / LAYOUT).exists():
             _write_whole(self.path / LAYOUT, lambda file: file.write(self.layout.document))
         if log is None:
