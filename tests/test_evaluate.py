@@ -86,6 +86,19 @@ def test_a_baseline_is_the_same_however_it_is_given(later, tmp_path):
     assert any("Low values of trust" in note for note in result.notes)
 
 
+def test_a_series_is_matched_by_its_index(later):
+    reordered = later.vendor_score.sort_values().rename("sorted")
+    result = evaluate(later, baseline=["vendor_score", reordered])
+    assert result.baselines["sorted"] == result.baselines["vendor_score"]
+    with pytest.raises(InputError, match=r"by index, or .* by position"):
+        evaluate(later[::-1], baseline=later.vendor_score)
+
+
+def test_labels_that_match_no_row_are_named(later):
+    result = evaluate(later.drop(columns="fraud"), labels=pd.DataFrame({"payment_id": ["x"]}))
+    assert not result.frauds and any("None of the labels' 1 ids" in n for n in result.notes)
+
+
 def test_a_lead_is_called_real_only_when_it_is(later):
     noise = np.random.default_rng(0).random(len(later))
     given = {"same": later.score, "noise": noise, "oracle": later.fraud + noise}

@@ -154,6 +154,9 @@ def test_what_cannot_be_computed_does_not_fire_or_fail(tmp_path):
     ("expression", "cause"),
     [
         ("amount >", "not an expression"),
+        ("amount > '100'", "only a number"),
+        ("amount > 1,000", "not 1,000"),
+        ("(amount > 1) | (amount < 0)", "in place of &"),
         ("TX_AMONT > 3", "did you mean 'TX_AMOUNT'"),
         (f"{LABEL} == 1", "not known when a payment is decided"),
         ("amount * 2", "not true or false"),

@@ -13,7 +13,7 @@ from gpufraud.engine import memory_advice, to_host
 from gpufraud.errors import InputError
 from gpufraud.evaluation.baselines.reading import named, read_baselines
 from gpufraud.evaluation.findings import findings, input_notes
-from gpufraud.evaluation.labels import labels_to_measure
+from gpufraud.evaluation.labels import labels_to_measure, unmatched_reports
 from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.evaluation.performance import Decided, Evaluation, checked_baselines
 from gpufraud.evaluation.segments import Segmenter
@@ -62,6 +62,7 @@ def evaluate(
             raise InputError(" ".join(["no row can be measured.", *notes]))
         scores, about_history = version._decide(loaded)
         notes += [*table.remarks, *about_history, *unseen_columns(bundle, table)]
+        notes += unmatched_reports(table)
     outcomes = Outcomes.of(log, rows, mature.label[rows], scores.amount[rows], schema.currency)
     theirs, remarks = checked_baselines(baselines, outcomes, rows, to_host(log.declined))
     costs = Config().updated({k: bundle.card.config.get(k) for k in ("decision", "costs")}).prices

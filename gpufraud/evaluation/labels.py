@@ -125,6 +125,17 @@ def labels_to_measure(
     )
 
 
+def unmatched_reports(table: Table) -> list[str]:
+    """A note for a labels file of which no line names one of these rows."""
+    ids = table.reports.id if table.reports else ()
+    if not len(ids) or np.isin(ids, to_host(table.array(ID))).any():
+        return []
+    return [
+        f"None of the labels' {len(ids):,} ids is in {table.schema.id!r}. Check that they are of "
+        "the same period, and written alike."
+    ]
+
+
 def has_label(table: Table) -> np.ndarray:
     """With a chargeback file in place of a label column, a row that is not in it is legitimate."""
     if table.has(LABEL):

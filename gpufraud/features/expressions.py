@@ -178,6 +178,12 @@ class Expression:
                 if len(steps) != len(inspect.signature(function).parameters) - 1:
                     raise self._wrong(f"{called} is given the wrong number of arguments")
                 return lambda inputs: function(inputs.xp, *[step(inputs) for step in steps])
+            case ast.Constant(str(quoted)):
+                raise self._wrong(f"{quoted!r} is text, and only a number can stand there")
+            case ast.Tuple():
+                raise self._wrong("a comma is out of place; write 1000, not 1,000")
+            case ast.BinOp(_, ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(ast.Invert()):
+                raise self._wrong("write and, or and not in place of &, | and ~")
         known = ", ".join(sorted([*_NUMERIC, *text.FUNCTIONS, "col", "days", "missing"]))
         raise self._wrong(f"{ast.unparse(node)} is not allowed; the functions are {known}")
 

@@ -119,8 +119,11 @@ class Card(Record):
     def chance_warning(self) -> str | None:
         if self.beats_chance:
             return None
+        advice = "Check the label, and whether the columns can tell fraud."
+        if (self.holdout.roc_auc or 0) >= 0.7:
+            advice = "So few frauds prove little: add rows, or use `gpufraud models promote`."
         return (
             f"This model is no better than chance: AUC {self.holdout.roc_auc or 0.5:.2f} on a "
             f"holdout with {self.holdout.frauds:,} frauds. It does not become production by "
-            "itself. Check the label, and whether the columns can tell fraud."
+            f"itself. {advice}"
         )

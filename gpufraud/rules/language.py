@@ -94,7 +94,9 @@ class Condition(Expression):
         return (lambda own: abs(number(own)) > 0) if truth else (lambda own: number(own) == 0)
 
     def _is_quantity(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.BinOp) or self._is_text(node):
+        if isinstance(node, ast.BinOp):
+            return not isinstance(node.op, ast.BitAnd | ast.BitOr)
+        if self._is_text(node):
             return True
         statistic = self.statistics.get(name := self._name(node) or "")
         return statistic.stat != "is_new" if statistic else name in (SCORE, "amount")

@@ -63,6 +63,7 @@ def read_baselines(
         if isinstance(source, str | Path) and not Path(source).is_file():
             return Baseline(name, _of_column(str(source), sources, table, hasher), str(source))
         if not isinstance(source, str | Path) and np.ndim(source) == 1:
+            source = _by_index(name, source, sources[0])
             values = pa.array(to_host(getattr(source, "values", source)), from_pandas=True)
             raw = Raw(f"the baseline {name!r}", pa.table({"score": values}))
         else:
@@ -74,6 +75,23 @@ def read_baselines(
         if np.isnan(baseline.score).all():
             raise InputError(f"the baseline {baseline.name!r} has a score for none of these rows")
     return baselines
+
+
+def _by_index(name: str, scores: Any, transactions: Any) -> Any:
+    """A pandas series with the frame's rows in another order, in the frame's order."""
+    import pandas as pd
+
+    if not isinstance(scores, pd.Series) or not isinstance(transactions, pd.DataFrame):
+        return scores
+    own, wanted = scores.index, transactions.index
+    if own.equals(wanted) or not own.is_unique or not wanted.isin(own).all():
+        return scores
+    if len(own) == len(wanted) and own.equals(pd.RangeIndex(len(own))):
+        raise InputError(
+            f"the baseline {name!r} has the transactions' index in another order; give "
+            ".reindex(frame.index) to match it by index, or .to_numpy() to match by position"
+        )
+    return scores.reindex(wanted)
 
 
 def in_table_order(values: np.ndarray, table: Table) -> np.ndarray:
