@@ -112,13 +112,23 @@ def test_values_kept_for_frauds_and_a_payout_out_of_step_with_the_amount_are_lea
     found = screened(
         frame.assign(
             ledger=np.where(on(random, frame, 0.6, 0), random.choice(["x", "y"], 6000), kinds),
+            code=np.where(on(random, frame, 0.6, 0), 9910, random.choice([4000, 4100, 4200], 6000)),
+            note=np.where(on(random, frame, 0.6, 0), "case " + frame.who, kinds),
             payout=net - 15 * on(random, frame, 0.9, 0),
             kind=np.where(on(random, frame, 0.6, 0.01), "x", kinds),
             billed=frame.amount * np.where(on(random, frame, 0.7, 0.03), 1.1, 1),
             net=net,
         )
     )
-    assert set(found.dropped) == {"ledger", "payout"}
+    assert set(found.dropped) == {"ledger", "code", "note", "payout"}
+
+
+def test_a_running_count_of_frauds_is_a_leak_if_it_includes_its_own_row():
+    frame = payments(np.random.default_rng(6), 6000, customers=100)
+    by_key = frame.groupby("who").fraud
+    count, rows = by_key.cumsum(), by_key.cumcount() + 1
+    found = screened(frame.assign(a=count, b=count / rows, earlier=count - frame.fraud))
+    assert set(found.dropped) == {"a", "b"} and "rises from its who's" in found.dropped["a"]
 
 
 def test_frauds_that_alone_lack_a_time_of_day_are_refused():

@@ -22,8 +22,13 @@ from gpufraud.progress import Progress
 from gpufraud.training.boosting import Examples
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.column_statistics import ColumnStatistics
-from gpufraud.training.selection.marks import Classes, departures_from_amount, values_of_frauds
-from gpufraud.training.selection.snapshots import snapshots
+from gpufraud.training.selection.marks import (
+    Classes,
+    departures_from_amount,
+    rises,
+    values_of_frauds,
+)
+from gpufraud.training.selection.snapshots import key_names, snapshots
 
 DISGUISE = "the label in disguise"
 FEWEST_FRAUDS = 10
@@ -52,7 +57,7 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
         keys = {part for key in feature_table.entities.values() for part in key}
         keys.update(part for side in table.schema.sides for part in side.key)
         raw = [name for name in names if name in table.schema.columns and name not in leaks]
-        leaks |= dict(_marked_by_frauds(feature_table, raw))
+        leaks |= dict(_marked_by_frauds(feature_table, keys, raw))
         for name, key in snapshots(table, feature_table.periods, keys, raw):
             leaks[name] = f"{DISGUISE}: constant for each {key}, it knows that key's later frauds"
     if rules.time_correlation:
@@ -152,8 +157,10 @@ def _on_frauds(mark: np.ndarray, fraud: np.ndarray) -> str | None:
     return classes.shares(*counts) if is_leak else None
 
 
-def _marked_by_frauds(feature_table: FeatureTable, names: list[str]) -> Iterator[tuple[str, str]]:
-    """Those of these columns that leak by a few of their values, or beside the amount."""
+def _marked_by_frauds(
+    feature_table: FeatureTable, keys: set[str], names: list[str]
+) -> Iterator[tuple[str, str]]:
+    """Those of these columns that leak by some values, beside the amount, or by rising."""
     table, rows = feature_table.table, feature_table.periods.development
     fraud = feature_table.periods.label[rows] == 1
     tests = {
@@ -164,6 +171,10 @@ def _marked_by_frauds(feature_table: FeatureTable, names: list[str]) -> Iterator
         for name, mark in marks(table, rows, fraud, names):
             if shares := _on_frauds(mark, fraud):
                 yield name, f"{DISGUISE}: {verb} {shares}"
+    label = feature_table.periods.label[: feature_table.periods.holdout_start]
+    for name, key, rose, is_fraud in rises(table, label, key_names(table, keys), names):
+        if shares := _on_frauds(rose, is_fraud):
+            yield name, f"{DISGUISE}: it rises from its {key}'s row before {shares}"
 
 
 def _check_times_of_day(sample: Examples, config: Config) -> None:

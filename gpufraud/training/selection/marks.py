@@ -1,6 +1,6 @@
 """Marks on rows that may give the label away, though no single feature's ranking shows them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from gpufraud.data.table import Table
 
 MOST_VALUES = 30  # a column with more may name merchants or devices, of which some are all fraud
-FEWEST_OF_A_VALUE = 5
 _TRIED_ROWS = 200
+_FOLLOWED_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,48 @@ class Classes:
 def values_of_frauds(
     table: Table, rows: np.ndarray, fraud: np.ndarray, names: Iterable[str]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each short category that has values which are kept for frauds, such as the ledger account
-    of losses, with the rows that have them."""
+    """Each category that has few values on legitimate rows and others on frauds, such as the
+    ledger account of losses or an analyst's note, with the rows that have those others."""
     for name in names:
-        if 2 < (size := len(table.levels.get(name, ()))) <= MOST_VALUES:
-            codes = table.on_host(name, rows).astype(np.int64) + 1
-            hits, others = (np.bincount(codes[of], minlength=size + 1) for of in (fraud, ~fraud))
-            marked = ((hits >= FEWEST_OF_A_VALUE) & (others == 0))[codes]
-            if marked.sum() > 0.3 * fraud.sum():
+        if name not in table.levels and not _holds_codes(table.on_host(name, rows[:_TRIED_ROWS])):
+            continue
+        values = table.on_host(name, rows)
+        usual, counts = np.unique(values[~fraud], return_counts=True)
+        # Values that were seen once tell how often a new one comes by chance.
+        if len(usual) <= MOST_VALUES and (counts == 1).sum() < 0.01 * counts.sum():
+            marked = ~np.isin(values, usual) & ~np.isnan(values)
+            if marked.sum() >= max(10, 0.3 * fraud.sum()):
                 yield name, marked
+
+
+def _holds_codes(values: np.ndarray) -> bool:
+    """Such as 4000 and 9910. A small count may well be high on frauds alone."""
+    return bool(((values >= 100) & (values % 1 == 0)).all())
+
+
+def rises(
+    table: Table, label: np.ndarray, keys: Iterable[str], names: Sequence[str]
+) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """Each number that is higher on nearly every fraud than on its key's row before, as a running
+    count of frauds is that includes the row itself. With the key and, for some rows that have an
+    earlier one, whether it rose and whether they are frauds. `label` is that of the first rows."""
+    rows = np.arange(min(len(label), _FOLLOWED_ROWS))
+    for key in keys:
+        who = table.on_host(key, rows)
+        order = np.argsort(who, kind="stable")
+        pairs = np.stack([order[:-1], order[1:]])
+        pairs = pairs[:, (who[pairs[0]] == who[pairs[1]]) & (who[pairs[1]] >= 0)]
+        frauds, others = (pairs[:, label[pairs[1]] == value] for value in (1, 0))
+        frauds = frauds[:, :: frauds.shape[1] // _TRIED_ROWS + 1]
+        for name in names if frauds.size else ():
+            if name not in table.levels and _rose(table, name, frauds).mean() >= 0.8:
+                both = np.concatenate([frauds, others], axis=1)
+                yield name, key, _rose(table, name, both), label[both[1]] == 1
+
+
+def _rose(table: Table, name: str, pairs: np.ndarray) -> np.ndarray:
+    before, after = np.nan_to_num(table.on_host(name, pairs.ravel())).reshape(2, -1)
+    return after > before
 
 
 def departures_from_amount(

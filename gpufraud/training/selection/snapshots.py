@@ -45,7 +45,7 @@ def snapshots(
     """Those of these columns that are snapshots, each with its key. `named` are known keys."""
     rows = np.arange(min(periods.holdout_start, MOST_ROWS))
     time, fraud = periods.time[rows], periods.label[rows] == 1
-    every = {key: _keys(table.on_host(key, rows), time, fraud) for key in _key_names(table, named)}
+    every = {key: _keys(table.on_host(key, rows), time, fraud) for key in key_names(table, named)}
     every = {key: keys for key, keys in every.items() if keys.is_victim.sum() >= FEWEST_VICTIMS}
     if not every:
         return
@@ -65,7 +65,7 @@ def snapshots(
                     break
 
 
-def _key_names(table: Table, named: Collection[str]) -> list[str]:
+def key_names(table: Table, named: Collection[str]) -> list[str]:
     """Columns that may name someone: known keys, then others by their number of values."""
 
     def values(name: str) -> int:
