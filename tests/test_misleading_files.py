@@ -34,6 +34,13 @@ def test_times_are_read_as_they_were_written(form):
     assert contents(table)["time"] == list(map(str, TIMES))
 
 
+def test_days_and_months_that_a_spreadsheet_swapped_are_refused():
+    mixed = np.where(TIMES.day > 12, TIMES.strftime("%d/%m/%Y"), TIMES.strftime("%m/%d/%Y"))
+    with pytest.raises(InputError, match="2024-02-01 stands for 2024-01-02"):
+        load(PAYMENTS.assign(time=mixed))
+    assert len(load(PAYMENTS.sample(frac=1, random_state=0))) == 200
+
+
 def test_a_label_that_marks_the_good_rows_is_a_question():
     inverted = PAYMENTS.assign(fraud=~PAYMENTS.fraud).rename(columns={"fraud": "is_not_fraud"})
     with pytest.raises(InputError, match=r"95% of the rows.*fraud_values=\[0\]"):

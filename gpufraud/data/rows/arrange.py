@@ -9,9 +9,12 @@ from gpufraud.data.columns import shown
 from gpufraud.data.currency import with_currency
 from gpufraud.data.rows import items, repeats
 from gpufraud.data.rows.ties import time_order
-from gpufraud.data.table import ID, INPUT_ROW, AnyTable, Table
+from gpufraud.data.table import ID, INPUT_ROW, TIME, AnyTable, Table
 from gpufraud.data.times import NO_TIME
+from gpufraud.durations import DAY
 from gpufraud.errors import InputError
+
+_MOST_DAYS = 20_000  # runs of one day in a file that is in order
 
 
 def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
@@ -39,6 +42,8 @@ def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
     if merged := int((first != every).sum()):
         what = "are further items of an order" if table.schema.items else "repeat an earlier one"
         remarks.insert(0, f"{merged:,} rows {what} and count once.")
+    if table.schema.clock.calendar:
+        _check_days_not_swapped(table)
     rows, remark = time_order(table, every[first == every])
     table = replace(table, remarks=tuple(filter(None, [*remarks, remark])))
     table = with_currency(table, config) if config else table
@@ -66,6 +71,31 @@ def _of_shared_ids(
             "report on such an id belongs to the last transaction before it."
         )
     return remarks
+
+
+def _check_days_not_swapped(table: Table) -> None:
+    """A spreadsheet of another locale turns 3 April into 4 March, and leaves 13 April alone. Such
+    rows are out of order, and in order once they are turned back."""
+    days = table.on_host(TIME) // DAY
+    days = days[np.append(True, days[1:] != days[:-1])[: len(days)]]
+    if not 14 <= len(days) <= _MOST_DAYS or _in_order(days):
+        return
+    dates = days.astype("datetime64[D]")
+    years, months = dates.astype("datetime64[Y]"), dates.astype("datetime64[M]")
+    day, month = (dates - months).astype(int), (months - years).astype(int)  # both from 0
+    turned = (years.astype("datetime64[M]") + day).astype("datetime64[D]") + month
+    meant = np.where(day < 12, turned, dates)
+    if _in_order(meant.astype(np.int64)):
+        first = int((meant != dates).argmax())
+        raise InputError(
+            f"column {table.schema.time[0]!r}: the order of the rows shows that {dates[first]} "
+            f"stands for {meant[first]}. A spreadsheet has swapped day and month wherever both are "
+            "12 or less; export the file again without opening it in one"
+        )
+
+
+def _in_order(values: np.ndarray) -> bool:
+    return len(np.unique(np.sign(np.diff(values)))) == 1
 
 
 def _check_not_stages(table: Table, rows: np.ndarray) -> None:
