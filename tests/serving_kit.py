@@ -84,11 +84,8 @@ def _trained(variant):
 
 
 def register(variant="first"):
-    """Each variant is trained once in a process. The first is served, however weak it is."""
-    version, alias = Registry().register("pay", _trained(variant))
-    if alias != "production" and Registry().holder("pay") is None:
-        Registry().promote(version, "production")
-    return version
+    """Each variant is trained once in a process."""
+    return Registry().register("pay", _trained(variant))[0]
 
 
 def as_requests(frame):

@@ -29,6 +29,7 @@ def blocks(page, language):
 def commands(page):
     """The arguments of each gpufraud command."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines = [re.sub(r"\$\(.*\)", "VALUE", line) for line in lines]
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("gpufraud ")]
 
 

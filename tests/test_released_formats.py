@@ -100,8 +100,11 @@ def test_the_export_is_known_to_the_registry_that_made_it(release, recorded):
 
 def test_a_version_is_compared_promoted_and_rolled_back(recorded):
     comparison = cli_json("models", "compare", SECOND)
-    for key in "candidate", "baseline", "rows", "verdict":
+    for key in "candidate", "baseline", "rows":
         assert comparison[key] == recorded["compare"][key]
+    # The figures stand. Their intervals, and so the verdict, now allow for runs of fraud.
+    for name, figure in recorded["compare"]["figures"].items():
+        assert comparison["figures"][name]["difference"] == pytest.approx(figure["difference"])
     promoted = cli_json("models", "promote", f"{NAME}@candidate", "--force")
     assert promoted["forced"] == (comparison["verdict"] == "worse")
     assert aliases()["production"] == SECOND

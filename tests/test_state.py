@@ -324,7 +324,9 @@ def test_batch_scoring_uses_live_history_and_changes_nothing(first, indexed):
 
 
 def test_another_versions_expression_cannot_refuse_a_row(first, monkeypatch):
-    column = replace(own_columns(first.load())[0], name="odd", derived={"odd": "TX_AMOUNT + 1"})
+    column = replace(
+        own_columns(first.load())[0], name="odd", derived={"odd": "TX_AMOUNT + 1"}, spellings={}
+    )
     live_scorer, rows = worker()[0], unlabelled(later(3))
     live_scorer.write(live_scorer.index.logged_columns.unannounced([column]))
     expected, evaluate = batch_scores(rows), Expression.__call__

@@ -125,7 +125,11 @@ def _as_comment(text: str) -> str:
 
 
 def config_schema() -> dict[str, Any]:
-    """For editors and CI. As in a config, a list of one may be written without its brackets."""
+    """For editors and CI. As in a config, a list of one may be written without its brackets.
+
+    >>> "label_delay" in gpufraud.config_schema()["properties"]
+    True
+    """
 
     def lenient(node: dict[str, Any]) -> dict[str, Any]:
         is_list = node.get("type") == "array" and "$ref" not in node["items"]

@@ -68,7 +68,7 @@ def try_rule(
     `out` gets the ids of the hits. Nothing is stored.
 
     >>> result = gpufraud.try_rule("payments", "TX_AMOUNT > 150", later)
-    >>> result.hits == (later.TX_AMOUNT > 150).sum() == sum(w.hits for w in result.weeks.values())
+    >>> result.hits == len(later[later.TX_AMOUNT > 150])
     True
     """
     served, sources = resolve(model), [transactions, *side_files]

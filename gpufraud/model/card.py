@@ -108,12 +108,23 @@ class Card(Record):
         The AUC must be 2.5 of their standard errors above 0.5; a modest one needs an interval
         above 0.5 too, since frauds come in runs. Or, where only some frauds can be told, the
         average precision must pass thrice the fraud rate by more than one lucky hit is worth.
+        A small holdout may hold one run that nobody could foresee, so there one standard error
+        will do if the folds leave no doubt.
         """
         holdout, rows, frauds = self.holdout, self.holdout.rows, self.holdout.frauds
         auc, least = holdout.roc_auc or 0, holdout.intervals["roc_auc"][0] or 0
-        error = ((rows + 1) / (12 * max(1, frauds * (rows - frauds)))) ** 0.5
+        lead = _errors_above_chance(auc, rows, frauds)
         hits = ((holdout.average_precision or 0) - 3 * frauds / rows) * frauds
-        return hits >= 1.5 or (auc > 0.5 + 2.5 * error and (auc >= 0.7 or least > 0.5))
+        in_folds = self.cv.roc_auc or 0
+        folds_are_sure = (
+            in_folds >= 0.7
+            and _errors_above_chance(in_folds, self.rows - rows, self.frauds - frauds) > 4
+        )
+        return (
+            hits >= 1.5
+            or (lead > 2.5 and (auc >= 0.7 or least > 0.5))
+            or (lead > 1 and auc >= 0.6 and folds_are_sure)
+        )
 
     @property
     def chance_warning(self) -> str | None:
@@ -127,3 +138,8 @@ class Card(Record):
             f"holdout with {self.holdout.frauds:,} frauds. It does not become production by "
             f"itself. {advice}"
         )
+
+
+def _errors_above_chance(auc: float, rows: int, frauds: int) -> float:
+    """In standard errors of the AUC of random scores."""
+    return (auc - 0.5) * (12 * max(1, frauds * (rows - frauds)) / (rows + 1)) ** 0.5
