@@ -50,7 +50,7 @@ def without_leaks(feature_table: FeatureTable, config: Config, progress: Progres
     leaks, counters = _leaks_among(table.schema.left_out), {}
     if rules.leak_auc:
         if table.schema.clock.calendar:
-            _check_times_of_day(columns.sample, config)
+            _check_times_of_day(columns.sample, feature_table.periods.time, config)
         leaks |= {names[at]: why for at, why in labels_in_disguise(columns, rules.leak_auc)}
         ages = [at for at, name in enumerate(names) if is_age(name, config.derived.get(name, ""))]
         leaks |= {names[at]: why for at, why in _dated_later(columns.sample, ages)}
@@ -177,11 +177,12 @@ def _marked_by_frauds(
             yield name, f"{DISGUISE}: it rises from its {key}'s row before {shares}"
 
 
-def _check_times_of_day(sample: Examples, config: Config) -> None:
+def _check_times_of_day(sample: Examples, times: np.ndarray, config: Config) -> None:
     """Frauds that were copied in from a system with dates only stand out by their time, which
     every history feature reads, so no column can be left out to mend it."""
     shares = _on_frauds(sample.time % DAY == 0, sample.label == 1)
-    if shares and not set(config.time).intersection(config.keep):
+    # Rows at even steps have lost no time of day.
+    if shares and np.ptp(np.diff(times)) and not set(config.time).intersection(config.keep):
         raise InputError(
             f"the time is exactly midnight {shares}, which gives the label away; restore those "
             f"times of day, or give dates only on all rows. If such payments do arrive at "
