@@ -122,7 +122,7 @@ def test_the_readme_goes_from_a_file_to_a_served_score(pages):
     assert TIME in refused.json()["error"]
 
     log = gpufraud.decisions(NAME)
-    assert log["id"].tolist() == [900001]
+    assert log["id"].tolist() == [900001, 900001]  # two pages give it to different payments
     assert log["score"][0] == pytest.approx(result["score"])
     columns = {"answered_at", "model", "version", "decision", "threshold", "decline_threshold"}
     assert columns <= set(log)

@@ -75,7 +75,8 @@ class Candidates:
         keys, amount = _keys(entities)[:WIDER_KEYS], [self._amount]
         families = {
             "spending trends": [
-                *_history(keys, ["count"], ["30d"]),
+                *_history(keys, ["count"], ["1h", "1d", "7d", "30d"]),
+                *_history(keys, ["sum"], ["1d"], amount),
                 *_history(keys, ["mean"], ["1d", "7d", "30d"], amount),
                 *_history(keys, ["std"], ["7d", "30d"], amount),
                 *_history(keys, ["ratio", "zscore"], ["30d"], amount),
