@@ -87,7 +87,7 @@ def test_a_version_with_other_thresholds_has_its_own_report(browser, run):
         assert 0 < reviewed < at["flagged"]
         assert shown(page, "precision") == [pytest.approx(100 * caught / reviewed, abs=0.06)]
         text = page.inner_text("body")
-        assert "a review's cost of 5" in text
+        assert "an expected loss of over 5" in text
         assert f"declines at a score above {changed['policy']['decline_above']:.4g}" in text
         assert f"{at['money_caught']:.0%}" in page.inner_text(".tiles")
 

@@ -236,6 +236,8 @@ def test_the_analysis_commands(pages):
 
 def test_a_notebook_and_its_results(pages):
     frame = pd.read_csv("payments.csv").rename(columns={LABEL: "is_fraud"})
+    # Under the default delay this file's few terminal frauds cannot be learnt; large amounts can.
+    frame.loc[frame["TX_AMOUNT"] > frame["TX_AMOUNT"].quantile(0.99), "is_fraud"] = 1
     names = execute(pages["analysis.md"], frame=frame)
     profile, board, run = names["profile"], names["board"], names["run"]
     assert all(result._repr_html_() for result in (profile, board, run))
