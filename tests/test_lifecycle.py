@@ -67,9 +67,8 @@ def test_three_months(home, tmp_path):
                     result["score"] for result in post("/score", transactions=rows)["results"]
                 ]
                 twins += scores(never_promoted, rows, size=1000)
-                labels = [
-                    {"id": own, "fraud": True} for own in chargebacks(day, day + 1)[ID].tolist()
-                ]
+                today = {"fraud": True, "label_time": rows[-1][TIME][:10]}  # from its end
+                labels = [{"id": own, **today} for own in chargebacks(day, day + 1)[ID].tolist()]
                 assert (
                     post("/label", labels=labels)
                     == never_promoted.label(labels)

@@ -27,7 +27,7 @@ import gpufraud
 from gpufraud.registry import home as own_folder
 from gpufraud.serving import maintenance as maintenance_module
 from gpufraud.serving.state.live_log import unlogged_columns
-from gpufraud.serving.state.stores import StoreError, WouldWait, open_store
+from gpufraud.serving.state.stores import StoreError, WouldWait, open_store, store_to_serve
 
 
 @pytest.fixture
@@ -180,6 +180,12 @@ def test_a_name_remembers_its_state_and_refuses_an_absent_one(rows, tmp_path):
         with pytest.raises(gpufraud.InputError, match=f"live state is at {real}"):
             verb()
     assert not (tmp_path / "stale").exists()
+
+
+def test_a_scratch_state_does_not_redirect_the_next_start(rows, tmp_path):
+    scores(own := worker()[0], rows[:2])
+    scores(worker(state=str(tmp_path / "scratch"))[0], rows[2:4])
+    assert store_to_serve("pay", "").place == own.store.place
 
 
 def test_only_a_few_idle_indexes_are_kept(home):

@@ -18,7 +18,7 @@ from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
 from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
-from gpufraud.serving.state.stores import StoreError, WouldWait, open_store
+from gpufraud.serving.state.stores import StoreError, WouldWait, store_to_serve
 from gpufraud.serving.versions import Served
 
 _THREADS = 64  # for calls that wait; more of them share each round trip to the store
@@ -32,7 +32,7 @@ class Worker:
     def __init__(self, served: Served, settings: Settings) -> None:
         metrics, self._has_key = Metrics(), bool(settings.api_key)
         self._latency = lru_cache(metrics.latency.labels)
-        self.live_scorer = LiveScorer(served, open_store(served.name, settings.state))
+        self.live_scorer = LiveScorer(served, store_to_serve(served.name, settings.state))
         self.maintenance = Maintenance(self.live_scorer, settings, metrics)
         self.maintenance.start()
         self.caller_fields = CallerFields(served.name)

@@ -36,6 +36,13 @@ def open_store(name: str, place: str | None = None) -> Store:
     return RedisStore(place, name)
 
 
+def store_to_serve(name: str, place: str | None) -> Store:
+    """A service that is given no place keeps to the default one if the name has a state there, so
+    that one trial on a scratch state cannot redirect the next start."""
+    default = open_store(name, _default())
+    return default if not place and default.exists() else open_store(name, place)
+
+
 def existing_store(name: str, place: str | None = None) -> Store | None:
     """None, if the name has no live state yet. An error, if it has one that is not there."""
     store = open_store(name, place)
