@@ -26,7 +26,7 @@ from gpufraud.serving.versions import Served
 
 __all__ = ["LiveScorer", "WouldWait"]
 
-_MOST_ROWS_TOGETHER = 64
+_MOST_ROWS_TOGETHER, _FEWEST_ROWS_EXPECTED = 64, 32
 Result = TypeVar("Result")
 
 
@@ -63,6 +63,8 @@ class LiveScorer:
         index = self.index
         parsed = read_transactions(transactions, index.scorer)
         order, first = _distinct_in_time_order(parsed, index)
+        if len(parsed) >= _FEWEST_ROWS_EXPECTED:
+            index.expect(parsed)
         served, outcomes, rehearsed = index.served, dict[int, Outcome](), Rehearsed()
         for places in map(order.__getitem__, time_slices(len(order), whole=not wait)):
             while True:

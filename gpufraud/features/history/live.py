@@ -60,12 +60,12 @@ class LiveEntity:
         self, filing: Filing, segments: Sequence[Segment], scales: Mapping[str, float]
     ) -> None:
         self.by, self.scales = filing.by, scales
-        keys = {
+        self.keys = {
             same: LiveKeys([segment[filing.layer_name(same)] for segment in segments])
             for same in {source.same for source in filing.streams}
         }
         self.streams = {
-            source: LiveStream(source, terms, keys[source.same], filing.list_name(source))
+            source: LiveStream(source, terms, self.keys[source.same], filing.list_name(source))
             for source, terms in filing.streams.items()
         }
         self.of_kind = {
@@ -94,25 +94,23 @@ class RowPast:
         key = batch.entity_key(self._event.hashes, by, None)
         return RowPast(self.entity, key, self._event, self.term)
 
-    def line(self, stream: LiveStream, key: int) -> Line | None:
-        """None, if the key has no event in the stream."""
-        line = stream.changed.get(key)
-        if line or not stream.has_stored:
-            return line
-        depth, code = stream.keys.find(key, stream.depth)
-        return stream.stored_line(key, depth, code) if depth >= 0 else None
-
     def timeline(self, source: Source) -> Line | NoEvents:
         stream = self.entity.streams[source]
         if not (stream.has_stored or stream.changed):  # as withdrawals mostly are
             return _NO_EVENTS
-        line = self.line(stream, self.key_in(source) if source.same else self.key)
+        line = stream.line(self.key_in(source) if source.same else self.key)
         if not line:
             return _NO_EVENTS
         line.now, line.end = self.now, line.after(self.now)
         return line
 
     def belongs(self, source: Source) -> bool:
+        return not (source.where or source.needs) or belongs(source, self._event.numbers)
+
+    def joins(self, source: Source) -> bool:
+        """Whether the row, which has a key, is an event of this stream."""
+        if source.same and self.key_in(source) == NOBODY:
+            return False
         return not (source.where or source.needs) or belongs(source, self._event.numbers)
 
     def has(self, column: str) -> bool:
@@ -178,6 +176,16 @@ class LiveHistory:
         needed, nothing = filings(log, features, scales), log.take(np.zeros(0, np.int64), np)
         before, after = (batch.History(own, delay, scales, SORTING) for own in (nothing, log))
         return cls([new_segment([], needed, before, after)], needed, features, delay, scales)
+
+    def expect(self, events: Sequence[Event]) -> None:
+        """Find the keys of many rows that are about to come. Any thread may call it."""
+        hashes = {
+            name: np.array([event.hashes[name] for event in events], np.int64)
+            for name in events[0].hashes
+        }
+        for entity in self.entities:
+            for same, keys in entity.keys.items():
+                keys.expect(batch.entity_key(hashes, entity.by, same))
 
     def view(self, event: Event) -> list[RowPast]:
         """The event's past for each entity."""
@@ -252,12 +260,11 @@ class LiveHistory:
     def release(self) -> None:
         """Free the memory piecemeal. Freeing it at once would hold up every thread."""
         for stream in self._streams.values():
-            while stream.changed:
-                stream.changed.popitem()
+            stream.release()
 
     def _is_tied(self, past: RowPast, is_other_key: bool) -> bool:
         for stream in past.entity.of_kind[ROWS]:
-            if line := past.line(stream, past.key_in(stream.source)):
+            if line := stream.line(past.key_in(stream.source)):
                 own = past.belongs(stream.source) and not is_other_key
                 if line.after(past.now) - line.after(past.now - 1) > own:
                     return True
@@ -274,7 +281,7 @@ class LiveHistory:
                 if past.belongs(stream.source):
                     self._record_run(past, stream.source)
             for stream in past.entity.of_kind[ROWS]:
-                if past.belongs(stream.source) and past.key_in(stream.source) != NOBODY:
+                if past.joins(stream.source):
                     self._change(past, stream, past.now, list(map(past.term, stream.terms)))
 
     def _change_outcomes(
@@ -283,7 +290,7 @@ class LiveHistory:
         for kind, time in outcomes:
             for past in view:
                 for stream in past.entity.of_kind[kind]:
-                    if past.belongs(stream.source) and past.key_in(stream.source) != NOBODY:
+                    if past.joins(stream.source):
                         self._change(past, stream, time, terms)
 
     def _record_run(self, past: RowPast, starts: Source) -> None:
@@ -291,7 +298,7 @@ class LiveHistory:
         if (key := past.key_in(pairs)) == NOBODY:
             return
         ends, earlier, later = streams.get(starts._replace(kind=RUN_ENDS)), None, None
-        if line := past.line(streams[pairs], key):
+        if line := streams[pairs].line(key):
             end = line.after(past.now)
             earlier = line.time(end - 1) if end else None
             later = line.time(end) if end < line.size else None
@@ -312,12 +319,12 @@ class LiveHistory:
         line.remove(time) if terms is None else line.insert(time, terms)
 
     def _changeable(self, past: RowPast, stream: LiveStream) -> Line:
-        key, aside = past.key_in(stream.source), self._aside
+        key, aside = past.key_in(stream.source) if stream.source.same else past.key, self._aside
         own = stream.changed.get(key)
         if own and (aside is None or (stream, key) in aside):
             return own
         if aside is not None:
             aside[stream, key] = own
-        line = own.copy() if own else Line.following(stream, past.line(stream, key))
+        line = own.copy() if own else Line.following(stream, stream.line(key))
         stream.changed[key] = line
         return line

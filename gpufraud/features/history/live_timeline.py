@@ -8,6 +8,7 @@ from there on into that piece.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def _wrapped(total: int) -> int:
     return (total + _HALF) % _WHOLE - _HALF
 
 
+def _sums(totals: Sequence[int], terms: Sequence[int]) -> "array[int]":
+    sums = list(map(add, totals, terms))
+    try:
+        return array("q", sums)
+    except OverflowError:
+        return array("q", map(_wrapped, sums))
+
+
 def _items(values: np.ndarray) -> Any:
     """Indexing a memoryview gives plain numbers, several times faster than NumPy does."""
     return values.reshape(-1).data
@@ -35,12 +44,21 @@ class LiveKeys:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers, self._keys = layers, [_items(layer.keys) for layer in layers]
         self._last_key = -1
-        self._last_codes: list[int | None] = []
+        self._last_codes: Any = ()
+        self._expected: dict[int, tuple[int, ...]] = {}
+
+    def expect(self, keys: np.ndarray) -> None:
+        """Search for many keys at once, in place of those expected before. It only saves time, and
+        any thread may call it."""
+        keys = np.sort(keys)  # neighbours share most of their search's memory reads
+        codes = zip(*(layer.codes(keys).tolist() for layer in self.layers), strict=True)
+        self._expected = dict(zip(keys.tolist(), codes, strict=False))
 
     def find(self, key: int, below: int) -> tuple[int, int]:
         """The newest layer under `below` that has the key, or -1; and the key's code in it."""
         if key != self._last_key:  # each of an entity's streams asks for the same key in turn
-            self._last_key, self._last_codes = key, [None] * len(self._keys)
+            self._last_key = key
+            self._last_codes = self._expected.get(key) or [None] * len(self._keys)
         codes = self._last_codes
         while below:
             below -= 1
@@ -68,14 +86,39 @@ class LiveStream:
         self.has_stored = any(len(own.columns["times"]) for own in stored)
         self.changed: dict[int, Line] = {}
         self.extremes: dict[tuple[Any, ...], int] = {}
+        self._last_key = -1  # a row reads its key's stored events, and then follows them
+        self._last_line: Line | None = None
 
-    def stored_line(self, key: int, depth: int, code: int) -> "Line | None":
-        """From the key's entry in one layer. None, if it has no event."""
-        offsets, inherited, times, totals = self.stored[depth]
-        low, high, base = offsets[code], offsets[code + 1], inherited[code]
-        return (
-            Line(self, key, depth, base, times, totals, low, high) if base or low < high else None
-        )
+    def line(self, key: int) -> "Line | None":
+        """None, if the key has no event."""
+        line = self.changed.get(key)
+        if line or not self.has_stored:
+            return line
+        if key != self._last_key:
+            self._last_key, self._last_line = key, self.stored_line(key, self.depth)
+        return self._last_line
+
+    def stored_line(self, key: int, below: int) -> "Line | None":
+        """From the newest layer under `below` that holds any of the key's events."""
+        size = _HALF
+        while size:
+            below, code = self.keys.find(key, below)
+            if below < 0:
+                break
+            offsets, inherited, times, totals = self.stored[below]
+            low, high, base = offsets[code], offsets[code + 1], inherited[code]
+            if base < size:
+                if low < high:
+                    high = high if high - low <= size - base else low + size - base
+                    return Line(self, key, below, base, times, totals, low, high)
+                size = base
+        return None
+
+    def release(self) -> None:
+        """Its lines refer back to it, and would keep the layers mapped."""
+        self._last_key, self._last_line = -1, None
+        while self.changed:
+            self.changed.popitem()
 
 
 class Line:
@@ -134,7 +177,7 @@ class Line:
         return self.base + self.high - self.low
 
     def _find_older(self) -> "Line":
-        found = self.stream.stored_line(self.key, *self.stream.keys.find(self.key, self.depth))
+        found = self.stream.stored_line(self.key, self.depth)
         assert found, "a piece that inherits events has an older one"
         self.older = found
         return found
@@ -226,18 +269,17 @@ class Line:
         return position - self.base
 
     def insert(self, time: int, terms: Sequence[int]) -> None:
-        if self.high and self.times[-1] <= time:  # as in all but a key's first and late rows
+        # As in all but late rows.
+        if self.times[-1] <= time if self.high else self.after(time) == self.base:
             if terms:
-                last = self.totals[-len(terms) :]
-                self.totals.extend(map(_wrapped, map(int.__add__, last, terms)))
+                self.totals += _sums(self._totals_at(self.base + self.high), terms)
             self.times.append(time)
             self.high += 1
             return
         position = self.after(time)
         place, width = self._own_from(position), len(terms)
         if width:
-            totals = map(_wrapped, map(int.__add__, self._totals_at(position), terms))
-            self.totals[place * width : place * width] = array("q", totals)
+            self.totals[place * width : place * width] = _sums(self._totals_at(position), terms)
             if place < self.high:
                 later = np.frombuffer(self.totals, np.int64).reshape(-1, width)[place + 1 :]
                 later += terms

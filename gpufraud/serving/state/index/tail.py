@@ -81,7 +81,7 @@ class Index:
         self.rules = LiveRules(served, layout)
         self.size = 0  # the rows and labels that it holds beyond the segments
         self.skipped = 0  # the first position of an ingest that the segments lack, if any
-        self._ids, self._absent = LiveKeys([own[IDS] for own in layers]), NOBODY
+        self._ids = LiveKeys([own[IDS] for own in layers])
         self._rows: dict[int, dict[int, Row]] = {}  # new and changed ones, by id and serial
         self._waiting: dict[int, list[tuple[int, int, bool]]] = {}  # labels before their rows
 
@@ -91,8 +91,15 @@ class Index:
         amount = transaction.amount if self.layout.has_amount else NO_NUMBER
         return Row(transaction.id_hash, transaction.event, amount, 0)
 
+    def expect(self, transactions: Sequence[Transaction]) -> None:
+        """Search the segments for a large call's ids and keys at once. Any thread may call it."""
+        self._ids.expect(np.array([own.id_hash for own in transactions], np.int64))
+        self.history.expect([self.row_for(own).event for own in transactions])
+
     def find(self, asked: Row) -> Row | None:
         """The row that this one repeats. An id that is used again is another transaction."""
+        if self._is_new(asked.id_hash):
+            return None
         time = asked.event.time
         near = self.rows_of(asked.id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW, asked.event)
         repeated = [row for row in near if row.is_repeated_by(asked, self.layout.rule_columns)]
@@ -135,7 +142,7 @@ class Index:
 
     def place(self, row: Row) -> None:
         """Give a new row its `nth`."""
-        if row.id_hash != self._absent or row.id_hash in self._rows:
+        if not self._is_new(row.id_hash):
             row.nth = int((self.times_of(row.id_hash) == row.event.time).sum())
 
     def add(self, row: Row, position: int, view: Sequence[RowPast] = ()) -> Row:
@@ -233,13 +240,13 @@ class Index:
         parts = (columns["time"] for columns in self._stored(id_hash, "rows"))
         return np.concatenate([*parts, np.array(new, np.int64)])
 
+    def _is_new(self, id_hash: int) -> bool:
+        """Whether the id has no row, and no label in the segments."""
+        return id_hash not in self._rows and self._ids.find(id_hash, len(self.segments))[0] < 0
+
     def _stored(self, id_hash: int, name: str) -> Iterator[Mapping[str, np.ndarray]]:
         """The pieces of an id's list in the segments, newest first."""
-        if id_hash == self._absent:  # a new row is looked up several times
-            return
         depth, code = self._ids.find(id_hash, len(self.segments))
-        if depth < 0:
-            self._absent = id_hash
         wanted = ALL
         while depth >= 0:
             lists = self._ids.layers[depth].lists[name]

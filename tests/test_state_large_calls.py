@@ -1,0 +1,52 @@
+"""A large call takes short cuts, which must change no answer."""
+
+import numpy as np
+import pandas as pd
+from serving_kit import (
+    CARD,
+    TIME,
+    as_labels,
+    as_requests,
+    days,
+    register,
+    worker,
+)
+
+import gpufraud
+from gpufraud.serving import maintenance as maintenance_module
+from gpufraud.serving.state.reading import read_records
+
+
+def test_a_large_call_is_answered_as_its_rows_are_one_at_a_time(home, tmp_path, monkeypatch):
+    register()
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 100)
+    rows = days(50, 54)
+    rows[TIME] = rows[TIME].dt.floor("3h")  # ties
+    rows.loc[::11, CARD] += 10_000  # keys that no segment has
+    on_time, late = rows[rows.index % 5 > 0], rows[::5]
+    early, rest = on_time[:250], on_time[250:]
+    reused = early[:10].assign(TX_AMOUNT=1.23)
+    mixed = pd.concat([rest, late, early[-20:], rest[:5], reused]).sort_values(TIME, kind="stable")
+
+    def serve(name, size):
+        state = str(tmp_path / name)
+        live_scorer, maintenance = worker(state=state)
+        busy = "count(by=REGION, over='1d') > 3"
+        gpufraud.add_rule("pay", "busy", busy, "review", fields=["REGION"], force=True, state=state)
+        maintenance.run_once()
+        live_scorer.label(as_labels(rows))  # before their rows
+        results = []
+        for part in early[:200], early[200:], mixed:  # the first goes into a segment
+            requests = as_requests(part)
+            for at in range(0, len(requests), size):
+                results += live_scorer.score(requests[at : at + size])["results"]
+            maintenance.run_once()
+        assert len(live_scorer.index.segments) > 1
+        return results, read_records(live_scorer.store).first_answers()
+
+    (singly, logged), (together, also_logged) = serve("a", 1), serve("b", 1000)
+    assert together == singly
+    assert sum(own["repeat"] for own in together) == 25
+    assert {own["rule"] for own in together} == {None, "busy"}
+    for name in "id", "nth", "checksum":
+        np.testing.assert_array_equal(also_logged[name], logged[name])
