@@ -113,7 +113,8 @@ def read_rows(
             values = columns.read_numbers(raw, name, spec.kind, spec.decimal)
         return values if rows is None else np.append(values, values.dtype.type(blank))[rows]
 
-    arrays.update(zip(schema.columns, map_threads(typed, schema.columns), strict=True))
+    values = map_threads(typed, schema.columns, len(main.table))
+    arrays.update(zip(schema.columns, values, strict=True))
     levels = {name: levels[name] for name in schema.columns if name in levels}
     schema = replace(schema, spellings=dict(sorted(spellings.items())))
     frame, row_of_input = engine.frame(arrays), np.arange(len(main.table))

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _SEARCH_BLOCK = 1 << 16
 _CPU_BLOCK, _GPU_BLOCK = 1 << 18, 1 << 24  # values: to stay in the cache, and to fill a card
+_FEWEST_ROWS_FOR_THREADS = 10_000
 
 
 def cores() -> int:
@@ -30,8 +31,13 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
-def map_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Run host work on every core; NumPy and Arrow release the interpreter lock."""
+def map_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], rows: float = math.inf
+) -> list[Result]:
+    """Run host work on every core; NumPy and Arrow release the interpreter lock. If each item
+    covers only a few `rows`, threads would cost more than the work."""
+    if rows < _FEWEST_ROWS_FOR_THREADS:
+        return list(map(work, items))
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(work, items))
 
@@ -92,9 +98,11 @@ class Engine:
         least = self.array(grouped(codes, values).min())[codes]
         return self.array(grouped(key, values - least).agg("std"))
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item], rows: float = math.inf
+    ) -> list[Result]:
         """Array work side by side on the CPU, and in turn on a GPU, which each piece fills."""
-        return [work(item) for item in items] if self.on_gpu else map_threads(work, items)
+        return [work(item) for item in items] if self.on_gpu else map_threads(work, items, rows)
 
     def map_blocks(self, work: Callable[[Array], Array], matrix: Array) -> Array:
         """`work(matrix)`, for work that treats each row alone, in blocks that suit the device."""

@@ -119,12 +119,13 @@ class Featurizer:
 
         frauds = xp.flatnonzero(role(LABEL, 0, "int8") == 1)
         reported = role(LABEL_TIME, NO_TIME, "int64")[frauds]
+        hashes = table.engine.map(inputs.hashes, self.logged[0], size)
         return EventLog(
             table.array(TIME),
             role(ID, NOBODY, "int64"),
             role(DECLINED, False, "bool"),
             Verdicts(frauds, reported, xp.ones(len(frauds), dtype="bool")),
-            dict(zip(self.logged[0], table.engine.map(inputs.hashes, self.logged[0]), strict=True)),
+            dict(zip(self.logged[0], hashes, strict=True)),
             {name: inputs.numbers(name) for name in self.logged[1]},
         )
 
@@ -136,7 +137,7 @@ class Featurizer:
     ) -> Array:
         """The features of `inputs`, whose rows are `logged_rows` in the history; one a row."""
         out = inputs.xp.empty((len(self.features), size), dtype="float32")
-        inputs.engine.map(lambda job: self._fill(inputs, out, *job), self._jobs)
+        inputs.engine.map(lambda job: self._fill(inputs, out, *job), self._jobs, size)
         history.compute(self.history_features, logged_rows, [out[p] for p in self.history_places])
         return out
 

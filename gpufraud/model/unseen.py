@@ -18,6 +18,8 @@ def unseen_columns(model: FittedFeatures, table: Table) -> Iterator[str]:
     """A sentence for each category or key that is new on most of the table's first rows,
     and one for currencies that have no rate."""
     yield from _without_a_rate(model, table)
+    if len(table) < FEWEST_ROWS:
+        return
     featurizer, inputs = model.featurizer, model.featurizer.inputs(table, slice(MOST_ROWS))
     coded = {f.by[0] for f in featurizer.features if f.stat == "code" and len(f.by) == 1}
     for name in model.schema.columns:

@@ -136,17 +136,19 @@ class History:
         )
         self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 
+        each = partial(self.engine.map, rows=len(self.log))
+
         def begin(keying: Keying) -> Job:
             return Job(Askers(Entity(self, keying.filed, keying.asked), rows), by_key[keying])
 
         def finish(jobs: list[Job]) -> None:
-            self.engine.map(call, [partial(job.write, b) for job in jobs for b in job.blocks])
-            self.engine.map(call, [partial(job.reorder, t) for job in jobs for t in job.targets])
+            each(call, [partial(job.write, b) for job in jobs for b in job.blocks])
+            each(call, [partial(job.reorder, t) for job in jobs for t in job.targets])
 
         # A few entities at a time, since their streams take much memory.
         keyings, step = list(by_key), 1 if self.engine.on_gpu else cores()
         for first in range(0, len(keyings), step):
-            finish(self.engine.map(begin, keyings[first : first + step]))
+            finish(each(begin, keyings[first : first + step]))
 
 
 @dataclass
