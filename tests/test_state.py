@@ -101,8 +101,12 @@ def test_concurrent_requests_on_one_card_lose_no_update(any_store):
     assert answers[0] == answers[1] and answers[2] == answers[3]
     log = gpufraud.decisions("pay")
     assert sorted(log["id"]) == rows[ID].tolist()
-    arrived = rows.set_index(ID).loc[log["id"]].reset_index()
-    assert log["score"].tolist() == same(batch_scores(unlabelled(arrived)))
+    # A row may be answered after one that was logged behind it, and the rows' order counts.
+    logged = read_records(live_scorers[0].store).of("rows")["id"].tolist()
+    hashed = live_scorers[0].served.bundle.featurizer.hasher.level
+    arrived = rows.iloc[np.argsort([logged.index(hashed(own)) for own in rows[ID].tolist()])]
+    served = log.set_index("id")["score"][arrived[ID]]
+    assert served.tolist() == same(batch_scores(unlabelled(arrived)))
     assert gpufraud.monitor("pay")["batch"] == {
         "compared": 120,
         "overtaken": 0,
