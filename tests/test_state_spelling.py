@@ -7,6 +7,7 @@ from serving_kit import OPTIONS, days, history_features, later, register, scores
 import gpufraud
 from gpufraud.data.columns import Coded
 from gpufraud.data.spelling import learn_spelling
+from gpufraud.registry import Registry
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -16,7 +17,7 @@ def shouted(rows):
 
 
 def test_a_retrain_on_an_export_in_capitals_keeps_live_history():
-    register("second")
+    Registry().promote(register("second"), "production")
     rows = later(60)
     scores(worker()[0], rows[:40], 40)
     history = [{"by": "region", "over": ["all"], "stats": ["count"]}]
