@@ -10,11 +10,10 @@ import gpufraud
 def payments(rows=3000, days=200, fraud_share=0.03):
     random = np.random.default_rng(0)
     fraud = np.arange(rows) % round(1 / fraud_share) == 0
-    seconds = np.sort(np.random.default_rng(1).integers(days * 86_400, size=rows))
     return pd.DataFrame(
         {
             "id": np.arange(rows),
-            "time": pd.Timestamp("2004-01-01") + pd.to_timedelta(seconds, "s"),
+            "time": pd.date_range("2004-01-01", periods=rows, freq=pd.Timedelta(days=days) // rows),
             "card_id": random.integers(200, size=rows),
             "merchant_id": random.integers(50, size=rows),
             "amount": random.gamma(2, 30, rows).round(2),

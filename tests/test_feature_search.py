@@ -7,6 +7,7 @@ import yaml
 from training_kit import feature_table, trained
 
 import gpufraud
+from gpufraud.data.simulate import simulate_handbook
 from gpufraud.durations import DAY
 from gpufraud.evaluation.labels import fraud_falls_away
 from gpufraud.training.discovery.codes import number_kind
@@ -168,3 +169,12 @@ def test_one_early_attack_does_not_cost_a_short_file_its_later_rows():
     time, attack = row * 45 * DAY // 9000, (row // 40 == 20) | (row % 1000 == 0)
     assert not fraud_falls_away(time, attack * 1.0, 30 * DAY)
     assert fraud_falls_away(time, ((row < 5000) & (row % 60 == 0)) * 1.0, 30 * DAY)
+
+
+def test_a_keys_age_is_no_feature_where_it_only_tells_the_date(home):
+    rows = simulate_handbook(90, 200, 400, seed=0).to_pandas().iloc[:, :6]
+    is_later = (rows.TX_DATETIME - rows.TX_DATETIME.min()).dt.days >= 60
+    run = gpufraud.tune(rows[~is_later], label_delay="7d", labels_as_of="final", trials=1)
+    assert "grows with the date" in run.card.dropped["days_since_first_by_TERMINAL_ID"]
+    decisions = gpufraud.load(run.model).score(rows[is_later]).decision
+    assert (decisions[rows.TX_FRAUD == 0] != "approve").mean() < 0.04

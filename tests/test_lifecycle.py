@@ -78,7 +78,9 @@ def test_three_months(home, tmp_path):
                 "score"
             ]
             assert served == pytest.approx(expected[-len(served) :].tolist(), abs=1e-9)
-            run("monitor", model)
+            # A model of 40 days may earn an alarm months later; its history must have no fault.
+            health = gpufraud.monitor(model)
+            assert health.problems[len(health.alarms) :] == []
             return served, twins
 
         live(50, 110, "pay:1")

@@ -100,12 +100,20 @@ def test_a_run_without_one_of_productions_columns_says_so_and_goes_on(versions):
 
 
 def test_a_better_version_passes(home):
-    tune(days(0, 40), **BLIND)
-    tune(days(0, 60))
+    gpufraud.promote(tune(days(0, 40), **BLIND).model)  # it does not get there by itself
+    tune(days(0, 140))
     done = gpufraud.promote("pay:2")
     assert (done["previous"], done["forced"]) == ("pay:1", False)
     assert Registry().resolve("pay").ref == "pay:2"
     assert "better than pay:1" in gpufraud.model_history("pay")[-1]["detail"]
+
+
+def test_a_useless_version_stays_out_where_few_runs_leave_the_difference_unclear(home):
+    gpufraud.promote(tune(days(0, 40), **BLIND).model)
+    gpufraud.promote(tune(days(0, 60)).model)
+    assert gpufraud.compare_versions("pay:1").verdict == "not clearly different"
+    with pytest.raises(InputError, match="pay:1 was not promoted"):
+        gpufraud.promote("pay:1")
 
 
 def test_a_worse_version_needs_force_which_is_recorded(versions):

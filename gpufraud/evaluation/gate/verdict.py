@@ -84,12 +84,19 @@ def _judge_ranking(verdict: Verdict, comparison: VersionComparison, is_refitted:
     low, high = figure.interval
     if low is not None and high is not None:
         finding += f" (95% of the difference: {low:+.3f} to {high:+.3f})"
-    if word != "worse":
+    if word != "worse" and not _collapses(comparison):
         verdict.findings.append(finding)
     elif is_refitted:
         verdict.shut(finding, "train a better one")
     else:  # holdout scores come from before the refit, so the final model may yet do better
         verdict.shut(finding, f"to judge it after its refit, {FILE_ADVICE}")
+
+
+def _collapses(comparison: VersionComparison) -> bool:
+    """A few runs of fraud leave every difference unclear. That must not let a useless model in."""
+    figure = comparison.figures["average_precision"]
+    ours, theirs = figure.candidate or 0, figure.baseline or 0
+    return ours < min(theirs / 2, theirs - 0.1)
 
 
 def _judge_decisions(verdict: Verdict, production: Version) -> None:

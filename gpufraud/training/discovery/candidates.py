@@ -24,6 +24,7 @@ LEADING_KEYS = 6  # these get the standard set; others get their fraud share
 WIDER_KEYS = 4
 MOST_KEYS, MOST_NUMBERS, MOST_AGREEMENTS = 12, 14, 10
 BUSY_ROWS = 10
+LIFETIME = "lifetime totals"
 HABITS = 8  # categories in which a key's habits are followed
 
 
@@ -48,7 +49,7 @@ class Candidates:
         families = {
             "velocity": _history(keys, ["count"], usual) + _history(keys, ["since_last"]),
             # These only grow, so a month later they hold values that no tree has seen.
-            "lifetime totals": _history(keys, ["count", "since_first"]),
+            LIFETIME: _history(keys, ["count", "since_first"]),
             "spending": [
                 *_history(keys, ["sum", "max"], usual, amount),
                 *_history(keys, ["ratio", "zscore"], of=amount),

@@ -1,5 +1,6 @@
 """From a table to the features that a model will use: clean, find entities, build, search."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from gpufraud.config import Config
 from gpufraud.data.infer.names import is_identifier
 from gpufraud.data.load import TrainingData
+from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.isolation import anomaly_features
 from gpufraud.features.plan import Plan, unique
 from gpufraud.progress import Progress
+from gpufraud.training.boosting import Examples
 from gpufraud.training.budget import Budget
+from gpufraud.training.discovery.candidates import LIFETIME
 from gpufraud.training.discovery.search import search_features, search_for_export
 from gpufraud.training.discovery.space import Space, finds_entities, survey
 from gpufraud.training.feature_table import FeatureTable
@@ -24,6 +28,7 @@ from gpufraud.training.selection.cleaning import Screen
 from gpufraud.training.selection.stored import StoredSelection
 
 A_KEY = "an entity's key, which only names someone"
+CLOCK_CORRELATION = 0.85
 
 
 def select_features(
@@ -170,10 +175,28 @@ def _with_standard_set(
     built = feature_table.featurizer.features
     protected = [f.name for f in built if not f.uses_history and f.columns[0] in config.keep]
     rules, seed = config.cleaning, config.search.seed
-    useless = Screen(built, feature_table.development(), rules, protected, seed).useless()
+    examples = feature_table.development()
+    useless = Screen(built, examples, rules, protected, seed).useless()
+    useless |= _clocks(built, examples, (space.standard if space else {}).get(LIFETIME, []))
     if len(useless) == len(built):
         raise InputError("no column is left to learn from: each is constant, empty or a leak")
     return feature_table.without(useless)
+
+
+def _clocks(
+    built: Sequence[Feature], examples: Examples, lifetime: list[Feature]
+) -> dict[str, str]:
+    """Where most keys are there from the start, a key's age or count tells the date. Trees would
+    learn the last weeks' fraud rate from it, and apply that to everyone from then on."""
+    found = {}
+    for place, feature in enumerate(built):
+        if feature in lifetime:
+            values = to_host(examples.features[place])
+            values, time = values[~np.isnan(values)], examples.time[~np.isnan(values)]
+            varies = len(values) > 1 and np.ptp(values) and np.ptp(time)
+            if varies and np.corrcoef(values, time)[0, 1] > CLOCK_CORRELATION:
+                found[feature.name] = "it only grows with the date"
+    return found
 
 
 def _note_skipped(plan: Plan, progress: Progress) -> None:
