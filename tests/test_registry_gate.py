@@ -16,6 +16,7 @@ import gpufraud
 from gpufraud import InputError
 from gpufraud.evaluation.gate.comparison import compare_rankings
 from gpufraud.evaluation.gate.stored import RIVAL_SCORE, NoFairComparison, Paired
+from gpufraud.evaluation.metrics import FIGURES
 from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.registry import Registry
 from gpufraud.registry.usage import SentFields
@@ -108,12 +109,12 @@ def test_a_better_version_passes(home):
     assert "better than pay:1" in gpufraud.model_history("pay")[-1]["detail"]
 
 
-def test_a_useless_version_stays_out_where_few_runs_leave_the_difference_unclear(home):
-    gpufraud.promote(tune(days(0, 40), **BLIND).model)
-    gpufraud.promote(tune(days(0, 60)).model)
-    assert gpufraud.compare_versions("pay:1").verdict == "not clearly different"
-    with pytest.raises(InputError, match="pay:1 was not promoted"):
-        gpufraud.promote("pay:1")
+def test_a_useless_version_stays_out_however_unclear_the_difference(versions, monkeypatch):
+    def boundless(outcomes, ours, theirs):
+        return {name: [-1.0, 1.0] for name in FIGURES}
+
+    monkeypatch.setattr("gpufraud.evaluation.figures.difference_intervals", boundless)
+    assert "not promoted: not clearly different from pay:1" in refusal("pay:3")
 
 
 def test_a_worse_version_needs_force_which_is_recorded(versions):
