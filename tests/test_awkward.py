@@ -29,8 +29,8 @@ def with_free_text():
 
 
 def with_2000_columns():
-    noise = np.random.default_rng(1).random((300, 2000), np.float32)
-    return payments(300, fraud_share=0.2).join(pd.DataFrame(noise).add_prefix("v"))
+    noise = np.random.default_rng(1).random((500, 2000), np.float32)
+    return payments(500, fraud_share=0.2).join(pd.DataFrame(noise).add_prefix("v"))
 
 
 CASES = {

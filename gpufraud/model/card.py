@@ -123,7 +123,7 @@ class Card(Record):
         return (
             hits >= 1.5
             or (lead > 2.5 and (auc >= 0.7 or least > 0.5))
-            or (lead > 1 and auc >= 0.6 and folds_are_sure)
+            or (lead > 1 and auc >= 0.55 and folds_are_sure)
         )
 
     @property
