@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import gpufraud
 from gpufraud import InputError
+from gpufraud.data.schema import ColumnSpec
 from gpufraud.evaluation.gate.comparison import compare_rankings
 from gpufraud.evaluation.gate.stored import RIVAL_SCORE, NoFairComparison, Paired
 from gpufraud.evaluation.metrics import FIGURES
@@ -246,6 +247,16 @@ def test_a_field_that_live_callers_do_not_always_send_needs_force(home):
     respelt = every - {"REGION"} | {"Region"}
     SentFields(always=respelt, ever=respelt).save("pay")
     assert "callers" not in gpufraud.promote("pay:2", force=True).finding
+
+
+def test_a_version_with_which_a_rule_would_not_apply_needs_force(home):
+    bundle = kit.register().load()
+    as_text = replace(bundle.schema, unused={"FEE": ColumnSpec("category")})
+    Registry().register("pay", replace(bundle, schema=as_text))
+    gpufraud.add_rule("pay", "fees", f"sum(of=FEE, by={kit.CARD}) > 9", "review", fields=["FEE"])
+    assert "the rule fees would no longer apply" in refusal("pay:2")
+    gpufraud.remove_rule("pay", "fees")
+    assert not gpufraud.promote("pay:2").forced
 
 
 def test_the_threshold_not_named_keeps_its_rule(versions):

@@ -4,10 +4,12 @@ from typing import Any
 
 from gpufraud.errors import InputError
 from gpufraud.evaluation.gate.comparison import FILE_ADVICE, VersionComparison, compare
+from gpufraud.evaluation.gate.rules import NamesRules
 from gpufraud.evaluation.gate.scoring import LaterRows
 from gpufraud.evaluation.gate.stored import NoFairComparison, Side
 from gpufraud.evaluation.gate.verdict import Promotion, Verdict, judge
 from gpufraud.registry import PRODUCTION, Registry
+from gpufraud.serving.rules.stored import StoredRules, rulebook
 from gpufraud.serving.state.live_log import unlogged_columns
 
 
@@ -52,9 +54,10 @@ def promote(
     """Point an alias at a version.
 
     Unless forced, production refuses one that is worse or cannot be compared, that would review or
-    decline far more, or that needs a field which live callers do not send. `on`, `labels` and
-    `labels_as_of` are those of `compare_versions`. History records a use of `force`. `state` is
-    the live state's folder or URL, if it is not the one that the name's service uses.
+    decline far more, that needs a field which live callers do not send, or with which a rule would
+    no longer apply. `on`, `labels` and `labels_as_of` are those of `compare_versions`. History
+    records a use of `force`. `state` is the live state's folder or URL, if it is not the one that
+    the name's service uses.
 
     >>> done = gpufraud.promote("payments@candidate", reason="retrained")
     >>> done.model, done.previous, done.forced
@@ -72,7 +75,7 @@ def promote(
                 "not logged for the transactions it served; load those transactions first with "
                 f"`gpufraud ingest {version.ref} FILE`"
             )
-        verdict = judge(candidate, holder, later)
+        verdict = judge(candidate, holder, later, _rules_of(version.name, state))
     elif later:
         raise InputError("only a change of production is compared; leave out --on and --labels")
     forced, finding = bool(verdict.objections), "; ".join(verdict.findings)
@@ -91,3 +94,10 @@ def promote(
         comparison=verdict.comparison,
         decisions=verdict.decisions,
     )
+
+
+def _rules_of(name: str, state: str | None) -> NamesRules:
+    if not (stored := StoredRules.existing(name, state)):
+        return NamesRules()
+    documents = stored.documents()
+    return NamesRules(rulebook(documents).rules, stored.lists(documents))

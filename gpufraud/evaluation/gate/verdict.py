@@ -6,6 +6,7 @@ from gpufraud.errors import InputError
 from gpufraud.evaluation.gate.comparison import FILE_ADVICE, VersionComparison, compare
 from gpufraud.evaluation.gate.decisions import DecisionChange, decision_changes
 from gpufraud.evaluation.gate.fields import unsent_fields
+from gpufraud.evaluation.gate.rules import NamesRules, broken_rules
 from gpufraud.evaluation.gate.scoring import LaterRows
 from gpufraud.evaluation.gate.stored import NoFairComparison, Side, scorer_id, stored_scores
 from gpufraud.record import Record
@@ -43,7 +44,9 @@ class Verdict:
         return InputError(f"{ref} was not promoted: {objections}, or use --force")
 
 
-def judge(candidate: Side, production: Version, later: LaterRows | None) -> Verdict:
+def judge(
+    candidate: Side, production: Version, later: LaterRows | None, rules: NamesRules
+) -> Verdict:
     verdict = Verdict()
     try:
         baseline = Side.of(production)
@@ -51,6 +54,8 @@ def judge(candidate: Side, production: Version, later: LaterRows | None) -> Verd
         verdict.shut(str(error))
         return verdict
     _judge_fields(verdict, candidate, baseline)
+    for name, why in broken_rules(candidate.bundle, baseline.bundle, rules).items():
+        verdict.shut(f"the rule {name} would no longer apply ({why})", "change or remove it first")
     try:
         if not later and scorer_id(candidate.version) == scorer_id(production):
             verdict.findings.append(f"the same trees as {production.ref}")
