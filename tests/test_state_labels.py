@@ -56,6 +56,7 @@ def service(home, monkeypatch):
 @pytest.mark.parametrize("way", ["call", "call with a time", "file"])
 def test_a_fraud_counts_from_its_report_though_training_had_no_report_times(service, way):
     reported = service.rows[TIME][ROWS + 30 if way == "call with a time" else ROWS - 1]
+    reported += pd.Timedelta(microseconds=1)
     if way == "file":
         assert gpufraud.ingest("pay", labels=pd.DataFrame({ID: service.ids})).labels == 100
     else:
@@ -64,6 +65,23 @@ def test_a_fraud_counts_from_its_report_though_training_had_no_report_times(serv
     expected = batch_scores(service.rows, labels=reports)[ROWS:]
     assert scores(service.scorer, service.probe) == same(expected)
     assert expected != same(batch_scores(service.rows)[ROWS:])
+
+
+@pytest.mark.parametrize("way", ["call", "file"])
+def test_a_label_without_a_time_is_unknown_to_the_payment_just_before_it(service, way):
+    last = service.served[-1:].assign(**{ID: 10**9})
+    last[TIME] += pd.Timedelta(seconds=1)
+    model, ids = gpufraud.load("pay"), service.served[ID].tolist()
+    scores(service.scorer, last)
+    before = history_features(service.scorer, last)
+    answered = model.score(last)["score"].tolist()
+    if way == "file":
+        gpufraud.ingest("pay", labels=pd.DataFrame({ID: ids}))
+    else:
+        service.label(ids, fraud=True)
+    np.testing.assert_array_equal(history_features(service.scorer, last), before)
+    assert model.score(last)["score"].tolist() == answered
+    assert gpufraud.monitor("pay").batch.overtaken == 0
 
 
 @pytest.mark.parametrize("in_a_segment", [False, True])

@@ -41,12 +41,14 @@ class TrafficClock:
         return self
 
     def now(self, row_time: int, calendar: bool) -> int:
-        """For a label on a row of this time. A long jump ahead counts only if the row made it."""
+        """For a label on a row of this time: just after the latest payments, which came before it.
+        A long jump ahead counts only if the row made it."""
         now, latest = self.times[0], int(time.time() * SECOND) + DAY if calendar else LATEST
         for own in self.times:
             now = own if own <= min(max(now, row_time) + _LONGEST_LEAP, latest) else now
         now = now if row_time == NO_TIME else min(now, row_time + _LATEST_REPORT)
-        return max(now - (now % DAY == 0), row_time + 1)  # midnight would mean that whole day
+        now = max(now, row_time) + 1
+        return now + (now % DAY == 0)  # midnight would mean that whole day
 
 
 def follows(reported: int, row_time: int) -> bool:
