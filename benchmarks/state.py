@@ -1,12 +1,13 @@
 """A worker's memory, start and waits as the live state grows, on SQLite.
 
 The state is filled by `ingest`. While each disturbance runs, a caller sends a payment every 5 ms.
-The promotion is to a version whose index must be built from the whole log. With `--keep`, a later
-run goes on from the rows that an earlier one has loaded.
+The promotion is to a version whose index must be built from the whole log. Filling takes most of
+the time, so `--keep` holds a state of each size for later runs.
 """
 
 import argparse
 import os
+import shutil
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,11 +36,11 @@ def size_of(path):
 
 
 def fill(served, traffic, rows):
-    """Returns the rows that it loaded a second."""
     began, first = time.perf_counter(), traffic.used
     while traffic.used < rows:
         gpufraud.ingest(served.ref, traffic.export(min(ROWS_AT_ONCE, rows - traffic.used)))
-    return (traffic.used - first) / (time.perf_counter() - began)
+    loaded = traffic.used - first
+    return {"ingest rows/s": loaded / (time.perf_counter() - began)} if loaded else {}
 
 
 def add_old_answers(store):
@@ -71,7 +72,8 @@ def disturbances(served, traffic, server, folder, promotes):
         "labels": lambda: command("ingest", served.ref, "--labels", labels),
         "1,000 rows": lambda: [post(connect(server.url), body) for body in large],
     }
-    caller, waits = Caller(server.url, traffic.bodies(60_000 if promotes else 15_000)), {}
+    calls = 6000 + (4000 + traffic.used // 250) * promotes
+    caller, waits = Caller(server.url, traffic.bodies(calls)), {}
     for name, job in jobs.items():
         with caller.calling():
             job()
@@ -86,32 +88,38 @@ def disturbances(served, traffic, server, folder, promotes):
                 time.sleep(0.05)
             waits["promotion s"] = time.perf_counter() - began
         waits["promotion ms"] = caller.longest * 1000
+        shutil.rmtree(folder_of(resolve(version.ref), open_store(served.name)).path)
     return waits
 
 
 def measure(served, traffic, folder, promotes):
     """Latency is the best of four seconds, taken in turn with a service on an empty state."""
-    empty = "--state", folder / f"empty {traffic.used}"
     with service(served, traffic) as server, peak_memory(*workers_of(server.url)) as peak:
-        with service(served, traffic, *empty) as other:
+        with service(served, traffic, "--state", folder / "empty") as other:
             runs = [
                 [wrk(own.url, rows, 1, 1, folder)["p50 ms"] for own in (server, other)]
-                for rows in (as_requests(traffic.take(5000)) for _ in range(4))
+                for rows in (as_requests(traffic.take(3000)) for _ in range(4))
             ]
         waits = disturbances(served, traffic, server, folder, promotes)
     p50, empty_p50 = map(min, zip(*runs, strict=True))
     figures = {"ready s": server.seconds, "GB": peak[0], "p50 ms": p50, "empty p50 ms": empty_p50}
-    return figures | {"first start s": other.seconds} | waits
+    return figures | waits
 
 
-def measure_expiry(served, traffic):
-    bodies = traffic.bodies(5000)
+def measure_empty(served, traffic, folder):
+    """A version's first start, which indexes its training rows; and then expiry, which goes a page
+    at a time whatever the state's size."""
+    state = "--state", folder / "empty"
+    add_old_answers(open_store(served.name, str(folder / "empty")))
+    with service(served, traffic, *state) as first:
+        bodies = traffic.bodies(1500)
     with (
-        service(served, traffic, retention="365d") as server,
-        (own := Caller(server.url, bodies)).calling(),
+        service(served, traffic, *state, retention="365d") as server,
+        (caller := Caller(server.url, bodies)).calling(),
     ):
-        time.sleep(7)
-    return own.longest * 1000
+        time.sleep(5)
+    figures = {"first start s": first.seconds, "ready s": server.seconds}
+    return figures | {"expiry ms": caller.longest * 1000}
 
 
 def one_row_ms(served, traffic):
@@ -127,31 +135,36 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 50])
-    parser.add_argument("--promote-at", type=float, nargs="*", default=[1, 10])
-    parser.add_argument("--keep", type=Path, help="A folder for the state; needs --model.")
+    parser.add_argument("--promote-at", type=float, nargs="*", default=[1])
+    parser.add_argument("--keep", type=Path, help="A folder for the states; needs --model.")
     parser.add_argument("--only-fill", action="store_true")
     arguments = parser.parse_args()
     with scratch_folder() as folder:
         served = resolve(chosen_model(arguments, arguments.data, folder))
-        state = arguments.keep or folder / "state"
-        os.environ["GPUFRAUD_STATE"] = str(state)
-        store, note = open_store(served.name), state / "rows.txt"
-        traffic = DenseTraffic(read_rows(arguments.data_set, arguments.data), served.bundle)
-        traffic.used = int(note.read_text()) if note.exists() else 0
-        if not store.exists():
-            add_old_answers(store)
-            folder_of(served, store).update(here=True)
+        rows = read_rows(arguments.data_set, arguments.data)
+        if not arguments.only_fill:
+            report(
+                "no live row", **measure_empty(served, DenseTraffic(rows, served.bundle), folder)
+            )
         for millions in arguments.millions:
-            figures = {"ingest rows/s": fill(served, traffic, int(millions * 1e6))}
-            index = folder_of(served, store)
-            figures |= {"log MB": size_of(state / f"{served.name}.sqlite") / 1e6}
-            figures |= {"index MB": size_of(index.path) / 1e6, "segments": len(index.paths())}
-            if not arguments.only_fill:
-                figures["Model.score ms"] = one_row_ms(served, traffic)
-                figures |= measure(served, traffic, folder, millions in arguments.promote_at)
-            if not arguments.only_fill and millions == max(arguments.millions):
-                figures["expiry ms"] = measure_expiry(served, traffic)
-            note.write_text(str(traffic.used))
+            state = folder / "state"
+            if arguments.keep:
+                state = arguments.keep / f"{arguments.data_set}-{millions:g}m"
+            os.environ["GPUFRAUD_STATE"] = str(state)
+            store, note = open_store(served.name), state / "rows.txt"
+            store.check()  # creates it
+            traffic = DenseTraffic(rows, served.bundle)
+            traffic.used = int(note.read_text()) if note.exists() else 0
+            try:
+                figures = fill(served, traffic, int(millions * 1e6))
+                index = folder_of(served, store)
+                figures |= {"log MB": size_of(state / f"{served.name}.sqlite") / 1e6}
+                figures |= {"index MB": size_of(index.path) / 1e6, "segments": len(index.paths())}
+                if not arguments.only_fill:
+                    figures["Model.score ms"] = one_row_ms(served, traffic)
+                    figures |= measure(served, traffic, folder, millions in arguments.promote_at)
+            finally:
+                note.write_text(str(traffic.used))
             report(f"{millions:g} million rows", **figures)
 
 
