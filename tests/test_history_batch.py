@@ -20,7 +20,7 @@ from history_cases import (
 from history_reference import reference
 
 from gpufraud.engine import CPU, compiling, kernels_for
-from gpufraud.features.history import batch
+from gpufraud.features.history import batch, shards
 
 
 @cache
@@ -43,21 +43,22 @@ def test_every_statistic_equals_the_reference(engine, seed, size):
 def use_kernels(monkeypatch):
     """Call it, and every job is compiled, in blocks that end in the middle of keys."""
 
-    def use(block_rows):
+    def use(block_rows, shard_rows=shards.SHARD_ROWS):
         monkeypatch.setattr(compiling, "SMALL_JOB_SECONDS", 0)
         monkeypatch.setattr(compiling, "_seconds_asked", math.inf)
         monkeypatch.setattr(batch, "BLOCK_ROWS", block_rows)
+        monkeypatch.setattr(shards, "SHARD_ROWS", shard_rows)
         return kernels_for(CPU, 0)
 
     return use
 
 
-@pytest.mark.parametrize(("seed", "size"), [(0, 1), (1, 40), (2, 600)])
-def test_compiled_kernels_give_the_values_of_array_code(use_kernels, seed, size):
+@pytest.mark.parametrize(("seed", "size", "shard_rows"), [(0, 1, 1), (1, 40, 40), (2, 600, 200)])
+def test_compiled_kernels_give_the_values_of_array_code(use_kernels, seed, size, shard_rows):
     rows = random_rows(seed, size)
     places = np.array(random.Random(seed).choices(range(size), k=size // 2), np.int64)
     plain = batch_features(rows)
-    use_kernels(size // 3 + 1)
+    use_kernels(size // 6 + 1, shard_rows)
     assert_same(batch_features(rows), plain)
     assert_same(batch_features(rows, only=places), plain[places])
 

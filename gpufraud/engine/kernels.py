@@ -45,6 +45,50 @@ def factorize(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @_compiled
+def partition(hashes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A counting sort into `count` parts by the hashes' high bits, without the missing (0).
+
+    Returns the rows in that order, each row's place in it or -1, and where each part starts.
+    """
+    order, places = np.empty(len(hashes), np.int32), np.empty(len(hashes), np.int32)
+    starts = np.zeros(count + 2, np.int64)
+    for row in range(len(hashes)):
+        places[row] = part = ((hashes[row] >> 31) & 0xFFFFFFFF) * count >> 32
+        starts[at(part + 2)] += hashes[row] != 0
+    for part in range(1, len(starts)):
+        starts[part] += starts[part - 1]
+    for row in range(len(hashes)):
+        place, following = -1, at(places[row] + 1)
+        if hashes[row] != 0:
+            place = starts[following]
+            order[at(place)], starts[following] = row, place + 1
+        places[row] = place
+    return order, places, starts[:-1]
+
+
+@_compiled
+def merge(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Undo `partition`, with NaN for the rows that it left out."""
+    for row in range(len(places)):
+        out[row] = values[at(places[row])] if places[row] >= 0 else np.nan
+
+
+@_compiled
+def gather(by_rank: np.ndarray, events: np.ndarray, bits: int, out: np.ndarray) -> None:
+    """The value of each of `group`'s events."""
+    for place in range(len(events)):
+        out[place] = by_rank[at(events[place] & ((1 << bits) - 1))]
+
+
+@_compiled
+def differences(running: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    found = np.empty(len(starts), np.int64)
+    for query in range(len(starts)):
+        found[query] = running[at(ends[query])] - running[at(starts[query])]
+    return found
+
+
+@_compiled
 def group(
     codes: np.ndarray,
     included: np.ndarray,
@@ -94,10 +138,9 @@ def number_pairs(
 
 
 @_compiled
-def ungroup(values: np.ndarray, events: np.ndarray, bits: int, out: np.ndarray) -> None:
-    """Put one value for each of `group`'s events back in its place."""
-    for place in range(len(events)):
-        out[at(events[place] & ((1 << bits) - 1))] = values[place]
+def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for number in range(len(places)):
+        out[at(places[number])] = values[number]
 
 
 @_compiled

@@ -18,7 +18,7 @@ from gpufraud.features.fitted import Lookup, fit_lookup
 from gpufraud.features.history.batch import History
 from gpufraud.features.history.live import Event, LiveHistory
 from gpufraud.features.history.log import EventLog, Verdicts
-from gpufraud.features.history.statistics import statistic
+from gpufraud.features.history.statistics import logged_columns
 from gpufraud.features.history.terms import choose_scale
 from gpufraud.features.inputs import SECONDS, Inputs, RowInputs, TableInputs
 from gpufraud.features.isolation import Forest, fit_forest
@@ -56,14 +56,7 @@ class Featurizer:
 
     @cached_property
     def logged(self) -> tuple[list[str], list[str]]:
-        """The columns that history keeps as hashes, and those that it keeps as numbers."""
-        hashes: list[str] = []
-        numbers: list[str] = []
-        for feature in self.history_features:
-            hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
-            numbers += [feature.where] if feature.where else []
-            (hashes if statistic(feature).takes == "category" else numbers).extend(feature.of)
-        return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))
+        return logged_columns(self.history_features)
 
     def sources(self, names: Iterable[str]) -> set[str]:
         """The raw columns behind these raw or derived ones."""

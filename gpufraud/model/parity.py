@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufraud.features.history.related import related_rows
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.row import RowScorer
@@ -26,7 +27,11 @@ def check_parity(
 ) -> None:
     """Serve the log's last rows one by one, and compare with training's values for them."""
     first = len(bundle.log) - len(rows)
-    scorer = RowScorer(bundle, bundle.log.take(np.arange(first), np))
+    # Indexing all history would take more memory than training did.
+    known = {name: hashes[:first] for name, hashes in bundle.log.hashes.items()}
+    asking = {name: hashes[first:] for name, hashes in bundle.log.hashes.items()}
+    related = related_rows(known, asking, bundle.featurizer.history_features)
+    scorer = RowScorer(bundle, bundle.log.take(related, np))
     parser, verdicts = TransactionParser(bundle, strict=False), bundle.log.verdicts
     for place, row in enumerate(rows):
         transaction = parser.parse(row)

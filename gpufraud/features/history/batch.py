@@ -6,27 +6,26 @@ code above its rank in time, so one sort lays out all the timelines. The edge of
 search in the stream, and a window's sum is the difference of two running totals.
 
 `batch_past` runs the statistics on these streams, for the rows whose features are wanted. On a
-large CPU job, compiled kernels do the sort and the searches.
+large CPU job, compiled kernels do the sort and the searches, one of the log's `shards` at a time.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from operator import call
 from threading import RLock
 from typing import Any
 
 from gpufraud.data.hashing import NOBODY, combine
-from gpufraud.engine import Array, Engine, cores, kernels_for
+from gpufraud.engine import Array, Engine, kernels_for
 from gpufraud.features.feature import Feature, Keying
-from gpufraud.features.history.batch_past import RANK_BITS, RANK_MASK, Askers, BatchPast, Job
+from gpufraud.features.history import shards
+from gpufraud.features.history.batch_past import RANK_BITS, RANK_MASK, Askers, BatchPast
 from gpufraud.features.history.log import OUTCOMES, EventLog, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_STARTS, Source, belongs
-from gpufraud.features.history.statistics import statistic
+from gpufraud.features.history.statistics import logged_columns, statistic
 from gpufraud.features.history.terms import Term, term_of
 
 BLOCK_ROWS = 1 << 15
-SECONDS_SAVED_PER_VALUE = 30e-9  # by the kernels, roughly
+SECONDS_SAVED_PER_VALUE = 25e-9  # by the kernels, roughly
 
 
 class History:
@@ -128,27 +127,40 @@ class History:
         self, features: Sequence[Feature], rows: Array | None, out: Sequence[Array]
     ) -> None:
         """Write each feature's values for the given rows into its array in `out`."""
-        by_key: dict[Keying, list[tuple[Feature, Array]]] = {}
-        for feature, target in zip(features, out, strict=True):
-            by_key.setdefault(feature.keying, []).append((feature, target))
-        values = len(self.log if rows is None else rows) * len(features) + len(self.log) * len(
-            by_key
-        )
+        by_key: dict[Keying, list[int]] = {}
+        for place, feature in enumerate(features):
+            by_key.setdefault(feature.keying, []).append(place)
+        # Streams cover the whole log, however few rows ask.
+        values = (len(self.log) + len(self.log if rows is None else rows)) * len(features)
         self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 
-        each = partial(self.engine.map, rows=len(self.log))
+        def write(keying: Keying) -> None:
+            own, targets = ([each[at] for at in by_key[keying]] for each in (features, out))
+            (self._write_shards if keying in sharded else self._write)(own, rows, targets)
 
-        def begin(keying: Keying) -> Job:
-            return Job(Askers(Entity(self, keying.filed, keying.asked), rows), by_key[keying])
+        is_large = self.kernels and len(self.log) > 2 * shards.SHARD_ROWS
+        sharded = [keying for keying in by_key if is_large and keying.asked == keying.filed]
+        for keying in sharded:
+            write(keying)
+        self.engine.map(write, [key for key in by_key if key not in sharded], len(self.log))
 
-        def finish(jobs: list[Job]) -> None:
-            each(call, [partial(job.write, b) for job in jobs for b in job.blocks])
-            each(call, [partial(job.reorder, t) for job in jobs for t in job.targets])
+    def _write(self, features: list[Feature], rows: Array | None, out: list[Array]) -> None:
+        """Of features that share a key."""
+        keying = features[0].keying
+        Askers(Entity(self, keying.filed, keying.asked), rows).write(features, out)
 
-        # A few entities at a time, since their streams take much memory.
-        keyings, step = list(by_key), 1 if self.engine.on_gpu else cores()
-        for first in range(0, len(keyings), step):
-            finish(each(begin, keyings[first : first + step]))
+    def _write_shards(self, features: list[Feature], rows: Array | None, out: list[Array]) -> None:
+        log = self.log.keeping(*logged_columns(features))
+        key = entity_key(log.hashes, features[0].keying.filed, None)
+        parts = shards.Shards(log, key, rows, self.kernels)
+
+        def write(number: int) -> None:
+            history = History(parts.log(number), self.delay, self.scales, self.engine)
+            history.kernels = self.kernels
+            history._write(features, parts.rows(number), parts.parts(out, number))
+
+        self.engine.map(write, parts.asked())
+        self.engine.map(parts.merge, out)
 
 
 @dataclass
@@ -193,8 +205,10 @@ class Stream:
         return self._totals[term]
 
     def _gather(self, by_rank: Array, out: Array) -> None:
-        for block in self.history.blocks(len(self.events)):
-            out[block] = by_rank.take(self.events[block] & RANK_MASK)
+        if kernels := self.history.kernels:
+            kernels.gather(by_rank, self.events, RANK_BITS, out)
+        else:
+            out[:] = by_rank.take(self.events & RANK_MASK)
 
     def before(self, codes: Array, ranks: Array) -> Array:
         """In each key's timeline, the position before the first event of at least this rank."""

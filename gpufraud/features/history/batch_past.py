@@ -35,32 +35,19 @@ class Askers:
         else:
             self.events = history.sorted_events(entity.asking(), entity.asking().present, rows)[0]
 
-
-class Job:
-    """Computes one entity's features: `write` each of `blocks`, then `reorder` each target."""
-
-    def __init__(self, askers: Askers, features: list[tuple[Feature, Array]]) -> None:
-        self._askers, self._features = askers, features
-        self.targets = [target for _, target in features]
-        self.blocks = askers.entity.history.blocks(len(askers.events))
-        if self.blocks:  # the first lays out the streams, which threads then only read
-            self.write(self.blocks.pop(0))
-
-    def write(self, block: slice) -> None:
-        past = BatchPast(self._askers, block)
-        for feature, target in self._features:
-            target[block] = statistic(feature).compute(past, feature)
-
-    def reorder(self, target: Array) -> None:
-        """From key order to the order asked. One whole feature at a time stays in the cache."""
-        events = self._askers.events
-        values = target[: len(events)].copy()
-        if len(values) < len(target):
+    def write(self, features: list[Feature], out: list[Array]) -> None:
+        """Each feature's values, in the order asked."""
+        history = self.entity.history
+        for target in out if len(self.events) < len(out[0]) else ():
             target[:] = math.nan  # a missing key is nobody, and has no history
-        if kernels := self._askers.entity.history.kernels:
-            kernels.ungroup(values, events, RANK_BITS, target)
-        else:
-            target[events & RANK_MASK] = values
+        for block in history.blocks(len(self.events)):
+            past = BatchPast(self, block)
+            for feature, target in zip(features, out, strict=True):
+                values = statistic(feature).compute(past, feature)
+                if history.kernels:
+                    history.kernels.scatter(values, past.places, target)
+                else:
+                    target[past.places] = values
 
 
 class BatchPast:
@@ -125,6 +112,7 @@ class BatchTimeline:
         self._asked, self._places, self._now = past.asked, past.places, past.now
         self._codes = past.codes(stream.source.same)
         self._since: dict[int | None, Array] = {}
+        self._totals: dict[tuple[Term, int, int], tuple[Array, Array, Array]] = {}
         if stream is past.own_stream:
             self.end = self._xp.arange(past.block.start, past.block.stop)
         elif stream.source.kind in OUTCOMES:
@@ -134,6 +122,8 @@ class BatchTimeline:
 
     @cached_property
     def start(self) -> Array:
+        if not len(self._stream.events):
+            return self._xp.zeros(len(self._codes), dtype="int64")
         return self._stream.offsets.take(self._codes)
 
     def since(self, window: int | None) -> Array:
@@ -159,7 +149,15 @@ class BatchTimeline:
         self._stream.terms.add(term)
         if term.part == "present" and self._history.is_complete(term.column):
             return end - start
-        running = self._stream.running_total(term)
+        # The entry holds on to the positions, so that their ids are not reused.
+        if (name := (term, id(start), id(end))) not in self._totals:
+            running = self._stream.running_total(term)
+            self._totals[name] = self._total(running, start, end), start, end
+        return self._totals[name][0]
+
+    def _total(self, running: Array, start: Array, end: Array) -> Array:
+        if kernels := self._history.kernels:
+            return kernels.differences(running, start, end)
         return running.take(end) - running.take(start)
 
     def extreme(self, term: Term, start: Array, end: Array, largest: bool) -> Array:

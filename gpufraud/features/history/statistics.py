@@ -4,7 +4,7 @@ A window's total is the difference of two running totals; an elementwise finish 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from gpufraud.durations import DAY, HOUR, MINUTE
@@ -291,3 +291,14 @@ STATISTICS: dict[str, dict[str, Statistic]] = {
 
 def statistic(feature: Feature) -> Statistic:
     return STATISTICS[feature.kind][feature.stat]
+
+
+def logged_columns(features: Iterable[Feature]) -> tuple[list[str], list[str]]:
+    """The columns that history keeps as hashes, and those that it keeps as numbers."""
+    hashes: list[str] = []
+    numbers: list[str] = []
+    for feature in features:
+        hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
+        numbers += [feature.where] if feature.where else []
+        (hashes if statistic(feature).takes == "category" else numbers).extend(feature.of)
+    return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))
