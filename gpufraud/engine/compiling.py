@@ -31,5 +31,8 @@ def kernels_for(engine: Engine, seconds: float) -> Any | None:
 
 @cache
 def _seconds_to_load() -> float:
-    is_cached = any((Path(__file__).parent / "__pycache__").glob("kernels.*.nbi"))
+    source = Path(__file__).with_name("kernels.py")
+    indexes = (source.parent / "__pycache__").glob("kernels.*.nbi")
+    # An upgrade leaves the old version's cache behind.
+    is_cached = any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
     return LOADING_SECONDS if is_cached else COMPILING_SECONDS
