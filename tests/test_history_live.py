@@ -20,9 +20,15 @@ from gpufraud.features.history.batch import History
 from gpufraud.features.history.keyed_lists import merged
 from gpufraud.features.history.layers import SORTING, filings, new_segment
 from gpufraud.features.history.live import LiveHistory
+from gpufraud.features.history.live_timeline import KERNEL
 from gpufraud.features.inputs import Category, RowInputs
 
 FEATURIZER = featurizer_of()
+
+
+@pytest.fixture(autouse=True)
+def compiled():
+    KERNEL.load()
 
 
 def copied(rows):
@@ -74,9 +80,21 @@ class Service:
         view = self.history.view(event)
         values = np.array(self.history.features(view), np.float32)
         if record:
-            self.history.record(event, view)
-            self.rows += copied([row])
+            self.history.record(view)
+            self._recorded(row, event)
         return values
+
+    def features_of_many(self, rows):
+        events = [self.event(row) for row in rows]
+        values = self.history.record_many(events, features=True).astype(np.float32)
+        for row, event in zip(rows, events, strict=True):
+            self._recorded(row, event)
+        return values
+
+    def _recorded(self, row, event):
+        verdicts, event.verdicts = event.verdicts, []
+        self.history.rejudge(event, verdicts, event.declined)
+        self.rows += copied([row])
 
     def features_in_place(self, place):
         row = self.rows[place]
@@ -137,13 +155,44 @@ def test_a_rehearsal_scores_as_recording_does_and_leaves_no_trace(seed):
     for row in rows[25:40]:
         for service in rehearsed, plain, recorded:
             service.features(row)
-    with rehearsed.history.rehearsal(so_far := {}):
+    with pytest.raises(KeyError), rehearsed.history.rehearsal():
         tried = [rehearsed.features(row) for row in rows[40:47]]
-    with pytest.raises(KeyError), rehearsed.history.rehearsal(so_far):
+        with rehearsed.history.rehearsal():
+            rehearsed.features(rows[60])
         tried += [rehearsed.features(row) for row in rows[47:55]]
         raise KeyError  # a request may fail half way
     assert_same(tried, [recorded.features(row) for row in rows[40:55]])
     assert_same(*([each.features(row) for row in rows[55:]] for each in (rehearsed, plain)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_in_any_order_get_together_what_they_get_one_by_one(seed):
+    rows = [{**row, "verdicts": []} for row in random_rows(seed, 90)]
+    together, singly = Service(rows[:30]), Service(rows[:30])
+    found = [*together.features_of_many(rows[30:35]), *together.features_of_many(rows[35:])]
+    assert_same(found, [singly.features(row) for row in rows[30:]])
+
+
+def test_plain_python_takes_the_steps_as_compiled_code_does(monkeypatch):
+    rows = random_rows(0, 32)
+
+    def served():
+        service = Service(rows[:12])
+        return [*map(service.features, rows[12:]), service.features_in_place(15)]
+
+    expected = served()
+    monkeypatch.setattr(KERNEL, "module", None)
+    assert_same(served(), expected)
+
+
+def test_extremes_of_a_long_timeline():
+    rows = [{**row, "card": "A", "time": row["id"] * 10**7} for row in random_rows(0, 3300)]
+    wanted = [f for f in FEATURES if f.stat in ("max", "min") and f.by == ("card",)]
+    for place, row in enumerate(rows):
+        row["amount"] = float(place * 7919 % 3301)
+    service = Service(rows[:3280], featurizer_of(wanted))
+    found = [service.features(row) for row in rows[3280:]]
+    assert_same(found, batch_features(rows, features=wanted)[3280:], wanted)
 
 
 def test_each_feature_alone_keeps_all_the_state_that_it_needs():

@@ -3,6 +3,7 @@
 import json
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 from serving_kit import (
@@ -78,11 +79,15 @@ def test_drift_is_not_weighted_towards_a_workers_first_answers(live_scorer):
     assert 0.05 < shifts["TX_AMOUNT"] < 0.6  # a fifth of the rows, and not four fifths
 
 
+def forgetful(history, events, features):
+    return np.array([history.features(history.view(event)) for event in events])
+
+
 def test_a_feature_that_differs_from_batch_is_named(live_scorer, monkeypatch):
     scores(live_scorer, later(1500), size=500)
     assert run("monitor", "pay").exit_code == 0
     with monkeypatch.context() as patch:
-        patch.setattr(LiveHistory, "record", lambda *_: None)
+        patch.setattr(LiveHistory, "record_many", forgetful)
         scores(live_scorer, later(1800)[1500:], size=100)
     result = run("monitor", "pay")
     assert result.exit_code == 1 and "other values than batch computes, of " in result.stderr
@@ -134,7 +139,7 @@ def test_the_batch_check_outlasts_a_bulk_ingest_of_labels(live_scorer, monkeypat
     rows = days(50, 75)
     scores(live_scorer, rows[:-50], size=1000)
     with monkeypatch.context() as patch:
-        patch.setattr(LiveHistory, "record", lambda *_: None)
+        patch.setattr(LiveHistory, "record_many", forgetful)
         scores(live_scorer, rows[-50:], size=50)
     before = gpufraud.monitor("pay").batch
     gpufraud.ingest("pay", labels=rows.loc[::5, [ID]])

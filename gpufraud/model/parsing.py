@@ -37,7 +37,7 @@ class Transaction:
     amount: float  # in the user's currency; NaN where it is unknown
     event: Event
     own_features: np.ndarray  # all but those of history
-    history: Sequence[float] = ()  # its history features as last computed, then rules' statistics
+    history: Any = ()  # its history features as last computed, then rules' statistics
     for_rules: Any = None  # its fields, once rules have read them
 
 

@@ -28,7 +28,7 @@ class RowScorer:
         view = self.history.view(transaction.event)
         features = self.with_history(transaction, self.history.features(view))
         if record:
-            self.history.record(transaction.event, view)
+            self.history.record(view)
         return features
 
     def with_history(self, transaction: Transaction, history: Sequence[float]) -> np.ndarray:
@@ -37,19 +37,28 @@ class RowScorer:
         transaction.history = history
         return features
 
+    def with_histories(
+        self, transactions: Sequence[Transaction], history: np.ndarray
+    ) -> np.ndarray:
+        """`with_history` for each, with a row of `history` and of the result for each."""
+        features = np.array([own.own_features for own in transactions])
+        features[:, self.history_places] = history[:, : len(self.history_places)]
+        for transaction, own in zip(transactions, history, strict=True):
+            transaction.history = own
+        return features
+
     def decide(self, transaction: Transaction, features: np.ndarray) -> tuple[float, str]:
-        policy = self.bundle.policy
-        score = float(policy.score(self.bundle.trees.margin(features)))
-        return score, DECISIONS[policy.decision(DecisionInput(score, transaction.amount))]
+        [score], [decision] = self.decide_many([transaction], features[None])
+        return score, DECISIONS[decision]
 
     def decide_many(
-        self, transactions: Sequence[Transaction], features: Sequence[np.ndarray]
-    ) -> list[tuple[float, str]]:
-        """`decide` for each of a call's transactions."""
-        if len(transactions) < 3:
-            return list(map(self.decide, transactions, features))
-        policy = self.bundle.policy
-        scores = policy.score(self.bundle.trees.margins_of_rows(np.asarray(features)))
+        self, transactions: Sequence[Transaction], features: np.ndarray
+    ) -> tuple[list[float], list[int]]:
+        """Their scores, and their decisions as places in `DECISIONS`."""
+        policy, trees = self.bundle.policy, self.bundle.trees
+        if len(transactions) == 1:
+            score = float(policy.score(trees.margin(features[0])))
+            return [score], [int(policy.decision(DecisionInput(score, transactions[0].amount)))]
+        scores = policy.score(trees.margins_of_rows(features))
         amounts = np.array([transaction.amount for transaction in transactions])
-        decisions = policy.decision(DecisionInput(scores, amounts)).tolist()
-        return list(zip(scores.tolist(), map(DECISIONS.__getitem__, decisions), strict=True))
+        return scores.tolist(), policy.decision(DecisionInput(scores, amounts)).tolist()

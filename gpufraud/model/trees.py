@@ -63,13 +63,14 @@ class Trees:
         margins = booster.inplace_predict(matrix.T, predict_type="margin")
         return to_host(margins).astype(np.float64)
 
-    def prepare_to_serve(self, features: int) -> None:
-        """If these trees are large, spend half a second now on walking all trees faster."""
+    def prepare_to_serve(self, features: int) -> bool:
+        """Whether these trees are large. If so, it spends half a second on a faster walk."""
         if len(self) * len(self.layout["sizes"]) >= _FEWEST_STEPS_TO_COMPILE:
             from gpufraud.engine.kernels import sum_leaves
 
             Trees._compiled_walk = sum_leaves
             self.margin(np.zeros(features, np.float32))
+        return Trees._compiled_walk is not None
 
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""

@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,9 @@ import orjson
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import SECOND
-from gpufraud.features.history.live import Rehearsed
+from gpufraud.features.history.live import Event
 from gpufraud.model.drift import bins
 from gpufraud.model.parsing import Transaction
-from gpufraud.model.policy import DECISIONS
 from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.calls import Label
 from gpufraud.serving.lookup.stored import explanation_tables
@@ -49,8 +49,12 @@ class Written(NamedTuple):
 
 
 def checksum(history_features: np.ndarray) -> int:
+    return _checksums(history_features[None])[0]
+
+
+def _checksums(rows: np.ndarray) -> list[int]:
     # NaN and zero each have several bit patterns.
-    return zlib.crc32((np.fmin(history_features, np.inf) + 0).tobytes())
+    return list(map(zlib.crc32, np.ascontiguousarray(np.fmin(rows, np.inf) + 0)))
 
 
 def is_drawn(id_hash: Any) -> Any:
@@ -58,32 +62,61 @@ def is_drawn(id_hash: Any) -> Any:
     return (id_hash >> 1) % _SAMPLED_ONE_IN == 0
 
 
-def decided(index: Index, rows: Sequence[tuple[Transaction, Row, np.ndarray]]) -> list[Scored]:
-    transactions, _, features = zip(*rows, strict=True)
-    decisions = index.scorer.decide_many(transactions, features)
-    scored, documents = [], index.summary.documents
-    for row, (score, word) in zip(rows, decisions, strict=True):
-        decision = by_model = DECISIONS.index(word)
-        rule = 0
-        if hits := index.rules.hits(documents, row[0], score):
-            decision, rule = map(int, overruled(by_model, hits))
-        answer = Answer(index.served.number, score, decision, rule)
-        scored.append(Scored(*row, answer, [(own.number, by_model) for own, _ in hits]))
+def decided(
+    index: Index, transactions: Sequence[Transaction], rows: Sequence[Row], features: np.ndarray
+) -> list[Scored]:
+    """`features` has a row for each transaction."""
+    scores, by_model = index.scorer.decide_many(transactions, features)
+    answers = list(map(Answer, repeat(index.served.number), scores, by_model))
+    scored = list(map(Scored, transactions, rows, features, answers))
+    for place, hits in index.rules.hits(index.summary.documents, transactions, scores).items():
+        decision, rule = map(int, overruled(by_model[place], hits))
+        scored[place] = scored[place]._replace(
+            answer=answers[place]._replace(decision=decision, rule=rule),
+            hits=[(own.number, by_model[place]) for own, _ in hits],
+        )
     return scored
 
 
+def features_of(
+    index: Index,
+    transactions: Sequence[Transaction],
+    rows: Sequence[Row],
+    is_new: Sequence[bool],
+    history: np.ndarray,
+) -> np.ndarray:
+    """A row for each transaction. `history` has the history features of the new ones."""
+    if all(is_new):
+        return index.scorer.with_histories(transactions, history)
+    new = iter(history)
+    return np.array(
+        [
+            index.scorer.with_history(own, next(new))
+            if fresh
+            else index.features_in_place(own, row)
+            for own, row, fresh in zip(transactions, rows, is_new, strict=True)
+        ]
+    )
+
+
 def rehearse(
-    index: Index, transactions: Sequence[Transaction], rehearsed: Rehearsed | None = None
+    index: Index, transactions: Sequence[Transaction], rehearsed: list[Event] | None = None
 ) -> list[Scored]:
-    """Score distinct transactions in time order as if they were recorded, and record nothing."""
-    rows = []
-    with index.history.rehearsal(rehearsed):
-        for transaction in transactions:
-            if row := index.find(own := index.row_for(transaction)):
-                rows.append((transaction, row, index.features_in_place(transaction, row)))
-            else:
-                rows.append((transaction, own, index.scorer.features(transaction, record=True)))
-    return decided(index, rows) if rows else []
+    """Score distinct transactions in time order as if they were recorded, and record nothing. To
+    go on with a rehearsal later, give the same `rehearsed` again."""
+    if not transactions:
+        return []
+    own = list(map(index.row_for, transactions))
+    found = index.find_all(own)
+    rows = [first or row for first, row in zip(found, own, strict=True)]
+    is_new, rehearsed = [first is None for first in found], [] if rehearsed is None else rehearsed
+    events = [row.event for row in compress(own, is_new)]
+    with index.history.rehearsal():
+        index.history.record_many(rehearsed)
+        history = index.history.record_many(events, features=True)
+        features = features_of(index, transactions, rows, is_new, history)
+    rehearsed += events
+    return decided(index, transactions, rows, features)
 
 
 def label_records(index: Index, labels: Sequence[Label]) -> tuple[Tables, list[Any]]:
@@ -121,17 +154,22 @@ def answer_tables(index: Index, scored: Sequence[Scored], seen: int, earlier: in
     policy, edges = bundle.policy, bundle.distributions.get("edges")
     limits = policy.review_above, math.nan if policy.decline_above is None else policy.decline_above
     seen = min(seen, index.skipped - 1) if index.skipped else seen
-    answers, samples = [], []
-    for count, own in enumerate(scored, earlier):
-        transaction, history = own.transaction, own.features.take(index.scorer.history_places)
-        audit = transaction.amount, now, seen, checksum(history), orjson.dumps(transaction.id)
-        answers.append((*own.name, *own.answer, *limits, *audit))
-        if count < _SAMPLED_AT_FIRST or is_drawn(transaction.id_hash):
-            binned = b"" if edges is None else bins(own.features[:, None], edges).tobytes()
-            samples.append((*own.name, index.served.number, history.tobytes(), binned))
-    longest_id = max(len(answer[-1]) for answer in answers)
-    sampled = table(heading("samples", history.nbytes, len(own.features)), samples)
+    features, names = np.array([own.features for own in scored]), [own.name for own in scored]
+    history = features.take(index.scorer.history_places, axis=1)
+    ids = [orjson.dumps(own.transaction.id) for own in scored]
+    answers = [
+        (*name, *own.answer, *limits, own.transaction.amount, now, seen, digest, given_id)
+        for name, own, digest, given_id in zip(names, scored, _checksums(history), ids, strict=True)
+    ]
+    tables = table(heading("answers", max(map(len, ids))), answers)
+    first = _SAMPLED_AT_FIRST - earlier
+    if drawn := [at for at, name in enumerate(names) if at < first or is_drawn(name[0])]:
+        binned = features[drawn, :0] if edges is None else bins(features[drawn].T, edges).T
+        samples = [
+            (*names[at], index.served.number, history[at].tobytes(), own.tobytes())
+            for at, own in zip(drawn, binned, strict=True)
+        ]
+        tables |= table(heading("samples", history[0].nbytes, features.shape[1]), samples)
     hits = table(heading("hits"), [(*own.name, *hit) for own in scored for hit in own.hits])
-    clear = clear_table(index.served, [(own.name, own.transaction.given) for own in scored])
-    beside = sampled | hits | explanation_tables(index, scored) | clear
-    return table(heading("answers", longest_id), answers) | beside
+    clear = clear_table(index.served, ((own.name, own.transaction.given) for own in scored))
+    return tables | hits | explanation_tables(index, scored) | clear

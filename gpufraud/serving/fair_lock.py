@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
 
-_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.02, 64, 250
+_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.02, 64, 500
 Result = TypeVar("Result")
 
 

@@ -13,18 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufraud.features.history.live import Rehearsed
+from gpufraud.features.history.live import Event
 from gpufraud.model.parsing import Transaction
 from gpufraud.serving.answers import (
     Scored,
     Written,
     answer_tables,
     decided,
+    features_of,
     rehearse,
     row_tables,
 )
 from gpufraud.serving.state.follower import Follower
-from gpufraud.serving.state.index.tail import Answer, Index, Row
+from gpufraud.serving.state.index.tail import Answer, Index
 from gpufraud.serving.state.stores import StoreError
 from gpufraud.serving.versions import Served
 
@@ -80,7 +81,7 @@ class Recorder:
         index.place(row)
         view = index.history.view(row.event)
         features = index.scorer.with_history(transaction, index.history.features(view))
-        [scored] = decided(index, [(transaction, row, features)])
+        [scored] = decided(index, [transaction], [row], features[None])
         answers = answer_tables(index, [scored], index.cursor.position + 1, self._answered)
         if not (block := follower.append_next(row_tables(index, [transaction]) | answers, wait)):
             return None
@@ -94,30 +95,36 @@ class Recorder:
     def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, Outcome]:
         follower, index, block = self.follower, self.index, None
         # A training row is logged too, for the versions that were not trained on it.
-        found = (index.find(index.row_for(transaction)) for transaction in asked)
+        own = list(map(index.row_for, asked))
         new = [
             t
-            for t, row in zip(asked, found, strict=True)
+            for t, row in zip(asked, index.find_all(own), strict=True)
             if not row or not (row.position or row.answer)
         ]
         if new:
             block = follower.append(logged := row_tables(index, new), wait)
         elif self._is_remote:
             follower.catch_up()
-        index = self.index
+        if self.index is not index:
+            index, own = self.index, list(map(self.index.row_for, asked))
         position = block.position if block else index.cursor.position
-        outcomes, rows, unanswered = dict[int, Outcome](), [], {}
-        for transaction in asked:
-            if not (row := index.find(own := index.row_for(transaction))):
-                view, row = index.history.view(own.event), own
-                features = index.scorer.with_history(transaction, index.history.features(view))
-                unanswered[index.add(row, position, view).serial] = transaction, row, features
-            elif not row.answer and row.serial not in unanswered:
-                unanswered[row.serial] = transaction, row, index.features_in_place(transaction, row)
-            rows.append(row)
+        for row in own:
+            row.position = position
+        rows, history = index.add_all(own, features=True)
         if block:
             index.passed(block, new[-1].event.time)
-        scored = self._write_answers(list(unanswered.values()), position, wait or bool(new))
+        # Of two callers that ask about one transaction at once, the first is answered.
+        places = {row.serial: at for at, row in reversed([*enumerate(rows)]) if not row.answer}
+        unanswered, outcomes = (
+            [(asked[at], rows[at], rows[at] is own[at]) for at in sorted(places.values())],
+            {},
+        )
+        scored = {}
+        if unanswered:
+            transactions, in_history, is_new = zip(*unanswered, strict=True)
+            features = features_of(index, transactions, in_history, is_new, history)
+            decisions = decided(index, transactions, in_history, features)
+            scored = self._write_answers(decisions, position, wait or bool(new))
         if new and self.index.logged_columns.heading not in logged:  # it has just learnt of more
             follower.write(row_tables(self.index, new))
         for transaction, row in zip(asked, rows, strict=True):
@@ -129,19 +136,17 @@ class Recorder:
                 outcomes[id(transaction)] = Outcome(answer, True, None)
         return outcomes
 
-    def _write_answers(
-        self, rows: list[tuple[Transaction, Row, np.ndarray]], seen: int, wait: bool
-    ) -> dict[int, Scored]:
+    def _write_answers(self, scored: list[Scored], seen: int, wait: bool) -> dict[int, Scored]:
         """By serial, those that no other worker has answered first."""
-        if not rows:
-            return {}
-        index, scored = self.index, decided(self.index, rows)
+        index = self.index
         block = self.follower.append(answer_tables(index, scored, seen, self._answered), wait)
         if block and self.index is index:
-            for own in scored:
-                index.set_answer(own.row, own.answer, block.position, own.transaction.amount)
+            first = [
+                own
+                for own in scored
+                if index.set_answer(own.row, own.answer, block.position, own.transaction.amount)
+            ]
             index.passed(block)
-            first = [own for own in scored if index.kept(own.row).answered == block.position]
         else:
             self.follower.catch_up()
             first = [own for own in scored if self._standing(own.transaction) == own.answer]
@@ -162,7 +167,7 @@ class Recorder:
         row = index.find(index.row_for(transaction))
         return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
 
-    def rehearse(self, part: Part, rehearsed: Rehearsed, wait: bool) -> list[Outcome]:
+    def rehearse(self, part: Part, rehearsed: list[Event], wait: bool) -> list[Outcome]:
         self.follower.catch_up(wait)
         index, outcomes = self.index, []
         if part.served is index.served:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from gpufraud.features.history.live import Rehearsed
+from gpufraud.features.history.live import Event
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
 from gpufraud.serving.answers import label_records
@@ -26,7 +26,7 @@ from gpufraud.serving.versions import Served
 
 __all__ = ["LiveScorer", "WouldWait"]
 
-_MOST_ROWS_TOGETHER, _FEWEST_ROWS_EXPECTED = 64, 32
+_MOST_ROWS_TOGETHER = 64
 Result = TypeVar("Result")
 
 
@@ -63,15 +63,13 @@ class LiveScorer:
         index = self.index
         parsed = read_transactions(transactions, index.scorer)
         order, first = _distinct_in_time_order(parsed, index)
-        if len(parsed) >= _FEWEST_ROWS_EXPECTED:
-            index.expect(parsed)
-        served, outcomes, rehearsed = index.served, dict[int, Outcome](), Rehearsed()
+        served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Event]()
         for places in map(order.__getitem__, time_slices(len(order), whole=not wait)):
             while True:
                 part = Part(served, [parsed[place] for place in places], explain)
                 if answered := self._run(part, rehearsed if dry_run else None, wait):
                     break
-                index, earlier, rehearsed = self.index, parsed, Rehearsed()
+                index, earlier, rehearsed = self.index, parsed, []
                 served, parsed = index.served, read_transactions(transactions, index.scorer)
                 for own, old in zip(parsed, earlier, strict=True):  # they may have been generated
                     own.id, own.id_hash = old.id, old.id_hash
@@ -166,8 +164,9 @@ class LiveScorer:
         results = []
         for place, transaction in enumerate(parsed):
             (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
-            result: dict[str, Any] = {"id": transaction.id, "score": score}
-            result |= {
+            result: dict[str, Any] = {
+                "id": transaction.id,
+                "score": score,
                 "decision": DECISIONS[decision],
                 "rule": rule_name(self.index.summary.documents, rule) if rule else None,
                 "repeat": is_repeat or first[place] != place,
@@ -180,7 +179,7 @@ class LiveScorer:
             results.append(result)
         return {"model": served.ref, "results": results}
 
-    def _run(self, part: Part, rehearsed: Rehearsed | None, wait: bool) -> list[Outcome]:
+    def _run(self, part: Part, rehearsed: list[Event] | None, wait: bool) -> list[Outcome]:
         """No outcomes, if another version has taken over."""
         if rehearsed is not None:
             return self._locked(partial(self._recorder.rehearse, part, rehearsed, wait), wait)
@@ -224,8 +223,12 @@ def _distinct_in_time_order(parsed: list[Transaction], index: Index) -> tuple[li
     place of its first copy."""
     if len(parsed) == 1:
         return [0], [0]
-    order, first, by_id = [], list(range(len(parsed))), dict[int, list[tuple[int, Row]]]()
-    for place in sorted(first, key=lambda place: parsed[place].event.time):
+    first, times = list(range(len(parsed))), [own.event.time for own in parsed]
+    in_time_order = sorted(first, key=times.__getitem__)
+    if len({own.id_hash for own in parsed}) == len(parsed):
+        return in_time_order, first
+    order, by_id = [], dict[int, list[tuple[int, Row]]]()
+    for place in in_time_order:
         row, earlier = index.row_for(parsed[place]), by_id.setdefault(parsed[place].id_hash, [])
         copies = (at for at, own in earlier if own.is_repeated_by(row, index.layout.rule_columns))
         first[place] = next(copies, place)

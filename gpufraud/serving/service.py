@@ -73,6 +73,7 @@ def create_service(pinned: Any = None) -> Any:
 
 
 def _start_worker(settings: Settings, pinned_folder: str | None) -> "Worker":
+    from gpufraud.features.history.live_timeline import KERNEL
     from gpufraud.serving import versions
     from gpufraud.serving.http.worker import Worker
 
@@ -84,5 +85,6 @@ def _start_worker(settings: Settings, pinned_folder: str | None) -> "Worker":
     ref = "" if pinned_folder else supervisor.served_reference(settings)
     version = Version.from_folder(pinned_folder) if pinned_folder else Registry().resolve(ref)
     served = versions.load(version)
-    served.bundle.trees.prepare_to_serve(len(served.bundle.featurizer.features))
+    if served.bundle.trees.prepare_to_serve(len(served.bundle.featurizer.features)):
+        KERNEL.load(wait=0.5)  # Numba is there already
     return Worker(served, replace(settings, model=ref))

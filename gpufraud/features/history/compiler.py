@@ -1,96 +1,230 @@
-"""Compiles the statistics to Python source for one row, which the service then runs.
+"""Compiles work on the service's timelines, such as the statistics, for one row or for many.
 
-Run as written, thirty statistics ask for the same totals hundreds of times. So they are run once
-with a `_Symbol` in place of the row's `Past`. Whatever is done to a symbol becomes a line of
-source, and a line that is there already is reused. A `count` comes out much like this:
+Run as written, thirty statistics ask for the same totals hundreds of times. So they are run once on
+symbols, which record what is done to them, and each distinct operation is kept once. The reads and
+changes of timelines become a list of `live_steps`, and all else Python source: one function gives
+the steps their inputs, and one finishes. That of a `count` comes out much like this:
 
-    def row(past):
-        step0 = past.timeline(constant0)
-        step1 = step0.since(constant1)
-        step2 = step0.end - step1
-        return [step2]
+    def finish(event, registers):
+        value0 = registers[3] - registers[5]
+        return [value0]
 
 This is why a statistic may branch on its `Feature`, but never on a value from the past. Column
 names and values never enter the source: it refers to them as numbered constants.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpufraud.engine import Scalars
+from gpufraud.features.history import live_steps
 
 _BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"}
-_BINARY |= {"pow": "**", "and": "&", "or": "|", "xor": "^"}
+_BINARY |= {"pow": "**", "and": "&", "or": "|", "xor": "^", "rshift": ">>"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
-_INLINE = {"where": "{1} if {0} else {2}", "maximum": "{1} if {1} > {0} else {0}"}
+_FOR_ONE_ROW = {
+    "xp.where({}, {}, {})": "{1} if {0} else {2}",
+    "xp.maximum({}, {})": "{1} if {1} > {0} else {0}",
+}
+# What steps can work out themselves, between one read and the next.
+_ARITHMETIC = {
+    "{} + {}": live_steps.ADD,
+    "{} - {}": live_steps.SUBTRACT,
+    "xp.maximum({}, {})": live_steps.MAXIMUM,
+    "xp.minimum({}, {})": live_steps.MINIMUM,
+    "{} & {}": live_steps.AND,
+    "{} | {}": live_steps.OR,
+    "{} == {}": live_steps.EQUAL,
+    "{} > {}": live_steps.GREATER,
+    "{} >= {}": live_steps.AT_LEAST,
+}
+NOW = 0  # the register of the row's time
 
 
-class _Program:
-    """The lines recorded so far, and the constants that they name."""
+class Step(NamedTuple):
+    """One of `live_steps`, on a stream's timeline for a key."""
 
-    def __init__(self) -> None:
-        self.steps: dict[str, str] = {}  # by expression, the variable that holds it
-        self.constants: dict[str, Any] = {}
-        self._constant_names: dict[str, str] = {}
-
-    def name(self, value: Any) -> str:
-        if isinstance(value, _Symbol):
-            return value.code
-        name = self._constant_names.setdefault(repr(value), f"constant{len(self.constants)}")
-        self.constants[name] = value
-        return name
-
-    def step(self, template: str, *operands: Any) -> "_Symbol":
-        expression = template.format(*map(self.name, operands))
-        return _Symbol(self, self.steps.setdefault(expression, f"step{len(self.steps)}"))
+    operation: int
+    stream: int
+    keys: int  # the same for the streams that share their keys
+    key: "Symbol"
+    a: Any = 0
+    b: Any = 0
+    term: int = 0
 
 
-class _Symbol:
-    """Stands for any value, and records what is done to it."""
+class Symbol:
+    """Stands for any value: a template of source with its operands, or the result of a step."""
 
-    def __init__(self, program: _Program, code: str) -> None:
-        self.program, self.code = program, code
+    def __init__(self, compiler: "Compiler", made: str | Step, operands: Sequence["Symbol"]):
+        self.compiler, self.made, self.operands = compiler, made, operands
+        self.follows_steps: bool = isinstance(made, Step) or any(o.follows_steps for o in operands)
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "xp":
-            return _Functions(self.program)
-        return _Symbol(self.program, f"{self.code}.{name}")
-
-    def __call__(self, *arguments: Any) -> "_Symbol":
-        return self.program.step(f"{{}}({', '.join(['{}'] * len(arguments))})", self, *arguments)
+    def __getitem__(self, name: str) -> "Symbol":
+        return self.compiler.symbol("{}[{}]", self, name)
 
     def __bool__(self) -> bool:
         raise TypeError("a statistic must choose with xp.where, as it must for arrays")
 
 
-def _operator(name: str, template: str) -> None:
-    setattr(_Symbol, f"__{name}__", lambda own, *other: own.program.step(template, own, *other))
+def _operator(name: str, template: str, order: int = 1) -> None:
+    def apply(own: Symbol, *other: Any) -> Symbol:
+        return own.compiler.symbol(template, *(own, *other)[::order])
+
+    setattr(Symbol, f"__{name}__", apply)
 
 
 for _name, _sign in (_BINARY | _COMPARISONS).items():
-    _operator(_name, f"{{0}} {_sign} {{1}}")
+    _operator(_name, f"{{}} {_sign} {{}}")
 for _name, _sign in _BINARY.items():
-    _operator(f"r{_name}", f"{{1}} {_sign} {{0}}")
+    _operator(f"r{_name}", f"{{}} {_sign} {{}}", -1)
 _operator("neg", "-{}")
 _operator("abs", "abs({})")
 
 
 class _Functions:
-    """Stands for `xp`: array functions become their one-number forms."""
+    """Stands for `xp`."""
 
-    def __init__(self, program: _Program) -> None:
-        self._program = program
+    def __init__(self, compiler: "Compiler") -> None:
+        self._compiler = compiler
 
-    def __getattr__(self, name: str) -> Callable[..., _Symbol]:
-        if name in _INLINE:
-            return lambda *arguments: self._program.step(_INLINE[name], *arguments)
-        return _Symbol(self._program, self._program.name(getattr(Scalars, name)))
+    def __getattr__(self, name: str) -> Callable[..., Symbol]:
+        return lambda *own: self._compiler.symbol(
+            f"xp.{name}({', '.join(['{}'] * len(own))})", *own
+        )
 
 
-def traced(compute: Callable[[Any], Sequence[Any]]) -> Callable[[Any], list[Any]]:
-    """The same function of one row's `Past`, which must not change during the call."""
-    program = _Program()
-    results = ", ".join(map(program.name, compute(_Symbol(program, "past"))))
-    body = [f"{variable} = {expression}" for expression, variable in program.steps.items()]
-    exec("\n    ".join(["def row(past):", *body, f"return [{results}]"]), program.constants)
-    return program.constants["row"]
+class Function(NamedTuple):
+    """Of an event and its registers, as numbers or as arrays."""
+
+    of_one: Callable[[Any, Any], list[Any]]
+    of_many: Callable[[Any, Any], list[Any]]
+
+
+class Program(NamedTuple):
+    steps: np.ndarray
+    finish: Function
+
+
+class Compiler:
+    """Makes programs that share their registers, so that a row's inputs serve them all."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[Any, Symbol] = {}
+        self._constants: dict[str, Any] = {}
+        self.xp, self.now = _Functions(self), self.symbol("event.time")
+        self.now.follows_steps = True  # steps find a window's start quicker than Python does
+        self._registers, self._inputs = {id(self.now): NOW}, {NOW: self.now}
+        self.presets: dict[int, int] = {}  # the registers that hold constants
+        self.most_keys = 0
+
+    @property
+    def registers(self) -> int:
+        return len(self._registers)
+
+    def symbol(self, template: str, *operands: Any) -> Symbol:
+        own = list(map(self._as_symbol, operands))
+        return self._symbols.setdefault((template, *map(id, own)), Symbol(self, template, own))
+
+    def read(self, step: Step) -> Symbol:
+        """The result of a step, as it is before any of the program's changes."""
+        step = step._replace(a=self._as_symbol(step.a), b=self._as_symbol(step.b))
+        name = step.operation, step.stream, id(step.key), id(step.a), id(step.b), step.term
+        return self._symbols.setdefault(name, Symbol(self, step, ()))
+
+    def program(self, results: Sequence[Any] = (), changes: Iterable[Step] = ()) -> Program:
+        steps, own = _Steps(self), list(map(self._as_symbol, results))
+        for symbol in _in_order(own, {}):
+            if isinstance(symbol.made, Step):
+                steps.register(symbol)
+        operands = [(step, steps.register(step.a), steps.register(step.b)) for step in changes]
+        for step, a, b in operands:
+            steps.add(step, 0, a, b)
+        self.most_keys = max(self.most_keys, len(steps.keys))
+        return Program(np.array(steps.words, np.int64), self._function(own, steps.done))
+
+    def inputs(self) -> tuple[np.ndarray, Function]:
+        """The registers that the programs so far are given, and what fills them."""
+        return np.array([*self._inputs]), self._function([*self._inputs.values()], {})
+
+    def _as_symbol(self, value: Any) -> Symbol:
+        if isinstance(value, Symbol):
+            return value
+        if (key := repr(value)) not in self._symbols:
+            self._constants[name := f"constant{len(self._constants)}"] = value
+            self._symbols[key] = Symbol(self, name, ())
+        return self._symbols[key]
+
+    def _function(self, results: list[Symbol], held: Mapping[int, int]) -> Function:
+        """`held` has the registers of the symbols that need no working out."""
+        names = {own: f"registers[{register}]" for own, register in held.items()}
+        lines: list[tuple[str, str, list[str]]] = []
+        for symbol in _in_order(results, held):
+            template = str(symbol.made)
+            names[id(symbol)] = name = f"value{len(lines)}" if symbol.operands else template
+            if symbol.operands:
+                lines.append((name, template, [names[id(own)] for own in symbol.operands]))
+        ending = f"return [{', '.join(names[id(own)] for own in results)}]"
+
+        def compiled(xp: Any, forms: Mapping[str, str]) -> Any:
+            body = [f"{name} = {forms.get(own, own).format(*of)}" for name, own, of in lines]
+            scope = self._constants | {"xp": xp}
+            exec("\n    ".join(["def finish(event, registers):", *body, ending]), scope)
+            return scope["finish"]
+
+        return Function(compiled(Scalars, _FOR_ONE_ROW), compiled(np, {}))
+
+
+class _Steps:
+    """One program's, as they are written."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self.words: list[int] = []
+        self.keys: dict[tuple[int, int], int] = {}
+        self.done: dict[int, int] = {}  # by symbol, the register that has its value by now
+
+    def register(self, value: Any) -> int:
+        """Adds the steps that bring a value into its register."""
+        compiler = self._compiler
+        symbol = compiler._as_symbol(value)
+        if id(symbol) in self.done:
+            return self.done[id(symbol)]
+        register = compiler._registers.setdefault(id(symbol), compiler.registers)
+        if isinstance(step := symbol.made, Step):
+            self.add(step, register, self.register(step.a), self.register(step.b))
+        elif step in compiler._constants:
+            compiler.presets[register] = int(compiler._constants[step])
+        elif symbol.follows_steps and register != NOW:
+            operands = list(map(self.register, symbol.operands))
+            self.words += _ARITHMETIC[step], 0, 0, register, *operands, 0
+        else:
+            compiler._inputs[register] = symbol
+        self.done[id(symbol)] = register
+        return register
+
+    def add(self, step: Step, out: int, a: int, b: int) -> None:
+        is_new = (name := (step.keys, id(step.key))) not in self.keys
+        key = self.keys.setdefault(name, len(self.keys))
+        # A cut may follow one under the same key in another role, which it must see.
+        if is_new or step.operation == live_steps.CUT:
+            hashed = self.register(step.key)
+            self.words += live_steps.FIND, step.stream, key, 0, hashed, 0, 0
+        self.words += step.operation, step.stream, key, out, a, b, step.term
+
+
+def _in_order(results: Sequence[Symbol], held: Mapping[int, int]) -> list[Symbol]:
+    """The symbols behind the results, each after its operands, but for those that are held."""
+    found: dict[int, Symbol] = {}
+
+    def visit(symbol: Symbol) -> None:
+        if id(symbol) not in found and id(symbol) not in held:
+            for operand in symbol.operands:
+                visit(operand)
+            found[id(symbol)] = symbol
+
+    for own in results:
+        visit(own)
+    return list(found.values())

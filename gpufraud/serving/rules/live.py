@@ -1,6 +1,7 @@
 """Rules in a worker: what they add to a transaction's history, and to its answer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,21 @@ class LiveRules:
             numbers[name] = float(inputs.numbers(name))
         event.hashes, event.numbers = hashes, numbers
 
-    def hits(self, documents: Mapping[str, Any], transaction: Transaction, score: float) -> Hits:
-        """Of a transaction whose history features have just been computed."""
+    def hits(
+        self,
+        documents: Mapping[str, Any],
+        transactions: Sequence[Transaction],
+        scores: Sequence[float],
+    ) -> dict[int, Hits]:
+        """By place, of transactions whose history features have just been computed."""
         if not self._served.rules or not (rules := self._served.rules.at(documents)):
-            return []
+            return {}
         if rules is not self._rules:
             self._rules, self._places = rules, rules.places_among(self._layout.features)
+        found = map(partial(self._hits, rules), transactions, scores)
+        return {place: hits for place, hits in enumerate(found) if hits}
+
+    def _hits(self, rules: RuleSet, transaction: Transaction, score: float) -> Hits:
         read_by, inputs = transaction.for_rules or (None, None)
         if inputs is None or read_by is not rules:
             inputs = rules.inputs_of(transaction)

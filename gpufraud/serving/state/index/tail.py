@@ -1,6 +1,7 @@
-"""One worker's index: the host's segments, and the blocks since, applied one row at a time."""
+"""One worker's index: the host's segments, and the blocks since, applied in order."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -10,9 +11,8 @@ import numpy as np
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
-from gpufraud.features.history.keyed_lists import ALL
-from gpufraud.features.history.live import Event, LiveHistory, RowPast
-from gpufraud.features.history.live_timeline import LiveKeys
+from gpufraud.features.history.keyed_lists import ALL, Layer
+from gpufraud.features.history.live import Event, LiveHistory, View
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.row import RowScorer
 from gpufraud.serving.rules.live import LiveRules
@@ -28,6 +28,7 @@ from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.versions import Served
 
 _ROWS_A_LABEL_COSTS = 4
+_FEWEST_SOUGHT_TOGETHER = 8
 
 
 class Answer(NamedTuple):
@@ -81,7 +82,9 @@ class Index:
         self.rules = LiveRules(served, layout)
         self.size = 0  # the rows and labels that it holds beyond the segments
         self.skipped = 0  # the first position of an ingest that the segments lack, if any
-        self._ids = LiveKeys([own[IDS] for own in layers])
+        self._ids = [own[IDS] for own in reversed(layers)]
+        self._id_keys = [layer.keys.data for layer in self._ids]
+        self._last_sought: tuple[int, list[tuple[Layer, int]]] = NOBODY, []
         self._rows: dict[int, dict[int, Row]] = {}  # new and changed ones, by id and serial
         self._waiting: dict[int, list[tuple[int, int, bool]]] = {}  # labels before their rows
 
@@ -91,10 +94,12 @@ class Index:
         amount = transaction.amount if self.layout.has_amount else NO_NUMBER
         return Row(transaction.id_hash, transaction.event, amount, 0)
 
-    def expect(self, transactions: Sequence[Transaction]) -> None:
-        """Search the segments for a large call's ids and keys at once. Any thread may call it."""
-        self._ids.expect(np.array([own.id_hash for own in transactions], np.int64))
-        self.history.expect([self.row_for(own).event for own in transactions])
+    def find_all(self, asked: Sequence[Row]) -> list[Row | None]:
+        stored = self._stored_ids(asked)
+        return [
+            self.find(own) if own.id_hash in stored or own.id_hash in self._rows else None
+            for own in asked
+        ]
 
     def find(self, asked: Row) -> Row | None:
         """The row that this one repeats. An id that is used again is another transaction."""
@@ -145,23 +150,51 @@ class Index:
         if not self._is_new(row.id_hash):
             row.nth = int((self.times_of(row.id_hash) == row.event.time).sum())
 
-    def add(self, row: Row, position: int, view: Sequence[RowPast] = ()) -> Row:
+    def add(self, row: Row, position: int, view: View) -> None:
+        row.position = position
+        labels = self._enter(row)
+        self.history.record(view)
+        for label in labels:
+            self._judge(row, *label)
+
+    def add_all(self, asked: Sequence[Row], features: bool = False) -> tuple[list[Row], np.ndarray]:
+        """Add those that repeat no row. Returns each one's row in history, and if they are asked
+        for, the history features of the added ones."""
+        stored, held, rows = self._stored_ids(asked), self._rows, list(asked)
+        events, parts = list[Event](), []
+        for place, own in enumerate(asked):
+            id_hash = own.id_hash
+            if id_hash not in stored and id_hash not in held and id_hash not in self._waiting:
+                own.serial, held[id_hash] = self._serial, {self._serial: own}
+                self._serial, self.size = self._serial + 1, self.size + 1
+                events.append(own.event)
+            elif first := self.find(own):
+                rows[place] = first
+            else:
+                events.append(own.event)
+                if labels := self._enter(own):  # the next rows may see them
+                    parts.append(self.history.record_many(events, features))
+                    events = []
+                for label in labels:
+                    self._judge(own, *label)
+        return rows, np.concatenate([*parts, self.history.record_many(events, features)])
+
+    def _enter(self, row: Row) -> list[tuple[int, int, bool]]:
+        """List a new row under its id. Returns the labels that waited for it."""
         self.place(row)
         is_first = row.id_hash not in self._rows and not any(self._stored(row.id_hash, "rows"))
-        row.position, row.serial = position, self._serial
-        self._serial, self.size = self._serial + 1, self.size + 1
+        row.serial, self._serial, self.size = self._serial, self._serial + 1, self.size + 1
         self._rows.setdefault(row.id_hash, {})[row.serial] = row
-        self.history.record(row.event, view or self.history.view(row.event))
-        for time, verdict, stamped in self.waiting_labels(row.id_hash) if is_first else ():
-            self._judge(row, time, verdict, stamped)
-        return row
+        return self.waiting_labels(row.id_hash) if is_first else []
 
-    def set_answer(self, row: Row, answer: Answer, position: int, amount: float) -> None:
-        """Unless it has one."""
+    def set_answer(self, row: Row, answer: Answer, position: int, amount: float) -> bool:
+        """Unless it has one, which then stands."""
         row = self.kept(row)
-        if not row.answer:
-            row.answer, row.answered = answer, position
-            row.amount = amount if self.layout.has_amount else NO_NUMBER
+        if row.answer:
+            return False
+        row.answer, row.answered = answer, position
+        row.amount = amount if self.layout.has_amount else NO_NUMBER
+        return True
 
     def features_in_place(self, transaction: Transaction, row: Row) -> np.ndarray:
         """For a transaction that history has already: it sees neither itself nor later rows."""
@@ -185,10 +218,10 @@ class Index:
         if (summary := self.summary.knowing(records)) is not self.summary:
             self.logged_columns.learn(summary.recipes, summary.documents)
             self.summary = summary
-        for row in sorted((row for own in rows for row in self._logged(own)), key=_position):
-            if not (first := self.find(row)):
-                self.add(row, row.position)
-            elif set(first.lacking) - set(row.lacking):  # only segments can complete a row
+        logged = sorted((row for own in rows for row in self._logged(own)), key=_position)
+        for row, first in zip(logged, self.add_all(logged)[0] if logged else (), strict=True):
+            # Only segments can complete a row.
+            if first.lacking and set(first.lacking) - set(row.lacking):
                 self.skipped = self.skipped or row.position
         if records.layouts("answers"):
             self._apply_answers(records.of("answers"))
@@ -200,7 +233,6 @@ class Index:
 
     def release(self) -> None:
         """Free the memory piecemeal. Freeing it at once would hold up every thread."""
-        self.history.release()
         while self._rows:
             self._rows.popitem()
 
@@ -242,20 +274,35 @@ class Index:
 
     def _is_new(self, id_hash: int) -> bool:
         """Whether the id has no row, and no label in the segments."""
-        return id_hash not in self._rows and self._ids.find(id_hash, len(self.segments))[0] < 0
+        return id_hash not in self._rows and not self._layers_of(id_hash)
+
+    def _stored_ids(self, rows: Sequence[Row]) -> set[int]:
+        """Those of their ids that have a row or a label in the segments."""
+        if len(rows) < _FEWEST_SOUGHT_TOGETHER:
+            return {row.id_hash for row in rows if self._layers_of(row.id_hash)}
+        ids = np.sort([row.id_hash for row in rows])  # neighbours share most of their search
+        return {own for layer in self._ids for own in ids[layer.codes(ids) >= 0].tolist()}
+
+    def _layers_of(self, id_hash: int) -> list[tuple[Layer, int]]:
+        """Those that have the id, newest first, each with its code there."""
+        if id_hash != self._last_sought[0] or id_hash == NOBODY:
+            found = []
+            for layer, keys in zip(self._ids, self._id_keys, strict=True):
+                if (code := bisect_left(keys, id_hash)) < len(keys) and keys[code] == id_hash:
+                    found.append((layer, code))
+            self._last_sought = id_hash, found
+        return self._last_sought[1]
 
     def _stored(self, id_hash: int, name: str) -> Iterator[Mapping[str, np.ndarray]]:
         """The pieces of an id's list in the segments, newest first."""
-        depth, code = self._ids.find(id_hash, len(self.segments))
         wanted = ALL
-        while depth >= 0:
-            lists = self._ids.layers[depth].lists[name]
+        for layer, code in self._layers_of(id_hash):
+            lists = layer.lists[name]
             low, inherited = lists.offsets.item(code), lists.inherited.item(code)
             high = min(lists.offsets.item(code + 1), low + wanted - inherited)
             if high > low:
                 yield {column: values[low:high] for column, values in lists.columns.items()}
             wanted = min(wanted, inherited)
-            depth, code = self._ids.find(id_hash, depth if wanted else 0)
 
     def _stored_row(self, id_hash: int, columns: Mapping[str, np.ndarray], place: int) -> Row:
         own = {name: values.item(place) for name, values in columns.items()}

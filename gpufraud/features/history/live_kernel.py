@@ -1,0 +1,65 @@
+"""`live_steps`, compiled by Numba. Here `memory` is the address of a table that has each array's
+address and length, since passing hundreds of arrays would take longer than a row does."""
+
+from inspect import isfunction
+from typing import Any
+
+import numba
+from numba import types
+from numba.extending import intrinsic, overload, register_jitable
+
+from gpufraud.features.history import live_steps
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+@intrinsic
+def _pointer(_: Any, address: Any, kind: Any) -> Any:
+    pointer = types.CPointer(kind.instance_type)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(address, kind), generate
+
+
+def _words(memory, array):  # type: ignore[no-untyped-def]
+    return _pointer(_pointer(memory, types.int64)[2 * array], types.int64)
+
+
+def _half_word(memory, array, place):  # type: ignore[no-untyped-def]
+    return types.int64(_pointer(_pointer(memory, types.int64)[2 * array], types.uint32)[place])
+
+
+def _length(memory, array):  # type: ignore[no-untyped-def]
+    return _pointer(memory, types.int64)[2 * array + 1]
+
+
+def _wrapped(total):  # type: ignore[no-untyped-def]
+    return total
+
+
+def _search(ordered, value, low, high):  # type: ignore[no-untyped-def]
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ordered[middle] <= value else (low, middle)
+    return low
+
+
+_REPLACED = {own.__name__[1:]: own for own in (_words, _half_word, _length, _wrapped, _search)}
+for _name, _function in vars(live_steps).items():
+    if _name in _REPLACED:
+        overload(_function, _OPTIONS, strict=False)(lambda *_, own=_REPLACED[_name]: own)
+    elif isfunction(_function) and _name.startswith("_"):
+        register_jitable(**_OPTIONS)(_function)
+
+
+def _compiled(function: Any, signature: str) -> Any:
+    try:
+        return numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder for the cache can be written
+        return numba.njit(signature, nogil=True, **_OPTIONS)(function)
+
+
+run = _compiled(live_steps.run, "int64(int64, int64[::1], int64[::1], int64, int64)")
+undo = _compiled(live_steps.undo, "none(int64, int64)")

@@ -1,0 +1,350 @@
+"""The steps that read and change the service's timelines, and the loop that runs a list of them.
+
+A key's timeline is a chain of pieces. The older ones lie in the index's layers, which workers
+share. The newest is in the worker's own `TAIL`, if the key has changed since the index was written.
+A change further back first copies the events from there on into that piece.
+
+No step defines a statistic. This is plain Python on whole numbers, which small jobs run as it is
+and `live_kernel` compiles. `memory` holds numbered arrays, which `live_timeline` lays out.
+"""
+
+from bisect import bisect_right
+from typing import Any
+
+# A step is its operation, a stream, a key's number in FOUND, the registers of its result and of
+# two operands, and a term's place.
+STEP_WORDS = 7
+FIND, AFTER, TIME, TOTAL, LARGEST, SMALLEST, STAGE, INSERT, REMOVE, CUT = range(10)
+ADD, SUBTRACT, MAXIMUM, MINIMUM, AND, OR, EQUAL, GREATER, AT_LEAST = range(10, 19)
+
+TAIL, STREAMS, FOUND, STAGED, EXTREMES, FIRST_STORED = range(6)  # the arrays in `memory`
+# Of each stream in STREAMS. The arrays of its keys, one for each layer, start at `_KEYS`; those of
+# its lists, four for each layer, at `_LISTS`. A stream with nothing stored has no `_LAYERS`.
+STREAM_WORDS = 6
+_KEYS, _LISTS, _LAYERS, _WIDTH, _PLACE, _SIBLINGS = range(STREAM_WORDS)
+# FOUND begins with the number of layers. Then each key has its hash, its entry in the tail, and its
+# code in each layer.
+FOUND_WORDS, _NOT_SOUGHT = 2, -2
+# The tail begins with these words and its buckets. Nothing below FLOOR changes without a note in
+# the JOURNAL, so that a rehearsal can be undone.
+USED, WANTED, FLOOR, JOURNAL, _FIRST_BUCKET = range(5)
+_BUCKET_BITS = 16
+FIRST_FREE = _FIRST_BUCKET + (1 << _BUCKET_BITS)
+# A bucket is a tree of entries: a key, its kind, two children, and a piece for each of its streams.
+# A piece is its first position, its size and its room; then that many times, and rows of totals.
+_ENTRY_WORDS, _PIECE_WORDS, _NOTE_WORDS = 4, 3, 3
+_SPAN, REMEMBERED_SPANS = 1024, 1 << 16  # the extremes of whole spans of stored events are kept
+END = 2**62  # a position or a time after every other
+
+
+def words(memory: Any, array: int) -> Any:
+    return memory[array]
+
+
+def half_word(memory: Any, array: int, place: int) -> int:
+    return memory[array][place]
+
+
+def length(memory: Any, array: int) -> int:
+    return len(memory[array])
+
+
+def wrapped(total: int) -> int:
+    """Totals may overflow, which leaves their differences right."""
+    return (total + 2**63) % 2**64 - 2**63
+
+
+def search(ordered: Any, value: int, low: int, high: int) -> int:
+    return bisect_right(ordered, value, low, high)
+
+
+def run(memory: Any, steps: Any, registers: Any, rows: int, resume: int) -> int:
+    """Take all the steps for one row after another. `registers` has `rows` numbers for each one.
+
+    Returns -1; or, if the tail needs more room, where to `resume`.
+    """
+    first, key_words = resume % len(steps), FOUND_WORDS + words(memory, FOUND)[0]
+    for row in range(resume // len(steps), rows):
+        for at in range(first, len(steps), STEP_WORDS):
+            operation, stream, out = steps[at], steps[at + 1], steps[at + 3]
+            key = 1 + steps[at + 2] * key_words
+            a, b = registers[steps[at + 4] * rows + row], registers[steps[at + 5] * rows + row]
+            if operation == FIND:
+                _find(memory, stream, key, a)
+            elif operation == STAGE:
+                words(memory, STAGED)[steps[at + 6]] = a
+            elif INSERT <= operation <= CUT:
+                if b and not _change(memory, operation, stream, key, a):
+                    return row * len(steps) + at
+            elif operation >= ADD:
+                registers[out * rows + row] = _arithmetic(operation, a, b)
+            else:
+                value = _read(memory, operation, stream, key, a, b, steps[at + 6])
+                registers[out * rows + row] = value
+        first = 0
+    return -1
+
+
+def _arithmetic(operation: int, a: int, b: int) -> int:
+    if operation == ADD:
+        return a + b
+    if operation == SUBTRACT:
+        return a - b
+    if operation == MAXIMUM:
+        return a if a > b else b
+    if operation == MINIMUM:
+        return a if a < b else b
+    if operation == AND:
+        return a & b
+    if operation == OR:
+        return a | b
+    return 1 if (a == b and operation != GREATER) or (a > b and operation != EQUAL) else 0
+
+
+def _read(memory: Any, operation: int, stream: int, key: int, a: int, b: int, term: int) -> int:
+    if operation == AFTER:
+        return _after(memory, stream, key, a)
+    if operation == TIME:
+        return _value(memory, stream, key, a, -1)
+    if a >= b:
+        return 0
+    if operation == TOTAL:
+        return _total(memory, stream, key, a, b, term)
+    return _extreme(memory, stream, key, a, b, term, 1 if operation == LARGEST else -1)
+
+
+def _find(memory: Any, stream: int, key: int, hashed: int) -> None:
+    """Look a key up in the tail. The layers are searched only when a step reaches back to them."""
+    found, tail = words(memory, FOUND), words(memory, TAIL)
+    kind = words(memory, STREAMS)[stream + _KEYS]
+    found[key], found[key + 1] = hashed, tail[_link(tail, kind, hashed)] if hashed else 0
+    for layer in range(found[0]):
+        found[key + FOUND_WORDS + layer] = _NOT_SOUGHT if hashed else -1
+
+
+def _link(tail: Any, kind: int, hashed: int) -> int:
+    """The word that has, or is to have, the place of a key's entry."""
+    bits = (hashed >> 1) ^ kind
+    link, bits = _FIRST_BUCKET + (bits & ((1 << _BUCKET_BITS) - 1)), bits >> _BUCKET_BITS
+    while True:
+        entry = tail[link]
+        if not entry or (tail[entry] == hashed and tail[entry + 1] == kind):
+            return link
+        link, bits = entry + 2 + (bits & 1), bits >> 1
+
+
+def _code(keys: Any, count: int, hashed: int) -> int:
+    """A key's place, or -1. Hashes are spread evenly, so a few guesses come close to it."""
+    guess, known, reach = 0, 0, 4
+    for _ in range(3 if count else 0):
+        guess += ((hashed >> 32) - (known >> 32)) * count >> 31
+        guess = 0 if guess < 0 else guess if guess < count else count - 1
+        known = keys[guess]
+    while (guess >= reach and keys[guess - reach] > hashed) or (
+        guess + reach < count and keys[guess + reach] <= hashed
+    ):
+        reach *= 4
+    low, high = guess - reach if guess > reach else 0, guess + reach
+    place = search(keys, hashed, low, high if high < count else count) - 1
+    return place if place >= 0 and keys[place] == hashed else -1
+
+
+def _piece(memory: Any, stream: int, key: int, layer: int) -> tuple[int, int, int, int, int, int]:
+    """Of a layer, or of the tail, which comes after them: the key's first position there, or END;
+    how many events follow; and the array and place of their times, and of their totals."""
+    streams, found = words(memory, STREAMS), words(memory, FOUND)
+    if layer == streams[stream + _LAYERS]:
+        tail, entry = words(memory, TAIL), found[key + 1]
+        at = tail[entry + _ENTRY_WORDS + streams[stream + _PLACE]] if entry else 0
+        if not at:
+            return END, 0, 0, 0, 0, 0
+        low = at + _PIECE_WORDS
+        return tail[at], tail[at + 1], TAIL, low, TAIL, low + tail[at + 2]
+    code = found[key + FOUND_WORDS + layer]
+    if code == _NOT_SOUGHT:
+        keys = streams[stream + _KEYS] + layer
+        code = _code(words(memory, keys), length(memory, keys), found[key])
+        found[key + FOUND_WORDS + layer] = code
+    if code < 0:
+        return END, 0, 0, 0, 0, 0
+    lists = streams[stream + _LISTS] + 4 * layer
+    low, high = half_word(memory, lists, code), half_word(memory, lists, code + 1)
+    if not low <= high <= length(memory, lists + 2):  # compiled code would read whatever is there
+        raise IndexError("a segment of the index is damaged")
+    base = half_word(memory, lists + 1, code)
+    return base, high - low, lists + 2, low, lists + 3, low * streams[stream + _WIDTH]
+
+
+def _after(memory: Any, stream: int, key: int, time: int) -> int:
+    """The position before the first event later than `time`."""
+    most, layer = END, words(memory, STREAMS)[stream + _LAYERS]
+    while most and layer >= 0:
+        base, size, array, low, _, _ = _piece(memory, stream, key, layer)
+        if base < most:  # an older piece may go on with events that were replaced
+            times, size = words(memory, array), size if size < most - base else most - base
+            if size and times[low + size - 1] <= time:
+                return base + size
+            if size and times[low] <= time:
+                return base + search(times, time, low, low + size) - low
+            most = base
+        layer -= 1
+    return 0
+
+
+def _value(memory: Any, stream: int, key: int, position: int, term: int) -> int:
+    """An event's running total of a term, or for -1 its time. It is 0 if there is no such event."""
+    layer, width = words(memory, STREAMS)[stream + _LAYERS], words(memory, STREAMS)[stream + _WIDTH]
+    while position >= 0 and layer >= 0:
+        base, size, times, low, totals, first = _piece(memory, stream, key, layer)
+        if position >= base + size:
+            return 0
+        if position >= base and term < 0:
+            return words(memory, times)[low + position - base]
+        if position >= base:
+            return words(memory, totals)[first + (position - base) * width + term]
+        layer -= 1
+    return 0
+
+
+def _total(memory: Any, stream: int, key: int, start: int, end: int, term: int) -> int:
+    total = _value(memory, stream, key, end - 1, term)
+    return wrapped(total - _value(memory, stream, key, start - 1, term))
+
+
+def _extreme(memory: Any, stream: int, key: int, start: int, end: int, term: int, sign: int) -> int:
+    """The largest term between two positions, or with a `sign` of -1 the smallest."""
+    layer, width = words(memory, STREAMS)[stream + _LAYERS], words(memory, STREAMS)[stream + _WIDTH]
+    best = -END
+    while start < end and layer >= 0:
+        base, size, _, _, totals, first = _piece(memory, stream, key, layer)
+        if base < end <= base + size:
+            own = start if start > base else base
+            value = sign * _total(memory, stream, key, own, own + 1, term)  # needs the piece before
+            low, high = first + (own + 1 - base) * width + term, first + (end - base) * width + term
+            other = _largest_step(memory, totals, low, high, width, sign)
+            best, end = best if best > value else value, own
+            best = best if best > other else other
+        layer -= 1
+    return sign * best
+
+
+def _largest_step(memory: Any, array: int, low: int, high: int, width: int, sign: int) -> int:
+    """Among every `width`th of an array's totals, from `low` up to `high`."""
+    totals, remembered, best = words(memory, array), words(memory, EXTREMES), -END
+    while low < high:
+        stop = low + (_SPAN - low // width % _SPAN) * width
+        is_kept = array != TAIL and stop <= high and stop - low == _SPAN * width
+        name, own = ((array << 40) + low) * sign, -END
+        slot = 2 * (
+            (low // width // _SPAN + 7919 * (array * sign + 61 * (low % width))) % REMEMBERED_SPANS
+        )
+        if is_kept and remembered[slot] == name:
+            own = remembered[slot + 1]
+        else:
+            for place in range(low, stop if stop < high else high, width):
+                step = sign * wrapped(totals[place] - totals[place - width])
+                own = step if step > own else own
+            if is_kept:
+                remembered[slot], remembered[slot + 1] = name, own
+        best, low = own if own > best else best, stop
+    return best
+
+
+def _change(memory: Any, operation: int, stream: int, key: int, time: int) -> bool:
+    """Insert an event with the STAGED terms, remove one that has no terms, or cut the timeline
+    before a time. Returns false, with nothing changed, if the tail lacks room."""
+    if not words(memory, FOUND)[key]:  # a missing key is nobody
+        return True
+    position = _after(memory, stream, key, time if operation == INSERT else time - 1)
+    size = position if operation == CUT else _after(memory, stream, key, END)
+    if operation == REMOVE and (
+        position == size or _value(memory, stream, key, position, -1) != time
+    ):
+        return True
+    piece = _own_piece(memory, stream, key, position, size)
+    if not piece:
+        return False
+    tail, width = words(memory, TAIL), words(memory, STREAMS)[stream + _WIDTH]
+    place, held = position - tail[piece], size - tail[piece]
+    times, totals = piece + _PIECE_WORDS, piece + _PIECE_WORDS + tail[piece + 2]
+    if operation == REMOVE:
+        for at in range(times + place, times + held - 1):
+            tail[at] = tail[at + 1]
+        held -= 1
+    elif operation == INSERT:
+        for at in range(times + held, times + place, -1):
+            tail[at] = tail[at - 1]
+        for term in range(width):
+            own, first = words(memory, STAGED)[term], totals + place * width + term
+            for at in range(totals + held * width + term, first, -width):
+                tail[at] = wrapped(tail[at - width] + own)
+            tail[first] = wrapped(_value(memory, stream, key, position - 1, term) + own)
+        tail[times + place], held = time, held + 1
+    tail[piece + 1] = held
+    return True
+
+
+def _own_piece(memory: Any, stream: int, key: int, position: int, size: int) -> int:
+    """The place of a piece that may be changed. It holds the events from `position` up to `size`,
+    with room for one more. It is 0 if the tail lacks room."""
+    tail, streams, found = words(memory, TAIL), words(memory, STREAMS), words(memory, FOUND)
+    layer, width = streams[stream + _LAYERS], streams[stream + _WIDTH]
+    base, held, _, low, _, first = _piece(memory, stream, key, layer)
+    if base <= position and low > tail[FLOOR] and size - base < first - low:
+        return low - _PIECE_WORDS
+    if base > position:  # at least twice as far back, so that late rows seldom copy it again
+        base = position if position < base - held or position == size else base - held
+        base = base if base > 0 else 0
+    room, entry_words = (size - base) * 3 // 2 + 2, _ENTRY_WORDS + streams[stream + _SIBLINGS]
+    piece_words = _PIECE_WORDS + room * (1 + width)
+    tail[WANTED] = tail[USED] + piece_words + entry_words + 2 * _NOTE_WORDS
+    if tail[WANTED] > length(memory, TAIL):
+        return 0
+    piece, end = _allocate(tail, piece_words), size
+    tail[piece], tail[piece + 1], tail[piece + 2] = base, size - base, room
+    while end > base and layer >= 0:
+        start, held, times, low, totals, first = _piece(memory, stream, key, layer)
+        if start < end <= start + held:
+            own, to = start if start > base else base, piece + _PIECE_WORDS
+            _copy(words(memory, times), low + own - start, tail, to + own - base, end - own)
+            first, to = first + (own - start) * width, to + room + (own - base) * width
+            _copy(words(memory, totals), first, tail, to, (end - own) * width)
+            end = own
+        layer -= 1
+    link = _link(tail, streams[stream + _KEYS], found[key])
+    entry = tail[link]
+    if not entry:
+        entry = _allocate(tail, entry_words)
+        tail[entry], tail[entry + 1] = found[key], streams[stream + _KEYS]
+        for at in range(entry + 2, entry + entry_words):
+            tail[at] = 0
+        _point(tail, link, entry)
+    found[key + 1] = entry
+    _point(tail, entry + _ENTRY_WORDS + streams[stream + _PLACE], piece)
+    return piece
+
+
+def _copy(source: Any, first: int, target: Any, to: int, count: int) -> None:
+    for at in range(count):
+        target[to + at] = source[first + at]
+
+
+def _allocate(tail: Any, size: int) -> int:
+    tail[USED] += size
+    return tail[USED] - size
+
+
+def _point(tail: Any, link: int, to: int) -> None:
+    if link < tail[FLOOR]:
+        note = _allocate(tail, _NOTE_WORDS)
+        tail[note], tail[note + 1], tail[note + 2] = tail[JOURNAL], link, tail[link]
+        tail[JOURNAL] = note
+    tail[link] = to
+
+
+def undo(memory: Any, journal: int) -> None:
+    """Take back the changes that were noted after this note."""
+    tail = words(memory, TAIL)
+    while tail[JOURNAL] != journal:
+        note = tail[JOURNAL]
+        tail[JOURNAL], tail[tail[note + 1]] = tail[note], tail[note + 2]
