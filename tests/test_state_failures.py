@@ -4,11 +4,12 @@ import os
 import sqlite3
 import stat
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 import redis
 from serving_kit import (
+    CARD,
     ID,
     as_requests,
     assert_same_history,
@@ -63,6 +64,42 @@ def test_nothing_is_scored_while_the_store_is_down_or_a_replica(server, rows, tm
     assert served + scores(live_scorer, rows[100:]) == same(batch_scores(rows))
 
 
+@contextmanager
+def lost_in_a_failover(server, folder):
+    """What is written inside reaches only the old primary."""
+    folder.mkdir()
+    options = "--replicaof", "127.0.0.1", str(server.port), "--repl-diskless-sync-delay", "0"
+    with redis_server(folder, *options) as replica:
+        stale = redis.Redis.from_url(replica.url)
+        wait_until(lambda: stale.info()["master_link_status"] == "up")
+        stale.replicaof("no", "one")
+        yield
+        # The workers' address now leads to the replica's data.
+        server.client.replicaof("127.0.0.1", replica.port)
+        wait_until(lambda: server.client.info()["master_link_status"] == "up")
+        server.client.replicaof("no", "one")
+
+
+def test_lost_writes_go_back_to_their_places_and_a_large_list_is_restored(server, rows, tmp_path):
+    gpufraud.add_to_list("pay", "cards", [-1])
+    gpufraud.add_rule("pay", "stolen", f"listed({CARD}, 'cards')", "review")
+    one, other = worker()[0], worker()[0]
+    with lost_in_a_failover(server, tmp_path / "first"):
+        served = scores(one, rows[:20]) + scores(other, rows[20:40])
+    index = other.index
+    served += scores(other, rows[40:60]) + scores(one, rows[60:80])
+    assert served == same(batch_scores(rows)[:80]) and other.index is index
+
+    with lost_in_a_failover(server, tmp_path / "second"):
+        gpufraud.add_to_list("pay", "cards", range(1000))
+        scores(one, rows[80:81])
+    one.refresh()
+    for live_scorer, row in zip((one, other, worker()[0]), as_requests(rows[81:84]), strict=True):
+        assert live_scorer.score([row])["results"][0]["rule"] == "stolen"
+    assert [own.writes - own.restored for own in gpufraud.monitor("pay").losses] == [0, 0]
+    assert gpufraud.decisions("pay")["id"].tolist() == rows[ID][:84].tolist()
+
+
 @pytest.mark.parametrize("in_a_segment", [False, True])
 def test_hosts_agree_after_a_failover_to_a_stale_replica(
     server, rows, tmp_path, monkeypatch, in_a_segment
@@ -70,19 +107,10 @@ def test_hosts_agree_after_a_failover_to_a_stale_replica(
     monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
     (one, maintenance), (other, _) = worker(), worker()
     served = scores(one, rows[:50]) + scores(other, rows[50:100])
-    (tmp_path / "replica").mkdir()
-    options = "--replicaof", "127.0.0.1", str(server.port), "--repl-diskless-sync-delay", "0"
-    with redis_server(tmp_path / "replica", *options) as replica:
-        stale = redis.Redis.from_url(replica.url)
-        wait_until(lambda: stale.info()["master_link_status"] == "up")
-        stale.replicaof("no", "one")
-        served += scores(one, rows[100:102])  # only the old primary has these
+    with lost_in_a_failover(server, tmp_path / "replica"):
+        served += scores(one, rows[100:102])
         if in_a_segment:
             maintenance.run_once()
-        # The workers' address now leads to the replica's data.
-        server.client.replicaof("127.0.0.1", replica.port)
-        wait_until(lambda: server.client.info()["master_link_status"] == "up")
-        server.client.replicaof("no", "one")
     scores(other, rows[102:105])  # the log is as long as it was, with other rows
     retried = one.score(as_requests(rows[100:102]))["results"]
     assert [(own["score"], own["repeat"]) for own in retried] == [(s, True) for s in served[100:]]

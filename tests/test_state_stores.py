@@ -1,14 +1,15 @@
 """The contract of a store, on SQLite and on a real Redis or Valkey server."""
 
 import secrets
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import pytest
 import redis
-from serving_kit import free_port, redis_server
+from serving_kit import Server, free_port, redis_server, wait_until
 
 from gpufraud import InputError
 from gpufraud.serving.state.reading import holds, pages, read_records
@@ -68,6 +69,63 @@ def test_a_log_that_has_lost_blocks_is_not_read_as_if_nothing_were_new(connect, 
     with pytest.raises(Diverged):
         connect().read(cursor)
     assert not holds(connect(), cursor)
+
+
+def test_blocks_are_put_back_only_in_their_own_places(connect):
+    store = connect()
+    first, second = append(store, sealed(b"a"), sealed(b"b"))
+    third, fourth = Block(3, sealed(b"c")), Block(4, sealed(b"d"))
+    store.append_all([(first.cursor, second.data), (second.cursor, third.data)])
+    store.append_all([(Cursor(3, b"another!"), sealed(b"e")), (Cursor(), fourth.data)])
+    assert store.read(Cursor()) == [first, second, third, fourth]
+
+
+def test_an_archive_takes_over_what_the_server_held_and_must_be_the_shared_one(tmp_path):
+    with redis_server(tmp_path) as server:
+        client, plain = redis.Redis.from_url(server.url), open_store("pay", server.url)
+        large = (sealed(bytes(100_000), Origin.FILE) for _ in range(10))
+        blocks = append(plain, *large, sealed(b"a call"))
+        client.config_set("maxmemory", 4 * client.info()["used_memory"])
+        assert 0.2 < plain.memory_used() < 0.3
+        store = open_store("pay", f"{server.url}?archive={tmp_path}")
+        store.offload(), store.offload()
+        assert client.memory_usage("gpufraud:pay:log", samples=0) < 10_000
+        assert [block for page in pages(store) for block in page] == blocks
+        (tmp_path / "not mounted").mkdir()
+        with pytest.raises(StoreError, match="is not the archive"):
+            append(open_store("pay", f"{store.place}/not mounted"), blocks[0].data)
+
+
+def test_sentinels_lead_to_the_new_primary(tmp_path):
+    port, folders = free_port(), [tmp_path / name for name in ("old", "new")]
+    settings, quick = tmp_path / "sentinel.conf", ("--repl-diskless-sync-delay", "0")
+    for folder in folders:
+        folder.mkdir()
+    with (
+        redis_server(folders[0], *quick) as old,
+        redis_server(folders[1], "--replicaof", "127.0.0.1", str(old.port)) as new,
+    ):
+        settings.write_text(f"bind 127.0.0.1\nport {port}\ndir {tmp_path}\n")
+        program = shutil.which("valkey-server") or "redis-server"
+        sentinel = redis.Redis.from_url(f"redis://127.0.0.1:{port}")
+        with Server([program, settings, "--sentinel"], partial(answers, sentinel)).running():
+            sentinel.sentinel_monitor("main", "127.0.0.1", old.port, 1)
+            hosts = f"127.0.0.1:{free_port()},127.0.0.1:{port}"  # the first is down
+            store, replica = open_store("pay", f"redis+sentinel://{hosts}/main/2"), f"{new.url}/2"
+            blocks = append(store, sealed(b"a"))
+            wait_until(open_store("pay", replica).exists)
+            # As an election ends, which would take seconds. The old primary is still writable.
+            redis.Redis.from_url(new.url).replicaof("no", "one")
+            sentinel.sentinel_remove("main")
+            sentinel.sentinel_monitor("main", "127.0.0.1", new.port, 1)
+            store.check()
+            blocks += append(store, sealed(b"b"))
+            assert open_store("pay", replica).read(Cursor()) == blocks
+
+
+def answers(client):
+    with suppress(redis.RedisError):
+        return client.ping()
 
 
 def test_concurrent_writers_lose_nothing(connect):

@@ -47,6 +47,12 @@ def rule_name(documents: Documents, number: int) -> str | None:
     return Rulebook(names=documents.get(RULES, {}).get("names", [])).name_of(number)
 
 
+def lists_in_blocks_after(documents: Documents, position: int) -> dict[str, Any]:
+    """The documents of the lists that have a block after this position."""
+    lists = {name: own for name, own in documents.items() if name.startswith(_LIST)}
+    return {n: own for n, own in lists.items() if max(own["blocks"], default=0) > position}
+
+
 class StoredRules:
     """Reads only what is new each time that it is asked."""
 
@@ -101,6 +107,15 @@ class StoredRules:
             blocks, changes = self._write_blocks(whole), ValueList.empty()
         until = [None if own == FOREVER else own for own in changes.until.tolist()]
         self._write(name, {"blocks": blocks, "hashes": changes.hashes.tolist(), "until": until})
+
+    def restore_list(self, name: str, lost: Documents) -> int:
+        """Write a list's lost document again, and its blocks from memory. Returns how many writes
+        that took: none, if the blocks were never read."""
+        positions, values = self._blocks.get(name, ([], ValueList.empty()))
+        if positions != lost["blocks"]:
+            return 0
+        self._write(name, {**lost, "blocks": self._write_blocks(values)})
+        return len(positions) + 1
 
     def inherit(self, now: float) -> None:
         """Rules belong to the name, so a new state takes those of the one that it last used."""

@@ -17,7 +17,7 @@ from gpufraud.serving.state.stores.interface import Diverged, StateLost, Store, 
 
 __all__ = ["Block", "Cursor", "Diverged", "Origin", "StateLost", "Store", "StoreError", "WouldWait"]
 
-_PASSWORD = re.compile(r"(?<=://)[^/]*@|\bpassword=[^&]*&?")
+_PASSWORD = re.compile(r"(?<=://)[^/]*@|\b\w*password=[^&]*&?")
 
 
 def open_store(name: str, place: str | None = None) -> Store:
@@ -29,7 +29,8 @@ def open_store(name: str, place: str | None = None) -> Store:
         from gpufraud.serving.state.stores.sqlite import SqliteStore
 
         return SqliteStore(Path(place).expanduser(), name)
-    from gpufraud.serving.state.stores.redis import SCHEMES, RedisStore
+    from gpufraud.serving.state.stores.redis import RedisStore
+    from gpufraud.serving.state.stores.redis_client import SCHEMES
 
     if scheme not in SCHEMES:
         raise InputError(f"{variable('state')} is a folder or a redis:// URL, not {scheme}://")

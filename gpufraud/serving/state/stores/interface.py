@@ -53,8 +53,17 @@ class Store(Protocol):
         since `after`. With `only_next` it is added only if there are none, and otherwise the
         position is 0. Raises `Diverged`, or `WouldWait`, before it adds anything."""
 
+    def append_all(self, blocks: Sequence[tuple[Cursor, bytes]]) -> None:
+        """Add blocks in one round trip. One whose cursor has a mark goes only right after that."""
+
     def replace(self, blocks: Sequence[Block], data: bytes) -> bool:
         """Put one block in place of these neighbours, unless another writer has done so."""
 
     def check(self, probe: bool = False) -> None:
         """Housekeeping that requests should not wait for. `probe` makes sure that writes work."""
+
+    def offload(self) -> None:
+        """Move some of the old blocks that are still in a server's memory to its archive."""
+
+    def memory_used(self) -> float | None:
+        """The share of its memory that a server has filled, if it is one and tells."""

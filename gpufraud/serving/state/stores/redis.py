@@ -6,22 +6,21 @@ ingested blocks go to that shared folder, and the server keeps only their header
 """
 
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
 from gpufraud.registry import home
+from gpufraud.serving.state.stores.archive import Archive
 from gpufraud.serving.state.stores.blocks import HEADER_BYTES, Block, Cursor, Origin, StoreError
 from gpufraud.serving.state.stores.interface import PAGE_BYTES, Diverged
+from gpufraud.serving.state.stores.redis_client import connect
 
-SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss"}
-_TIMEOUT_SECONDS = 5
+_OFFLOADED_AT_ONCE = 8  # blocks
 _POSITION_BYTES = 8  # each member starts with its position, since members must differ
 
 # Returns the new block's position, or 0, or -1 for a cursor that does not fit; then a page.
@@ -66,19 +65,9 @@ class RedisStore:
     def __init__(self, url: str, name: str) -> None:
         self.name, self.place, self._log = name, url, f"gpufraud:{name}:log"
         with self._failures("the state server"):
-            parts = urlsplit(url)
-            self._address = parts.netloc.rpartition("@")[2]  # without the password
-            options = dict(parse_qsl(parts.query))
-            archive = options.pop("archive", None)
-            self._client = redis.Redis.from_url(
-                f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path}?{urlencode(options)}",
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                # One more try, on a new connection. A block that arrives twice counts once.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError, redis.ReadOnlyError)),
-            )
-        self._archive = Path(archive, name) if archive else None
-        server = hashlib.blake2b(f"{self._address}{parts.path}".encode(), digest_size=4)
+            self._client, self._address, path, archive = connect(url)
+        self._archive = Archive(Path(archive, name)) if archive else None
+        server = hashlib.blake2b(f"{self._address}{path}".encode(), digest_size=4)
         self.index_folder = home() / "index" / f"{name}-{server.hexdigest()}"
         self._exchange, self._replace = map(self._client.register_script, (_EXCHANGE, _REPLACE))
 
@@ -98,6 +87,16 @@ class RedisStore:
         room = PAGE_BYTES if after.mark or only_next else 0
         return self._call(after, room, False, self._put_away(data), int(only_next))
 
+    def append_all(self, blocks: Sequence[tuple[Cursor, bytes]]) -> None:
+        with self._failures(), self._client.pipeline() as pipeline:
+            for after, data in blocks:
+                only_next = int(bool(after.mark))
+                values: list[Any] = [*after, only_next, 0, self._put_away(data), only_next]
+                pipeline.evalsha(self._exchange.sha, 1, self._log, *values)
+            if blocks:
+                self._client.script_load(_EXCHANGE)
+                pipeline.execute()
+
     def replace(self, blocks: Sequence[Block], data: bytes) -> bool:
         first, last = blocks[0], blocks[-1]
         member = last.position.to_bytes(_POSITION_BYTES) + self._put_away(data)
@@ -106,13 +105,41 @@ class RedisStore:
             is_replaced = bool(self._replace([self._log], values))
             for block in blocks if is_replaced and self._archive else ():
                 if block.origin != Origin.CALL and block.data[:HEADER_BYTES] != data[:HEADER_BYTES]:
-                    self._file(block.data).unlink(missing_ok=True)
+                    self._archived().delete(block.data)
         return is_replaced
 
     def check(self, probe: bool = False) -> None:
         """Always a write, which finds a server that is full or has become a replica."""
         with self._failures():
+            if isinstance(pool := self._client.connection_pool, SentinelConnectionPool):
+                # The old primary may take writes for seconds more. Without Sentinels, stay on it.
+                with suppress(MasterNotFoundError):
+                    pool.get_master_address()
             self._client.set(f"{self._log}:probe", 1, ex=60)
+
+    def offload(self) -> None:
+        """Those from before the URL had an archive, or from a host whose URL has none."""
+        if not self._archive:
+            return
+        with self._failures():
+            client: Any = self._client
+            after = done = int(client.get(note := f"{self._log}:offloaded") or 0)
+            page = client.zrangebyscore(self._log, f"({after}", "+inf", 0, _OFFLOADED_AT_ONCE)
+            for block in map(_block, page):
+                if not block.is_current or block.origin == Origin.CALL:  # not compacted yet
+                    break
+                if len(block.data) > HEADER_BYTES and not self.replace([block], block.data):
+                    break
+                done = block.position
+            if done > after:
+                client.set(note, done)
+
+    def memory_used(self) -> float | None:
+        with suppress(redis.RedisError):  # some managed servers do not tell
+            told: Any = self._client.info("memory")
+            if room := told.get("maxmemory") or told.get("total_system_memory"):
+                return float(told["used_memory"] / room)
+        return None
 
     def _call(
         self, after: Cursor, room: int, files: bool, *written: bytes | int
@@ -121,39 +148,35 @@ class RedisStore:
             position, *members = self._exchange([self._log], [*after, room, int(files), *written])
             if position < 0:
                 raise Diverged(self)
-            blocks = [
-                Block(int.from_bytes(member[:_POSITION_BYTES]), member[_POSITION_BYTES:])
-                for member in members
-            ]
-            return position, [self._fetched(block, files) for block in blocks]
+            return position, [self._fetched(_block(member), files) for member in members]
 
-    def _file(self, data: bytes) -> Path:
+    def _archived(self) -> Archive:
         if not self._archive:
             raise StoreError(f"{self} keeps old blocks in a folder; add ?archive=FOLDER to its URL")
-        name = data[2:HEADER_BYTES].hex()  # the mark and the checksum
-        return self._archive / name[:2] / name
+        return self._archive
 
     def _put_away(self, data: bytes) -> bytes:
         """What the server is to hold of a block."""
         if not self._archive or data[1] == Origin.CALL:
             return data
         with self._failures():
-            path = self._file(data)
-            for folder in self._archive, path.parent:
-                folder.mkdir(mode=0o700, exist_ok=True)
-            draft = path.with_suffix(f".{os.urandom(4).hex()}")
-            with os.fdopen(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            self._check_shared(self._archive)
+            self._archive.write(data)
         return data[:HEADER_BYTES]
+
+    def _check_shared(self, archive: Archive) -> None:
+        """A host that has not mounted the folder would keep blocks where no other can read them."""
+        client: Any = self._client
+        if not client.exists(key := f"{self._log}:archive"):
+            client.set(key, archive.new_token(), nx=True)
+        if not archive.has_token(client.get(key).decode()):
+            raise StoreError(f"{archive.folder} is not the archive of {self}; mount that one there")
 
     def _fetched(self, block: Block, files: bool) -> Block:
         is_whole = len(block.data) != HEADER_BYTES or block.origin == Origin.CALL
         if is_whole or (block.origin == Origin.FILE and not files):
             return block
-        return Block(block.position, self._file(block.data).read_bytes())
+        return Block(block.position, self._archived().read(block.data))
 
     @contextmanager
     def _failures(self, subject: object = None) -> Iterator[None]:
@@ -163,3 +186,7 @@ class RedisStore:
             raise
         except (redis.RedisError, ValueError, OSError) as error:
             raise StoreError(f"{subject or self} cannot be used: {str(error)[:200]}") from None
+
+
+def _block(member: bytes) -> Block:
+    return Block(int.from_bytes(member[:_POSITION_BYTES]), member[_POSITION_BYTES:])

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from gpufraud.serving.state.stores.blocks import HEADER_BYTES, Block, Cursor, Origin, StoreError
 from gpufraud.serving.state.stores.interface import PAGE_BYTES, Diverged, StateLost, WouldWait
 
-LONGEST_JOURNAL = 32 << 20
+LONGEST_JOURNAL, _FEW_PAGES = 32 << 20, 100
 _PATIENCE_SECONDS, _BRIEF_SECONDS = 10, 0.001
 _SETUP = (
     "PRAGMA journal_mode = WAL",
@@ -85,6 +85,13 @@ class SqliteStore:
                 others = [own for own in self.read(after, files=False) if own.position < position]
         return position, others
 
+    def append_all(self, blocks: Sequence[tuple[Cursor, bytes]]) -> None:
+        for after, data in blocks:
+            with suppress(Diverged):
+                if after.mark:
+                    self.read(after, 1)  # it checks the mark
+                self.append(after, data, only_next=bool(after.mark))
+
     def replace(self, blocks: Sequence[Block], data: bytes) -> bool:
         first, last = blocks[0].position, blocks[-1].position
 
@@ -123,14 +130,22 @@ class SqliteStore:
             raise StateLost(self)
         if size > LONGEST_JOURNAL:
             with suppress(StoreError):  # it holds nothing up, and the next check tries again
-                self._restart_journal()
+                self._restart_journal(is_urgent=size > 8 * LONGEST_JOURNAL)
         if probe:
             self._run("PRAGMA user_version = 0")
 
-    def _restart_journal(self) -> None:
-        for _ in range(2):  # the second copies what came meanwhile, so that little is left
-            [(_, pages, copied)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")
-        if copied == pages:  # or a long read, such as a backup, still needs the journal
+    def offload(self) -> None:
+        """All is on disk already."""
+
+    def memory_used(self) -> None:
+        return None
+
+    def _restart_journal(self, is_urgent: bool) -> None:
+        [(_, earlier, _)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")
+        [(is_busy, pages, copied)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")  # what came since
+        # Writers wait for the last step, so it must have little to copy: not in mid-ingest. Nor
+        # while a long read, such as a backup, still needs the journal.
+        if not is_busy and copied == pages and (is_urgent or pages - earlier <= _FEW_PAGES):
             # It starts over at the first write after a checkpoint that no write overtook.
             for _ in range(100):
                 if not self._run("PRAGMA wal_checkpoint(FULL)")[0][0]:
