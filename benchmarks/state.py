@@ -18,7 +18,16 @@ import pandas as pd
 from common import report
 from latency import wrk
 from servers import add_arguments, as_requests, chosen_model, read_rows, scratch_folder, serving
-from state_kit import Caller, DenseTraffic, command, connect, peak_memory, post, workers_of
+from state_kit import (
+    Caller,
+    DenseTraffic,
+    command,
+    connect,
+    peak_memory,
+    post,
+    wait_until_warm,
+    workers_of,
+)
 
 import gpufraud
 from gpufraud.registry import Registry
@@ -95,6 +104,7 @@ def disturbances(served, traffic, server, folder, promotes):
 def measure(served, traffic, folder, promotes):
     """Latency is the best of four seconds, taken in turn with a service on an empty state."""
     with service(served, traffic) as server, peak_memory(*workers_of(server.url)) as peak:
+        warming = wait_until_warm(*workers_of(server.url))
         with service(served, traffic, "--state", folder / "empty") as other:
             runs = [
                 [wrk(own.url, rows, 1, 1, folder)["p50 ms"] for own in (server, other)]
@@ -102,8 +112,8 @@ def measure(served, traffic, folder, promotes):
             ]
         waits = disturbances(served, traffic, server, folder, promotes)
     p50, empty_p50 = map(min, zip(*runs, strict=True))
-    figures = {"ready s": server.seconds, "GB": peak[0], "p50 ms": p50, "empty p50 ms": empty_p50}
-    return figures | waits
+    figures = {"ready s": server.seconds, "warming s": warming, "GB": peak[0]}
+    return figures | {"p50 ms": p50, "empty p50 ms": empty_p50} | waits
 
 
 def measure_empty(served, traffic, folder):

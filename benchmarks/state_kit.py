@@ -121,6 +121,15 @@ def peak_memory(process):
         thread.join()
 
 
+def wait_until_warm(process):
+    """A new worker reads its index into memory. Returns how long that went on."""
+    began, read = time.perf_counter(), -1e9
+    while (now := process.io_counters().read_bytes) > read + 1e6:
+        read = now
+        time.sleep(0.5)
+    return time.perf_counter() - began - 0.5
+
+
 def command(*arguments):
     words = [sys.executable, "-m", "gpufraud", *map(str, arguments)]
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)

@@ -1,14 +1,14 @@
 """Everything that a request should not wait for.
 
-One thread watches the store, so that an outage shows at once. The other does the jobs that may
-take long, such as indexing the log for a new version.
+One thread watches the store, so that an outage shows at once. Another does the jobs that may take
+long, such as indexing the log for a new version. A third reads the index into memory.
 """
 
 import gc
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from gpufraud.serving.settings import Settings
 from gpufraud.serving.shadow import Shadow
 from gpufraud.serving.state.follower import MOST_APPLIED, Follower, folder_of, opened
 from gpufraud.serving.state.index.folder import logger
+from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.index.tail import Index
+from gpufraud.serving.state.index.warming import warming
 from gpufraud.serving.state.live_log import unlogged
 from gpufraud.serving.state.records import document, heading, table
 from gpufraud.serving.state.retention import BLOCKS_MERGED, COMPACTED, EXPIRED, compact, expire
@@ -44,11 +46,16 @@ class Maintenance:
         self._is_lost = self._awaits_shadow = False
         self._compacted, self._expired = -1, 0  # positions
         self._next_expiry = self._next_check = 0.0
+        self._warmed: Sequence[Segment] = ()
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
         self._threads = [
             threading.Thread(target=self._loop, args=job, name="maintenance", daemon=True)
-            for job in ((self._watch, WATCH_SECONDS), (self._work, INTERVAL_SECONDS))
+            for job in (
+                (self._watch, WATCH_SECONDS),
+                (self._work, INTERVAL_SECONDS),
+                (self._warm, INTERVAL_SECONDS),
+            )
         ]
         _prepare(live_scorer.index)
 
@@ -89,9 +96,16 @@ class Maintenance:
 
     def _work(self) -> None:
         jobs = self._score_in_shadow, self._follow, self._index, self._follow_shadow
-        for job in *jobs, self._compact, self._expire:
+        for job in *jobs, self._compact, self._live_scorer.store.offload, self._expire:
             if not self._live_scorer.outage:
                 self._attempt(job)
+
+    def _warm(self) -> None:
+        if (segments := self._live_scorer.index.segments) is not self._warmed:
+            done, self._warmed = self._warmed, segments
+            for _ in warming(segments, done):
+                if self._stopped.is_set():
+                    return
 
     def _attempt(self, job: Callable[[], None]) -> None:
         """A failed job is logged once and tried again; requests go on meanwhile."""

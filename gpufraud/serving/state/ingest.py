@@ -6,6 +6,7 @@ the new segments between two requests, so none of them waits for it.
 
 import hashlib
 import os
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,7 @@ from gpufraud.serving.state.stores import Cursor, Origin, Store, remember
 from gpufraud.serving.versions import Served
 
 _BLOCK_BYTES = 1 << 19
+_PAUSE_SECONDS = 0.001  # after each, since SQLite does not give waiting writers their turn
 _MOST_AS_A_CALL = 50  # records; workers apply so few themselves
 
 
@@ -232,13 +234,16 @@ def _append(
         store.append(Cursor(), encode(announced | tables))
     elif announced:
         store.append(Cursor(), encode(announced))
-    for number, block in enumerate(_blocks(tables) if is_large else ()):
-        store.append(Cursor(), block)
-        if number % 16 == 15:
-            store.check()
-    store.check()
     if not is_large:
+        store.check()
         return
+    with folder.reserved():
+        for number, block in enumerate(_blocks(tables)):
+            store.append(Cursor(), block)
+            time.sleep(_PAUSE_SECONDS)
+            if number % 16 == 15:
+                store.check()
+        store.check()
     for own in folder, *(other for other in folders_in_use(store) if other.path != folder.path):
         own.update(here=True)
         own.tidy(here=True)

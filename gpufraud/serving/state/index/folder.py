@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -37,6 +37,7 @@ from gpufraud.serving.state.records import Records
 from gpufraud.serving.state.stores import Store, StoreError
 
 SMALL_BYTES = 16 << 20  # a worker indexes, merges or verifies this much itself
+_FEW_RECORDS = 12_000  # and at most so many rows and labels
 CHUNK_BYTES = 64 << 20  # of the log, for one segment
 LAYOUT = "layout.json"
 _GROWTH = 3  # a segment is left alone while it is this many times larger than all newer ones
@@ -82,6 +83,10 @@ class IndexFolder:
         if not is_done and (indexer := self._start("update")).wait():
             problem = indexer.communicate()[1].decode(errors="replace").strip()[-300:]
             raise StoreError(problem or f"the indexer of {self.path} was killed")
+
+    def reserved(self) -> AbstractContextManager[bool]:
+        """Keeps this host's workers from indexing what the caller writes, and will index itself."""
+        return self._locked("update", wait=True)
 
     def tidy(self, here: bool = False, wait: bool = False) -> None:
         """Merge what is due, and daily check the large files. A large job goes on in the
@@ -129,6 +134,9 @@ class IndexFolder:
             if not may_be_large and sum(len(block.data) for block in blocks) > most_bytes:
                 return False
             records = Records.decode(blocks, chain[-1].summary.position)
+            changes = *records.layouts("rows"), *records.layouts("labels")
+            if not may_be_large and sum(map(len, changes)) > _FEW_RECORDS:
+                return False
             segment = next_segment(chain, self.layout, records, blocks[-1].cursor.mark)
             chain.append(self._saved([segment]))
             if len(chain) > _MOST_UNMERGED and may_be_large:

@@ -75,10 +75,10 @@ class Segment:
 
     @cached_property
     def size(self) -> int:
-        return sum(values.nbytes for values in _arrays(self.layers).values())
+        return sum(values.nbytes for values in arrays(self.layers).values())
 
     def verify(self) -> None:
-        for name, values in _arrays(self.layers).items():
+        for name, values in arrays(self.layers).items():
             if zlib.crc32(values.reshape(-1).data) != self.checksums[name]:
                 raise Damaged(self.path)
 
@@ -124,7 +124,7 @@ def _segment(
 def write(path: Path, neighbours: Sequence[Segment]) -> None:
     """One file in place of these segments, a part at a time. It appears whole or not at all."""
     first, last = neighbours[0], neighbours[-1]
-    sizes = [{n: own.nbytes for n, own in _arrays(each.layers).items()} for each in neighbours]
+    sizes = [{n: own.nbytes for n, own in arrays(each.layers).items()} for each in neighbours]
     room = {name: sum(own[name] for own in sizes) for name in sizes[0]}
     draft = path.with_suffix(".draft")
     descriptor = os.open(draft, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600)
@@ -172,7 +172,7 @@ def read(path: Path) -> Segment:
     return Segment(layers, follows, summary, times, path, checksums)
 
 
-def _arrays(layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
+def arrays(layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
     found = {}
     for name, layer in layers.items():
         found[f"{name}/keys"] = layer.keys
@@ -195,7 +195,7 @@ class _Writer:
     def add(self, name: str, parts: Iterable[Layer]) -> None:
         ends: dict[str, np.ndarray] = {}
         for part in parts:
-            for array, values in _arrays({name: part}).items():
+            for array, values in arrays({name: part}).items():
                 if array.endswith("/offsets"):  # each part's count from 0
                     values = values[1:] + ends[array] if array in ends else values
                     ends[array] = values[-1] if len(values) else ends[array]
