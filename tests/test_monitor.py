@@ -24,6 +24,7 @@ from typer.testing import CliRunner
 import gpufraud
 from gpufraud.cli.app import app
 from gpufraud.features.history.live import LiveHistory
+from gpufraud.serving.monitoring import consistency, period
 
 
 @pytest.fixture
@@ -145,6 +146,27 @@ def test_the_batch_check_outlasts_a_bulk_ingest_of_labels(live_scorer, monkeypat
     gpufraud.ingest("pay", labels=rows.loc[::5, [ID]])
     after = gpufraud.monitor("pay").batch
     assert after.compared == len(rows) and after.different == before.different > 0
+
+
+def test_a_long_history_is_read_only_as_far_back_as_the_report_goes(live_scorer, monkeypatch):
+    monkeypatch.setattr(period, "SHORTEST", 0)  # the alarms still look at 37 days
+    monkeypatch.setattr(consistency, "MOST_LIVE_ROWS", 1000)
+    scores(live_scorer, old := days(50, 51), size=1000)
+    gpufraud.ingest("pay", days(52, 100))  # after a hole
+    wrong_clock = days(100, 101)[:20].assign(**{ID: range(10**9, 10**9 + 20)})
+    scores(live_scorer, wrong_clock.assign(**{TIME: wrong_clock[TIME] + pd.Timedelta(days=300)}))
+    scores(live_scorer, new := days(100, 102), size=1000)
+    with monkeypatch.context() as patch:
+        patch.setattr(LiveHistory, "record", lambda *_: None)
+        scores(live_scorer, last := days(102, 103), size=1000)
+    health, whole = gpufraud.monitor("pay"), gpufraud.monitor("pay", since="400d")
+    assert health.since and health.answered == len(new) + len(last) + 20
+    assert whole.answered == health.answered + len(old)
+    assert len(whole.holes) == len(health.holes) + 1
+    assert (health.live_rows, health.labels) == (whole.live_rows, days(52, 100)[LABEL].sum())
+    assert 0 < health.batch.different < len(last) < health.batch.compared
+    monkeypatch.setattr(consistency, "MOST_LIVE_ROWS", 10**6)
+    assert gpufraud.monitor("pay").batch == health.batch
 
 
 def test_a_replay_gets_the_answers_of_batch_and_figures_by_period(home):

@@ -35,8 +35,7 @@ from gpufraud.data.load import load_for_scoring
 from gpufraud.engine import CPU
 from gpufraud.model.batch import merged_log
 from gpufraud.registry import Registry
-from gpufraud.serving.state.live_log import live_log
-from gpufraud.serving.state.reading import read_records
+from gpufraud.serving.state.live_log import StoredHistory
 from gpufraud.serving.state.stores import open_store
 
 ROWS, CLIENTS, PROBES = int(os.environ.get("GPUFRAUD_SOAK_ROWS", 3000)), 4, 200
@@ -170,7 +169,9 @@ def test_the_history_at_the_end_is_the_one_that_batch_computes(store_server, mon
     assert probed == pytest.approx(batch_scores(pd.concat([arrived, probes]))[-PROBES:], abs=1e-9)
 
     bundle = second.load()
-    live = live_log(bundle, second.number, read_records(open_store("pay"))).log
+    history = StoredHistory(bundle, second.number, open_store("pay"))
+    history.segments()
+    live = history.live_log().log
     table = load_for_scoring([arrived], bundle.schema, CPU, bundle.featurizer.hasher)
     batch = merged_log(bundle.log, bundle.featurizer.log(table), table)[0]
     np.testing.assert_equal(

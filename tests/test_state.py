@@ -355,6 +355,7 @@ def test_old_answers_expire_by_the_servers_clock_and_no_score_changes(any_store,
         scores(live_scorer, rows[:199])
     scores(live_scorer, rows[199:300])
     store, recent = open_store("pay"), rows[ID][199:300].tolist()
+    assert gpufraud.decisions("pay", since="1d")["id"].tolist() == recent
     since = read_records(store, position_at(store, int(now - 86400) * 10**6)).of("answers")
     assert 101 <= len(since) <= 120
     for _ in range(3):

@@ -16,7 +16,6 @@ from gpufraud.serving.replay import Replay
 from gpufraud.serving.rules.compiled import tracked
 from gpufraud.serving.state import ingest as ingesting
 from gpufraud.serving.state.ingest import Ingested
-from gpufraud.serving.state.reading import read_records
 from gpufraud.serving.state.stores import Store, existing_store, open_store, required_store
 from gpufraud.serving.versions import Served, resolve
 
@@ -56,8 +55,8 @@ def monitor(
 ) -> Health:
     """A version's live figures beside its holdout's. `problems` is empty if all is well.
 
-    `since`, such as "7d", limits the figures to the latest traffic; the alarms stay the same.
-    `by` names columns that are kept in clear, or `day`, `week` or `month`.
+    The figures cover the latest 90 days of traffic, or `since`, such as "7d"; the alarms stay the
+    same. `by` names columns that are kept in clear, or `day`, `week` or `month`.
 
     >>> replayed = gpufraud.ingest("payments", later, score=True)
     >>> health = gpufraud.monitor("payments", by="day")
@@ -71,10 +70,13 @@ def monitor(
     return report(served, store, since, [by] if isinstance(by, str) else by)
 
 
-def decisions(model: str, out: str | Path | None = None, state: str | None = None) -> Any:
+def decisions(
+    model: str, out: str | Path | None = None, state: str | None = None, *, since: str | None = None
+) -> Any:
     """The first answers of every version of the model, in the order given.
 
-    Returns a frame, or writes to `out` and returns the Arrow table that was written.
+    Returns a frame, or writes to `out` and returns the Arrow table that was written. `since`, such
+    as "1d", limits it to the answers of that last period, by the server's clock.
 
     >>> added = gpufraud.ingest("payments", later)  # a state, but no answer yet
     >>> list(gpufraud.decisions("payments").columns)[:2]
@@ -83,9 +85,7 @@ def decisions(model: str, out: str | Path | None = None, state: str | None = Non
     if out:
         check_output(Path(out))
     name = Registry().resolve(model).name
-    log = decision_log(
-        name, read_records(required_store(name, state), kinds=("answers", "shadows", "documents"))
-    )
+    log = decision_log(required_store(name, state), since)
     if not out:
         return log.to_pandas()
     write_table(log, Path(out))

@@ -59,7 +59,9 @@ def ingest(
 def decisions(
     model: ModelRef,
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    since: Annotated[str | None, Option(help="Only the answers of the last 1d, say.")] = None,
     state: State = None,
 ) -> None:
     """Export the decision log: the id, version, score and threshold of each answer."""
-    print(f"Wrote {len(gpufraud.decisions(model, out, state)):,} decisions to {out}")
+    log = gpufraud.decisions(model, out, state, since=since)
+    print(f"Wrote {len(log):,} decisions to {out}")

@@ -20,7 +20,7 @@ _HEADING = "Rows", "Flagged", "Reports in", "Frauds", "Missed", "Expected", "Rec
 def monitor(
     model: ModelRef,
     since: Annotated[
-        str | None, Option(help="Show the figures of the last 7d, say. Alarms stay the same.")
+        str | None, Option(help="Figures of the last 7d, say, not 90d. Alarms stay the same.")
     ] = None,
     by: Annotated[
         list[str] | None, Option(help="A column that is kept in clear, day or month. Repeatable.")

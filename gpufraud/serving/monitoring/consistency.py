@@ -8,8 +8,9 @@ from gpufraud.features.feature import Keying
 from gpufraud.features.history.batch import entity_key
 from gpufraud.features.history.log import known_at
 from gpufraud.serving.answers import checksum
+from gpufraud.serving.monitoring.period import Recent
 from gpufraud.serving.monitoring.results import BatchCheck
-from gpufraud.serving.state.live_log import LiveLog, live_log
+from gpufraud.serving.state.live_log import LiveLog
 from gpufraud.serving.state.records import (
     DECLINED_VERDICT,
     FRAUD_VERDICT,
@@ -18,6 +19,7 @@ from gpufraud.serving.state.records import (
 )
 from gpufraud.serving.versions import Served
 
+MOST_LIVE_ROWS, _LATEST_ANSWERS = 2_000_000, 1000  # with more rows, only these are compared
 _ROWS_AT_ONCE = 200_000
 _ENOUGH_COMPARED, _MOST_EARLIER_STATES = 0.9, 12
 _NEVER = 2**63 - 1
@@ -35,21 +37,26 @@ def unpacked(samples: np.ndarray, field: str, dtype: type, width: int) -> np.nda
     return np.frombuffer(samples[field].tobytes(), dtype).reshape(len(samples), -1)[:, :width].T
 
 
-def compare_with_batch(
-    served: Served, records: Records, live: LiveLog, answers: np.ndarray
-) -> BatchCheck:
+def compare_with_batch(served: Served, recent: Recent, answers: np.ndarray) -> BatchCheck:
     """Every answer has a checksum of its history features, and the samples name those that differ.
 
     Past answers stand, so one whose history has changed since cannot be compared with today's. If
     those are many, they are compared with the state as it was before each of the largest ingests.
     """
+    if not len(answers):
+        return BatchCheck(compared=0, overtaken=0, different=0, features={})
+    history, records, rows = recent.history, recent.records, None
+    if recent.live_rows > MOST_LIVE_ROWS:  # lifetime features need their keys' whole history
+        answers = answers[-_LATEST_ANSWERS:]
+        asking = recent.live.log.take(np.sort(recent.live.rows_of(answers)), np)
+        rows = history.related_rows(asking, asking.id, served.bundle.featurizer.history_features)
+    live = history.live_log(rows)
     is_compared, is_different, named = _compare(served, records, live, answers)
     for position in _largest_changes(live, answers[~is_compared])[:_MOST_EARLIER_STATES]:
         if is_compared.mean() >= _ENOUGH_COMPARED:
             break
         if len(left := np.flatnonzero(~is_compared & (answers["position"] < position))):
-            earlier = _before(records, position)
-            then = live_log(served.bundle, served.number, earlier)
+            earlier, then = _before(records, position), live.before(position)
             is_compared[left], differs, more = _compare(served, earlier, then, answers[left])
             is_different[left] |= differs
             named = np.maximum(named, more)

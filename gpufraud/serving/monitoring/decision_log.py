@@ -1,18 +1,30 @@
 """The decision log: every first answer that the live state still holds."""
 
+import time
+
 import numpy as np
 import orjson
 import pyarrow as pa
 
+from gpufraud.durations import HOUR, SECOND, parse_duration
 from gpufraud.model.policy import DECISIONS
-from gpufraud.serving.rules.stored import rulebook
-from gpufraud.serving.state.index.segments import Summary
-from gpufraud.serving.state.records import Records, transaction_keys
+from gpufraud.serving.rules.stored import StoredRules, rulebook
+from gpufraud.serving.state.reading import position_at, read_records
+from gpufraud.serving.state.records import transaction_keys
+from gpufraud.serving.state.retention import EXPIRED
+from gpufraud.serving.state.stores import Store
 
 
-def decision_log(name: str, records: Records) -> pa.Table:
+def decision_log(store: Store, since: str | None) -> pa.Table:
+    """`since` counts back on the server's clock. Only that part of the log is read."""
+    name, rules = store.name, StoredRules(store)
+    after = rules.documents().get(EXPIRED, {}).get("position", 0)
+    start = int(time.time() * SECOND) - parse_duration(since) if since else 0
+    if since:
+        after = position_at(store, start - HOUR, after)  # hosts' clocks differ a little
+    records = read_records(store, after, ("answers", "shadows"))
     answers, shadows = records.first_answers(), records.of("shadows")
-    names = rulebook(Summary().knowing(records).documents).names
+    answers, names = answers[answers["answered_at"] >= start], rulebook(rules.documents()).names
     ids = orjson.loads(b"[%b]" % b",".join(answers["given_id"].tolist()))
     are_numbers = all(type(own) is int and abs(own) < 2**63 for own in ids)
     columns = {

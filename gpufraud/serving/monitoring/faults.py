@@ -13,7 +13,7 @@ from gpufraud.serving.state.live_log import LiveLog
 from gpufraud.serving.state.records import Records
 from gpufraud.serving.state.scoring_history import shortest_hole
 
-_FRAUDS_OVERDUE = 20
+_FRAUDS_OVERDUE, _MOST_MEMORY = 20, 0.6
 
 
 def label_feed(live: LiveLog, bundle: Bundle, now: int) -> LabelFeed:
@@ -30,10 +30,11 @@ def label_feed(live: LiveLog, bundle: Bundle, now: int) -> LabelFeed:
     )
 
 
-def holes(live: LiveLog, bundle: Bundle, now: int) -> list[Hole]:
-    """Silences after training that are far longer than any within it."""
+def holes(live: LiveLog, bundle: Bundle, start: int, now: int) -> list[Hole]:
+    """Silences after training, and after `start`, that are far longer than any in training."""
     describe, times = bundle.schema.clock.describe, live.log.time
-    times = times[(times >= bundle.log.time[-1]) & (times <= now)]
+    start = max(start, int(bundle.log.time[-1]))
+    times = np.append(start, times[(times > start) & (times <= now)])
     found = np.flatnonzero(np.diff(times) > shortest_hole(bundle))
     return [
         Hole(from_=describe(start), to=describe(end), hours=(end - start) // HOUR)
@@ -64,6 +65,11 @@ def describe_faults(health: Health) -> Iterator[str]:
     )
     if columns := health.unlogged_columns:
         yield f"some live rows lack {', '.join(columns)}; add it with `gpufraud ingest`"
+    if (used := health.store_memory or 0) > _MOST_MEMORY:
+        yield (
+            f"the state server has filled {used:.0%} of its memory, and scoring stops when it is "
+            "full; move old blocks to a shared folder with ?archive=FOLDER in its URL"
+        )
     if different := health.batch.different:
         names = ", ".join(list(health.batch.features)[:3]) or "history features"
         yield f"{different:,} answers used other values than batch computes, of {names}"

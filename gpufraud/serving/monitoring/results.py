@@ -122,4 +122,5 @@ class Health(Record):
     holes: list[Hole]
     losses: list[Loss]
     unlogged_columns: list[str]
+    store_memory: float | None  # the share of its memory that Redis has filled
     label_feed: LabelFeed

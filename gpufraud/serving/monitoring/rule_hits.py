@@ -13,7 +13,7 @@ from gpufraud.rules.rule import Rule
 from gpufraud.serving.rules.stored import Documents, rulebook
 from gpufraud.serving.state.records import Records, transaction_keys
 
-_QUIET_DAYS, _JUDGED_DAYS = 14, 30
+_QUIET_DAYS, JUDGED_DAYS = 14, 30
 _FEWEST_HITS, _FEWEST_OUTCOMES = 20, 50
 _LEAST_PRECISION, _MOST_APPROVED_FRAUD = 0.02, 0.1
 
@@ -81,7 +81,7 @@ def _why_stale(
     rule: Rule, times: np.ndarray, by_model: np.ndarray, label: np.ndarray, mature_until: int
 ) -> str | None:
     """Going by the latest hits on which the rule changes the decision, since attacks end."""
-    action, is_recent = DECISIONS.index(rule.action), times > mature_until - _JUDGED_DAYS * DAY
+    action, is_recent = DECISIONS.index(rule.action), times > mature_until - JUDGED_DAYS * DAY
     changes = is_recent & (by_model != APPROVE if action == APPROVE else by_model < action)
     if is_recent.sum() >= _FEWEST_HITS and not changes.any():
         return f"the model would {rule.action} all of its recent hits anyway"

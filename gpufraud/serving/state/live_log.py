@@ -4,14 +4,14 @@ Nothing here writes. It reads the host's segments where there are any, and the r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from gpufraud.data.rows.identity import RETRY_WINDOW, match_rows
 from gpufraud.data.times import NO_TIME
+from gpufraud.features.feature import Feature
 from gpufraud.features.history.keyed_lists import distinct
+from gpufraud.features.history.layers import sorting_order
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.history.related import related_rows
 from gpufraud.model.bundle import Bundle
@@ -28,51 +28,45 @@ from gpufraud.serving.state.stores import Store, existing_store
 _MOST_IN_MEMORY = 16  # segments; then they are read anew, as one
 
 
-@dataclass(frozen=True)
 class LiveLog:
-    log: EventLog
-    arrived: np.ndarray  # each row's position in the store; 0 for the bundle's
-    lacking: np.ndarray  # for each row, whether it lacks one of the `unlogged` columns
-    unlogged: list[str]
-    completed: int  # the last position that added a column to an earlier row
-    labels: Columns  # the stored ones that have a `row`, with `position`, `time` and `verdict`
-    documents: dict[str, Any]
-    _by_id: Columns = field(repr=False)
+    """Some of history's rows with their labels, as an event log."""
+
+    def __init__(self, layout: Layout, rows: Columns, labels: Columns, completed: int) -> None:
+        """`rows` are in order of their serials."""
+        self._layout, self._rows, self._labels = layout, rows, labels
+        self.completed = completed  # the last position that added a column to an earlier row
+        log, order = stored.as_log(layout, rows, labels)
+        hashes, numbers = (
+            [name for name in own if name not in layout.rule_columns]
+            for own in (layout.hashes, layout.numbers)
+        )
+        self.log = log.keeping(hashes, numbers)
+        self.arrived = rows["position"][order]  # in the store; 0 for the bundle's rows
+        self.lacking = np.zeros(len(log), bool)  # whether a row lacks one of the log's columns
+        for column, name in zip(layout.columns, stored.value_names(layout), strict=True):
+            if column not in layout.rule_columns:
+                self.lacking |= stored.lacks(rows[name])[order]
+        row_of = np.empty(len(log), np.int64)
+        row_of[order] = np.arange(len(log))
+        # The stored ones that have a `row`, with `position`, `time` and `verdict`.
+        self.labels = stored.take(
+            labels, np.isin(labels["serial"], rows["serial"]) & (labels["position"] > 0)
+        )
+        self.labels["row"] = row_of[np.searchsorted(rows["serial"], self.labels["serial"])]
+        self._by_id, self._ids = sorting_order(log.id)
 
     def rows_of(self, answers: np.ndarray) -> np.ndarray:
         """The row of each answer, sample or shadow score; -1 for an unknown one."""
-        ids = self._by_id["id"]
-        low, high = (np.searchsorted(ids, answers["id"], side) for side in ("left", "right"))
-        places = stored.answered_rows(self._by_id["time"], low, high, answers)
-        return np.append(self._by_id["row"], -1)[places]
+        low, high = (np.searchsorted(self._ids, answers["id"], side) for side in ("left", "right"))
+        places = stored.answered_rows(self.log.time[self._by_id], low, high, answers)
+        return np.append(self._by_id, -1)[places]
 
-
-def live_log(bundle: Bundle, number: int | None, records: Records) -> LiveLog:
-    """All of history, given all of the log. `number` is the bundle's version, if it is known."""
-    layout = Layout.of(bundle, number)
-    segments = [first_segment(layout, bundle.log, timelines=False)]
-    segments.append(next_segment(segments, layout, records, b"", timelines=False))
-    summary, layers = segments[-1].summary, [segment.layers[IDS] for segment in segments]
-    LoggedColumns(bundle).learn(summary.recipes, summary.documents)
-    ids = distinct(np.sort(np.concatenate([layer.keys for layer in layers])))
-    rows, labels = (stored.read_lists(layers, name, ids)[1] for name in ("rows", "labels"))
-    log, order = stored.as_log(layout, rows, labels)
-    row_of_serial = np.full(len(log) + 1, -1)
-    row_of_serial[rows["serial"][order]] = np.arange(len(log))
-    labels["row"], rows["row"] = row_of_serial[labels["serial"]], row_of_serial[rows["serial"]]
-    lacking = np.zeros(len(log), bool)
-    for name in stored.value_names(layout):
-        lacking |= stored.lacks(rows[name])
-    return LiveLog(
-        log,
-        rows["position"][order],
-        lacking[order],
-        unlogged(layout, segments),
-        summary.completed,
-        stored.take(labels, (labels["row"] >= 0) & (labels["position"] > 0)),
-        summary.documents,
-        {name: rows[name] for name in ("id", "time", "row")},
-    )
+    def before(self, position: int) -> "LiveLog":
+        """As it was before a position of the store, but for the columns that were added since."""
+        rows, labels = (
+            stored.take(own, own["position"] < position) for own in (self._rows, self._labels)
+        )
+        return LiveLog(self._layout, rows, labels, self.completed)
 
 
 def unlogged(layout: Layout, segments: Sequence[Segment]) -> list[str]:
@@ -114,10 +108,28 @@ class StoredHistory:
             self._later.append(own)
         return segments
 
+    def live_log(self, rows: Columns | None = None) -> LiveLog:
+        """Of rows from the `segments` that were last asked for, or of all of those."""
+        segments = self._base + self._later
+        layers = [own.layers[IDS] for own in segments]
+        rows = rows or stored.rows_where(layers, lambda own: np.arange(len(own["time"])))
+        labels = stored.read_lists(layers, "labels", distinct(np.sort(rows["id"])))[1]
+        return LiveLog(self.layout, rows, labels, segments[-1].summary.completed)
+
     def related(self, new: EventLog, labelled_ids: np.ndarray) -> tuple[EventLog, int]:
         """The rows that the new ones' features depend on, and those that the ids may name. Also
         the time of the last row of all that is not after the new ones' first."""
-        segments, layout = self.segments(), self.layout
+        segments = self.segments()
+        rows = self.related_rows(new, labelled_ids, self.layout.features)
+        self._complete(rows, new)
+        layers = [own.layers[IDS] for own in segments]
+        labels = stored.read_lists(layers, "labels", np.unique(rows["id"]))[1]
+        end = max(_last_until(segment, int(new.time[0])) for segment in segments)
+        return stored.as_log(self.layout, rows, labels)[0], end
+
+    def related_rows(self, new: EventLog, ids: np.ndarray, features: Sequence[Feature]) -> Columns:
+        """From the `segments` that were last asked for."""
+        segments, layout = self._base + self._later, self.layout
         layers, names = [own.layers[IDS] for own in segments], stored.value_names(layout)
         until = new.time[-1] + RETRY_WINDOW
 
@@ -125,19 +137,13 @@ class StoredHistory:
             hashes = dict(zip(layout.hashes, map(columns.__getitem__, names), strict=False))
             if any(segments[-1].summary.lacking):
                 hashes = {name: own * (own != NO_HASH) for name, own in hashes.items()}
-            places = related_rows(hashes, new.hashes, layout.features)
+            places = related_rows(hashes, new.hashes, features)
             return places[columns["time"][places] <= until]
 
         rows = stored.rows_where(layers, choose)
-        if len(labelled_ids):
-            rows = stored.joined(
-                rows, stored.read_lists(layers, "rows", np.unique(labelled_ids))[1]
-            )
-            rows = stored.take(rows, np.unique(rows["serial"], return_index=True)[1])
-        self._complete(rows, new)
-        labels = stored.read_lists(layers, "labels", np.unique(rows["id"]))[1]
-        end = max(_last_until(segment, int(new.time[0])) for segment in segments)
-        return stored.as_log(layout, rows, labels)[0], end
+        if len(ids):
+            rows = stored.distinct_rows(rows, stored.read_lists(layers, "rows", np.unique(ids))[1])
+        return rows
 
     def _complete(self, rows: Columns, new: EventLog) -> None:
         """A row that lacks a column takes it from its copy among the new ones, to count once."""

@@ -56,20 +56,24 @@ def pages(
         after = blocks[-1].cursor
 
 
-def read_records(store: Store, after: int = 0, kinds: Collection[str] = ()) -> Records:
-    """The records after a position: all, or those of some kinds."""
+def read_records(
+    store: Store, after: int = 0, kinds: Collection[str] = (), until: int | None = None
+) -> Records:
+    """The records after a position, perhaps up to another: all, or those of some kinds."""
     parts: dict[str, list[np.ndarray]] = {}
     for blocks in pages(store, Cursor(after), 32 * PAGE_BYTES):
-        records = Records.decode(blocks, after)
+        records = Records.decode(blocks, after, kinds)
+        if until is not None and records.position > until:
+            records = records.where(lambda _, found: found["position"] <= until)
         for title, found in records.tables.items():
-            if not kinds or title.partition(" ")[0] in kinds:
-                parts.setdefault(title, []).append(found)
+            parts.setdefault(title, []).append(found)
         after = records.position
     return Records({title: np.concatenate(own) for title, own in parts.items()}, after)
 
 
-def position_at(store: Store, moment: int) -> int:
-    """A position after which lie all the answers given since a moment on the server's clock."""
+def position_at(store: Store, moment: int, expired: int = 0) -> int:
+    """A position after which lie all the answers given since a moment on the server's clock.
+    There is none up to the position `expired`."""
 
     def answered_after(position: int) -> int:
         for blocks in pages(store, Cursor(position), 1 << 14, files=False):
@@ -77,9 +81,9 @@ def position_at(store: Store, moment: int) -> int:
                 return int(answers["answered_at"][0])
         return moment
 
-    low, high = 0, 1
+    low, high = expired, expired + 1
     while answered_after(high) < moment:
-        low, high = high, 2 * high
+        low, high = high, 2 * high - expired
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if answered_after(middle) < moment else (low, middle)

@@ -24,7 +24,7 @@ def check_performance(
     baseline: Baseline, answered: Answered, now: int
 ) -> tuple[list[Alarm], list[Concentration]]:
     """Any alarm, and the segments where missed fraud concentrates."""
-    found = [_Span(baseline, answered.last(span, now)) for span in _spans(baseline.delay)]
+    found = [_Span(baseline, answered.last(span, now)) for span in spans(baseline.delay)]
     if fallen := [span for span in found if span.has_fallen]:
         clearest = max(fallen, key=lambda span: (bool(span.segments), span.more_missed))
         return [_alarm(baseline, clearest.live, clearest.segments)], clearest.segments
@@ -52,7 +52,7 @@ class _Span:
         )
 
 
-def _spans(delay: int) -> Iterator[int]:
+def spans(delay: int) -> Iterator[int]:
     """A week, two, four and so on, to well past the label delay, where all reports may be."""
     span = 7 * DAY
     while span < 2 * max(28 * DAY, 1.5 * delay):

@@ -142,7 +142,12 @@ def records_at(layer: Layer, name: str, places: np.ndarray) -> Columns:
 def rows_where(layers: Sequence[Layer], choose: Callable[[Columns], np.ndarray]) -> Columns:
     """The rows that `choose` picks from each layer's columns, as the newest layer has them."""
     places = (choose(dict(layer.lists["rows"].columns)) for layer in layers)
-    rows = joined(*map(records_at, layers[::-1], ["rows"] * len(layers), [*places][::-1]))
+    return distinct_rows(*map(records_at, layers[::-1], ["rows"] * len(layers), [*places][::-1]))
+
+
+def distinct_rows(*parts: Columns) -> Columns:
+    """In order of their serials. Of a row's copies, the first stands."""
+    rows = joined(*parts)
     return take(rows, np.unique(rows["serial"], return_index=True)[1])
 
 
@@ -304,10 +309,11 @@ def _complete(layout: Layout, rows: Columns, first: np.ndarray) -> tuple[np.ndar
     # Backwards, so that the earliest repeat is assigned last, and stands.
     repeats = np.flatnonzero(first != np.arange(len(first)))[::-1]
     is_completed, position = np.zeros(len(first), bool), 0
-    for name in value_names(layout):
+    for column, name in zip(layout.columns, value_names(layout), strict=True):
         adding = repeats[lacks(rows[name][first[repeats]]) & ~lacks(rows[name][repeats])]
         rows[name][first[adding]], is_completed[first[adding]] = rows[name][adding], True
-        position = int(rows["position"][adding].max(initial=position))
+        if column not in layout.rule_columns:  # those change no score
+            position = int(rows["position"][adding].max(initial=position))
     return is_completed, position
 
 
