@@ -8,5 +8,3 @@ amount: TX_AMOUNT
 label_delay: 7d
 labels_as_of: final
 entities: {customer: CUSTOMER_ID, terminal: TERMINAL_ID}
-search:
-  xgboost: {max_bin: 1024}  # fraud begins sharply at one amount

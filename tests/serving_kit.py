@@ -22,6 +22,7 @@ import redis
 
 import gpufraud
 from gpufraud.data.simulate import simulate_handbook
+from gpufraud.model.card import Card
 from gpufraud.registry import Registry
 from gpufraud.serving.maintenance import Maintenance
 from gpufraud.serving.monitoring.prometheus import Metrics
@@ -84,8 +85,10 @@ def _trained(variant):
 
 
 def register(variant="first"):
-    """Each variant is trained once in a process."""
-    return Registry().register("pay", _trained(variant))[0]
+    """Each variant is trained once in a process. Its holdout is too small to show its worth."""
+    bundle = _trained(variant)
+    with mock.patch.object(Card, "beats_chance", True):
+        return Registry().register("pay", bundle)[0]
 
 
 def as_requests(frame):

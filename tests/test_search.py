@@ -1,5 +1,7 @@
 """The search, the final fits and the decisions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from training_kit import payments, trained
@@ -88,7 +90,11 @@ def test_trees_that_only_memorise_a_weeks_stolen_cards_are_cut(lasting, most_kep
     examples = Examples(np.float32([card, sign]), label, np.ones(size), time, CPU)
     validator = Validator(examples, [], Search(), None, None)
     trial = Trial({**QUICK, "colsample_bytree": 1, "max_depth": 2}, trees=[200])
-    assert most_kept - 0.3 < validator.trees_that_last(trial, 10 * DAY) / 200 <= most_kept
+    assert most_kept - 0.3 < validator.most_lasting([trial], 10 * DAY).trees[0] / 200 <= most_kept
+    # Deep trees single out stolen cards, which pays only where the same cards stay stolen.
+    deep = Trial(trial.settings | {"max_depth": 8}, trees=[60])
+    chosen = validator.most_lasting([deep, replace(trial, trees=[60])], 10 * DAY)
+    assert (chosen.settings == deep.settings) == lasting
 
 
 def test_a_budget_with_no_room_for_a_trial_still_gives_a_model():

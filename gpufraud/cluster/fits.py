@@ -40,11 +40,12 @@ class ClusterFits(FinalFits):
         return self._blocks.rows(np.searchsorted(self._rows, rows))
 
     def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
-        params = boosting.parameters(recipe.settings, CPU, 0) | {"device": self.device}
-        del params["nthread"]  # each worker uses its own
-        return [
-            self._fit_despite_a_loss(params | {"seed": s.seed}, recipe.trees, s) for s in samples
-        ]
+        def fit(sample: Sample) -> Trees:
+            params = self._parameters(recipe, sample, CPU) | {"device": self.device}
+            del params["nthread"]  # each worker uses its own
+            return self._fit_despite_a_loss(params, recipe.trees, sample)
+
+        return list(map(fit, samples))
 
     def _fit_despite_a_loss(self, params: dict[str, Any], trees: int, known: Sample) -> Trees:
         """XGBoost needs every worker to the end. Dask rebuilds a lost one's rows for a new try."""

@@ -14,7 +14,8 @@ from gpufraud.errors import InputError
 from gpufraud.model.trees import Trees
 from gpufraud.training.search.folds import Fold
 
-MAX_BIN = 256
+MAX_BIN, FEW_BINS = 256, 64  # a tree's time goes with the bins as much as with the rows
+FRAUDS_FOR_DEEP_TREES = 2000
 ROUNDS_PER_CHECK = 10
 PATIENCE = 3  # checks
 GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
@@ -33,16 +34,24 @@ QUICK = {
 
 
 def usual_settings(frauds: float, features: int) -> dict[str, Any]:
-    """Where the search starts. More frauds support deeper trees, with more shrinkage of leaves."""
+    """Where the search starts. More frauds support deeper trees. Those learn single cards' bursts
+    by heart, unless leaves are shrunk hard and each split sees few features."""
+    is_deep, shrinkage = frauds >= FRAUDS_FOR_DEEP_TREES, frauds / 300 * max(1, frauds / 1250)
     return {
         "learning_rate": 0.1,
-        "max_depth": int(np.clip(math.log2(frauds + 1) - 3.5, 5, 9)),
-        "min_child_weight": round(float(np.clip(frauds / 5000, 0.3, 1)), 1),
-        "subsample": 0.8 if frauds < 2000 else 1.0,
-        "colsample_bytree": round(float(np.clip(30 / features, 0.25, 0.6)), 2),
-        "reg_lambda": round(float(np.clip(frauds / 300, 2, 20)), 1),
+        "max_depth": int(np.clip(math.log2(frauds + 1) - 3.25, 5, 9)),
+        "min_child_weight": 0.3,
+        "subsample": 1.0 if is_deep else 0.8,
+        "colsample_bytree": _within(30 / features, 0.5 if is_deep else 0.25, 0.6),
+        "colsample_bynode": _within(32 / features, 0.2, 1) if is_deep else 1.0,
+        "reg_lambda": _within(shrinkage, 2, 80),
+        "gamma": 0.7 if is_deep else 0.0,  # as good with a third of the nodes
         "scale_pos_weight": 1.0,
     }
+
+
+def _within(value: float, lowest: float, highest: float) -> float:
+    return round(float(np.clip(value, lowest, highest)), 2)
 
 
 @dataclass(frozen=True)
@@ -205,10 +214,12 @@ def small_model(
     gives features that stand in for each other their share of the importance.
     """
     usual = usual_settings(examples.label.sum(), len(examples.features))
-    fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": 64}
+    fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": FEW_BINS}
+    fast |= {"reg_lambda": min(20, usual["reg_lambda"]), "gamma": 0, "colsample_bynode": 1}
+    fast["colsample_bytree"] = _within(30 / len(examples.features), 0.25, 0.6)
     fast |= {"max_depth": 5, "subsample": 1, "colsample_bytree": 1} if steady else {}
     fast["nthread"] = threads = threads or cores()
-    train, began = examples.quantized(64), time.monotonic()
+    train, began = examples.quantized(FEW_BINS), time.monotonic()
     booster = fit(parameters(usual | fast, examples.engine, seed), train, PROBE_TREES)
     seconds = (time.monotonic() - began) * threads / cores()
     return booster, seconds / (PROBE_TREES * examples.features.size)

@@ -1,6 +1,7 @@
 """The final fits: the holdout's model, and the refit on all rows with the same recipe.
 
-Each is the mean of several XGBoost models, its members, which differ in their legitimate rows.
+Each is the mean of several XGBoost models, its members, which differ in their legitimate rows and
+in their depth.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.engine import cores
+from gpufraud.engine import Engine, cores
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.feature_table import FeatureTable
@@ -25,7 +26,12 @@ USUAL_TREES = 120
 FEWEST_TREES = 60
 FASTEST_LEARNING = 2.5  # times the trials' rate, when time is short
 EFFORT_PER_TRIAL = 2  # without a budget; see `FinalFits.recipe`
-MOST_POOL_VALUES = 200_000_000
+MOST_POOL_VALUES = 100_000_000
+# Members in turn: levels added to the recipe's depth, and a factor for its `reg_lambda`.
+VARIATIONS = ((0, 1), (1, 1.5), (-2, 1), (2, 2))
+DEEPEST, SHALLOWEST = 10, 3
+TRIAL_TREES = 250  # with the wait before a fold stops, and the test of what lasts
+EFFORT_FOR_ALL_BINS = 6  # with less, more members gain more than finer bins
 PROBE_TO_FIT, TRIAL_TO_FIT = 2.4, 1.6  # both have fewer bins, and a probe's trees are shallower
 BUILDING_TO_PROBE = 25  # building a value, and scoring it, against one of a probe's cells
 
@@ -85,6 +91,12 @@ class FinalFits:
         trees = self._plainest(trial).trees
         return rate * rows * min(trees * effort, self._config.search.max_trees)
 
+    def trial_seconds(self, rows: int) -> float:
+        """How long a first trial should take, whose folds together train on this many rows."""
+        cell = self._feature_table.seconds_per_cell * len(self._feature_table.features)
+        trees = min(TRIAL_TREES, self._config.search.max_trees)
+        return PROBE_TO_FIT / TRIAL_TO_FIT * cell * rows * trees
+
     def resampling_seconds(self) -> float:
         """How long it should take to build the features of the rows that members draw on."""
         feature_table, periods = self._feature_table, self._periods
@@ -101,14 +113,17 @@ class FinalFits:
         search, plain = self._config.search, self._plainest(trial)
         resampled = self.resampling_seconds() < seconds / 3
         seconds -= resampled * self.resampling_seconds()
-        effort = max(seconds / max(self.seconds(trial), 1e-9), 1 / FASTEST_LEARNING)
+        effort, settings = seconds / max(self.seconds(trial), 1e-9), plain.settings
+        fullest = search.max_trees / plain.trees
+        if effort < min(EFFORT_FOR_ALL_BINS, fullest) and "max_bin" not in search.xgboost:
+            effort, settings = effort * TRIAL_TO_FIT, settings | {"max_bin": boosting.FEW_BINS}
         if seconds == math.inf:
             effort = EFFORT_PER_TRIAL * (search.trials or math.inf)
-        effort = min(effort, search.max_trees / plain.trees)
+        effort = min(max(effort, 1 / FASTEST_LEARNING), fullest)
         members = int(np.clip(min(effort, 2 + effort / 2), 1, search.max_models))
         if search.final == "fold-average":
             members = max(len(self._refit_rows), len(self._holdout_rows))
-        slowing, settings = effort / members, plain.settings
+        slowing = effort / members
         if {"learning_rate", "eta"} & set(search.xgboost):
             slowing = min(slowing, 1)
         else:
@@ -160,8 +175,8 @@ class FinalFits:
         return Sampler(pool, self._pool_share, chance * drawn[pool], seed)
 
     def _hold(self, rows: np.ndarray) -> None:
-        """Have the features of these rows at hand."""
-        self._held = self._held.covering(rows)
+        """Have the features of these rows, and of the holdout, at hand."""
+        self._held = self._held.covering(np.concatenate([rows, self._periods.holdout]))
 
     def _margins(self, trees: Trees, rows: np.ndarray) -> np.ndarray:
         engine, pieces = self._held.table.engine, np.array_split(rows, len(rows) // 100_000 + 1)
@@ -170,15 +185,24 @@ class FinalFits:
     def holdout_margins(self, trees: Trees) -> np.ndarray:
         return self._margins(trees, self._periods.holdout)
 
+    def _parameters(self, recipe: Recipe, sample: Sample, engine: Engine) -> dict[str, Any]:
+        """Members of different depths make different mistakes, so their mean makes fewer."""
+        search, settings = self._config.search, dict(recipe.settings)
+        if not {"max_depth", "reg_lambda", "lambda"} & set(search.xgboost):
+            levels, factor = VARIATIONS[sample.member % len(VARIATIONS)]
+            depth = settings["max_depth"]
+            settings["max_depth"] = max(SHALLOWEST, min(depth + levels, max(depth, DEEPEST)))
+            settings["reg_lambda"] *= factor
+        return boosting.parameters(settings, engine, search.seed + sample.member)
+
     def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
         """A model for each sample."""
         engine, rows = self._held.table.engine, max(map(len, samples))
         at_once, threads = boosting.fits_at_once(engine, len(samples), rows, cores())
 
         def fit(sample: Sample) -> Trees:
-            params = boosting.parameters(
-                {"nthread": threads} | recipe.settings, engine, sample.seed
-            )
+            params = self._parameters(recipe, sample, engine)
+            params["nthread"] = recipe.settings.get("nthread", threads)
             examples = replace(self._held.examples(sample.rows), label=sample.label)
             train = examples.quantized(params["max_bin"], weight=sample.weight)
             return boosting.as_trees(boosting.fit(params, train, recipe.trees))

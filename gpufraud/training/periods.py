@@ -17,8 +17,10 @@ HOLDOUT_SHARE = 0.2
 FEWEST_FRAUDS = 5
 FEW_FRAUDS = 200  # with more, a last fifth without any means that the labels stop, not bad luck
 LEGIT_PER_FRAUD = 5
-FEWEST_LEGIT = 30_000
-SMALLEST_LEGIT_SHARE = 0.1
+FEWEST_LEGIT, MOST_LEGIT = 30_000, 250_000
+USUAL_LEGIT, USUAL_LEGIT_SHARE = 60_000, 0.1  # whichever is fewer
+MOST_DEVELOPMENT_ROWS = 120_000  # more do not change which features or settings win
+MOST_SHOWN_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Periods:
     known_at_holdout: Labelled  # the sample, as a model trained when the holdout began had it
     all_known_at_holdout: Labelled  # the same for every trainable row
     driver_rows: int | None = None  # set where the table is on a cluster
+    development_rows: int | None = None  # the most that the searches use
 
     @property
     def holdout(self) -> np.ndarray:
@@ -56,22 +59,32 @@ class Periods:
     @property
     def development(self) -> np.ndarray:
         """The sampled rows before the holdout."""
-        return self.thinned(self.sample[: np.searchsorted(self.sample, self.holdout_start)])
+        rows = self.sample[: np.searchsorted(self.sample, self.holdout_start)]
+        return self.thinned(_at_most(rows, self.development_rows))
+
+    @property
+    def shown(self) -> np.ndarray:
+        """The places in the holdout of the rows that the report explains."""
+        return self.thinned(_at_most(np.arange(len(self.holdout)), MOST_SHOWN_ROWS))
 
     @property
     def in_memory(self) -> list[np.ndarray]:
-        """The rows whose features this process holds."""
-        learnt_from = self.development if self.driver_rows else self.sample
-        return [learnt_from, self.thinned(self.holdout)]
+        """The rows whose features this process holds until the final fits."""
+        is_large = self.driver_rows or len(self.shown) < len(self.holdout)
+        return [self.development if is_large else self.sample, self.holdout[self.shown]]
 
     def thinned(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:: len(rows) // self.driver_rows + 1] if self.driver_rows else rows
+        return _at_most(rows, self.driver_rows)
 
     def labelled(self, rows: np.ndarray) -> Labelled:
         return Labelled(rows, self.label[rows])
 
     def weight(self, rows: np.ndarray) -> np.ndarray:
         return np.where(self.label[rows] == 1, 1, 1 / self.legit_share).astype(np.float32)
+
+
+def _at_most(rows: np.ndarray, most: int | None) -> np.ndarray:
+    return rows[:: len(rows) // most + 1] if most else rows
 
 
 def measured_holdout(table: Table, config: Config, log: EventLog) -> np.ndarray:
@@ -119,13 +132,15 @@ def split_periods(table: Table, log: EventLog, config: Config, progress: Progres
             "The data is too short to leave a label delay before the holdout, so the holdout's "
             "model is trained on all earlier rows, which flatters it somewhat."
         )
-    limit = table.row_limit
-    return Periods(time, label, trainable, holdout_start, sample, share, known, every, limit)
+    # The user's own share may leave few frauds among many rows, and thinning would lose them.
+    limits = table.row_limit, None if config.search.legit_share else MOST_DEVELOPMENT_ROWS
+    return Periods(time, label, trainable, holdout_start, sample, share, known, every, *limits)
 
 
 def _legit_share(fraud: np.ndarray) -> float:
-    wanted = max(LEGIT_PER_FRAUD * fraud.sum(), FEWEST_LEGIT)
-    return float(np.clip(wanted / (~fraud).sum(), SMALLEST_LEGIT_SHARE, 1))
+    legit = (~fraud).sum()
+    wanted = max(LEGIT_PER_FRAUD * fraud.sum(), min(USUAL_LEGIT_SHARE * legit, USUAL_LEGIT))
+    return min(1.0, float(np.clip(wanted, FEWEST_LEGIT, MOST_LEGIT) / legit))
 
 
 def _note_left_out(left_out: LeftOut, config: Config, progress: Progress) -> None:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import math
 import platform
+import time
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ from gpufraud.training.search.tuner import best_trial, has_stalled, run_search
 from gpufraud.training.selection.pipeline import select_features_once, without_features
 
 FINAL_SHARE = 0.75  # the most of the time left that averaging may take from the trials
+BRIEF_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def train(
     featurizer = feature_table.featurizer
     log = feature_table.log.keeping(*featurizer.logged).moved(to_host)
     schema = table.schema.restricted(featurizer.raw_columns | money_columns(table, featurizer))
-    holdout = feature_table.examples(periods.thinned(periods.holdout))
+    holdout = feature_table.examples(periods.holdout[periods.shown])
     last = feature_table.examples(feature_table.rows[-len(data.last_rows) :]).features
     bundle = Bundle(
         schema,
@@ -137,8 +139,7 @@ def train(
         card,
         distributions(holdout.features),
     )
-    places = periods.thinned(np.arange(len(periods.holdout)))
-    return Trained(bundle, to_host(last), trees.margins(last, engine), holdout, places)
+    return Trained(bundle, to_host(last), trees.margins(last, engine), holdout, periods.shown)
 
 
 def _check_settings(data: TrainingData) -> None:
@@ -182,9 +183,11 @@ def _search(
         if budget.seconds == math.inf:
             return math.inf
         fullest = finals.seconds(trial, math.inf) + finals.resampling_seconds()
-        # The first trial gets longer: it gives the number of trees, and the card's figures.
-        wanted = min(fullest, most_for_finals) * (1 if trial else 0.8)
-        return budget.deadline - closing_seconds - max(finals.seconds(trial), wanted)
+        wanted = max(finals.seconds(trial), min(fullest, most_for_finals))
+        ends = budget.deadline - closing_seconds - wanted
+        # A first trial that cannot finish would only cost the averaged models their time.
+        needed = 0 if trial else finals.trial_seconds(sum(len(fold.train) for fold in folds))
+        return ends if needed < max(ends - time.monotonic(), BRIEF_SECONDS) else -math.inf
 
     usual = boosting.usual_settings(examples.label.sum(), len(examples.features))
     with closing(backend.workers(validator, config, progress)) as workers:
@@ -195,7 +198,13 @@ def _search(
         progress.note(f"Trials stopped at {len(trials)}, since other settings gained nothing.")
     best = best_trial(trials)
     if best:
-        best = replace(best, trees=[round(validator.trees_that_last(best, config.delay))])
+        first = [trials[0]] if trials[0] is not best and trials[0].state == "complete" else []
+        led, best = best.settings, validator.most_lasting([best, *first], config.delay)
+        if best.settings != led:
+            progress.note(
+                "The best trial's lead did not last a label delay, so the first trial's settings "
+                "are used."
+            )
     return scheme, trials, best
 
 

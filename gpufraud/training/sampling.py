@@ -17,7 +17,7 @@ LEAST_CHANCE = 1 / 3  # of the mean chance, so that no row weighs too much
 @dataclass(frozen=True)
 class Sample(Labelled):
     weight: np.ndarray  # how many rows each stands for
-    seed: int  # for the fit's own draws
+    member: int  # which of the averaged models it is for
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Sampler:
         taken = (self.pool[places] == known.rows) & (fraud | drawn[places])
         chance = np.where(fraud, 1, self.pool_share * self.chance[places])[taken]
         weight = (1 / chance).astype(np.float32)
-        return Sample(known.rows[taken], known.label[taken], weight, self.seed + number)
+        return Sample(known.rows[taken], known.label[taken], weight, number)
 
 
 def chances(margin: np.ndarray, is_legitimate: np.ndarray, share: float) -> np.ndarray:

@@ -17,6 +17,7 @@ from gpufraud.engine import Engine, cores, to_host
 from gpufraud.evaluation.metrics import Ranking, card_precision
 from gpufraud.evaluation.thresholds import DEFAULT_FALSE_POSITIVE_RATE
 from gpufraud.training.boosting import (
+    FEW_BINS,
     GPU_FITS_AT_ONCE,
     EarlyStopped,
     Examples,
@@ -27,9 +28,8 @@ from gpufraud.training.boosting import (
 )
 from gpufraud.training.search.folds import Fold, delayed_fold, has_both_classes
 
-MOST_SEARCH_TREES = 600
+MOST_SEARCH_TREES = 300  # month folds reward more, but only for memorising stolen cards
 FEWEST_FRAUDS_TO_CUT = 300  # on fewer, one fold stops by chance
-SEARCH_BINS = 64  # a tree's time goes with the bins as much as with the rows
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Validator:
         self._rate = false_positive_rate or DEFAULT_FALSE_POSITIVE_RATE
         self._matrices: dict[int, FoldMatrices] = {}
         self._lock, self._pool = RLock(), ThreadPoolExecutor(max(cores(), GPU_FITS_AT_ONCE))
-        self.max_bin = search.xgboost.get("max_bin", SEARCH_BINS)
+        self.max_bin = search.xgboost.get("max_bin", FEW_BINS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the rows, and bins them itself."""
@@ -117,19 +117,26 @@ class Validator:
                 break
         return trial
 
-    def trees_that_last(self, trial: Trial, delay: int) -> float:
-        """The trial's number of trees, cut to those that still help a label delay later.
+    def most_lasting(self, trials: Sequence[Trial], delay: int) -> Trial:
+        """The trial that does best a label delay later, with the trees that still help by then.
+        Where frauds are too few to tell, the first.
 
         Neighbouring months share stolen cards, so the folds reward trees that only memorise them.
         """
-        examples, trees = self.examples, float(np.mean(trial.trees))
+        examples = self.examples
         fold = delayed_fold(examples.time, delay)
         enough = examples.label[fold.valid].sum() >= FEWEST_FRAUDS_TO_CUT
         if not enough or not has_both_classes(fold, examples.label):
-            return trees
-        search = self._search.model_copy(update={"max_trees": math.ceil(trees)})
-        later = Validator(examples, [fold], search, self._rate, self._cards)
-        return later.run(trial.settings, [], cores(), lambda: False).trees[0]
+            return replace(trials[0], trees=[round(np.mean(trials[0].trees))])
+
+        def later(trial: Trial) -> Trial:
+            search = self._search.model_copy(update={"max_trees": math.ceil(np.mean(trial.trees))})
+            validator = Validator(examples, [fold], search, self._rate, self._cards)
+            return validator.run(trial.settings, [], max(1, cores() // len(trials)), lambda: False)
+
+        tried = zip(trials, self._pool.map(later, trials), strict=True)
+        trial, lasting = max(tried, key=lambda pair: pair[1].score())
+        return replace(trial, trees=lasting.trees)
 
     def _fit(
         self, params: Mapping[str, Any], should_stop: Callable[[], bool], number: int

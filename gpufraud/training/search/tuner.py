@@ -21,7 +21,8 @@ SPACE: dict[str, tuple[Any, Any, bool]] = {
     "min_child_weight": (0.1, 10.0, True),
     "subsample": (0.5, 1.0, False),
     "colsample_bytree": (0.15, 0.9, False),
-    "reg_lambda": (0.3, 100.0, True),
+    "colsample_bynode": (0.15, 1.0, False),
+    "reg_lambda": (0.3, 200.0, True),
     "scale_pos_weight": (0.5, 2.0, True),
 }
 PATIENCE = 10  # trials without a gain
