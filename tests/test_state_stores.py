@@ -88,6 +88,9 @@ def test_an_archive_takes_over_what_the_server_held_and_must_be_the_shared_one(t
         client.config_set("maxmemory", 4 * client.info()["used_memory"])
         assert 0.2 < plain.memory_used() < 0.3
         store = open_store("pay", f"{server.url}?archive={tmp_path}")
+        assert "add ?archive=" in plain.risks()[0] and store.risks() == []
+        client.config_set("maxmemory-policy", "allkeys-lru"), client.config_set("appendonly", "no")
+        assert len(store.risks()) == 2
         store.offload(), store.offload()
         assert client.memory_usage("gpufraud:pay:log", samples=0) < 10_000
         assert [block for page in pages(store) for block in page] == blocks

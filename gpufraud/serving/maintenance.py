@@ -60,6 +60,8 @@ class Maintenance:
         _prepare(live_scorer.index)
 
     def start(self) -> None:
+        for risk in self._live_scorer.store.risks():
+            logger.warning(risk)
         self._attempt(self._follow_shadow)
         for thread in self._threads:
             thread.start()

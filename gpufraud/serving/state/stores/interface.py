@@ -67,3 +67,6 @@ class Store(Protocol):
 
     def memory_used(self) -> float | None:
         """The share of its memory that a server has filled, if it is one and tells."""
+
+    def risks(self) -> list[str]:
+        """A sentence for each of its settings that could lose the log, or stop it growing."""

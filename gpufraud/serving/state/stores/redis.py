@@ -135,11 +135,24 @@ class RedisStore:
                 client.set(note, done)
 
     def memory_used(self) -> float | None:
+        told = self._info()
+        room = told.get("maxmemory") or told.get("total_system_memory")
+        return told["used_memory"] / room if room else None
+
+    def risks(self) -> list[str]:
+        told, found = self._info(), []
+        if not self._archive:
+            found.append("holds the whole log in memory; add ?archive=SHARED_FOLDER to its URL")
+        if told.get("maxmemory") and told.get("maxmemory_policy", "").startswith("allkeys"):
+            found.append("may evict the log when it is full; set maxmemory-policy noeviction")
+        if told.get("aof_enabled") == 0 and not told.get("connected_slaves"):
+            found.append("would lose its latest writes in a crash; set appendonly yes")
+        return [f"{self} {own}" for own in found]
+
+    def _info(self) -> Any:
         with suppress(redis.RedisError):  # some managed servers do not tell
-            told: Any = self._client.info("memory")
-            if room := told.get("maxmemory") or told.get("total_system_memory"):
-                return float(told["used_memory"] / room)
-        return None
+            return self._client.info()
+        return {}
 
     def _call(
         self, after: Cursor, room: int, files: bool, *written: bytes | int

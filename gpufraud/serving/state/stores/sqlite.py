@@ -140,6 +140,9 @@ class SqliteStore:
     def memory_used(self) -> None:
         return None
 
+    def risks(self) -> list[str]:
+        return []
+
     def _restart_journal(self, is_urgent: bool) -> None:
         [(_, earlier, _)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")
         [(is_busy, pages, copied)] = self._run("PRAGMA wal_checkpoint(PASSIVE)")  # what came since
