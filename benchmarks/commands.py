@@ -1,12 +1,14 @@
 """Whole commands: start-up, simulating, scoring a file, and memory and time as the data grows."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import ROOT, gpufraud, report, scratch, timed
+from every_command import time_everything
 
 from gpufraud import load
 from gpufraud.data.load import load_for_scoring
@@ -45,8 +47,11 @@ def score(folder, options):
     table = load_for_scoring(files, bundle.schema, CPU, bundle.featurizer.hasher, None)
     np.save(folder / "features.npy", np.ascontiguousarray(table_features(bundle, table).T))
     (folder / "trees.json").write_bytes(bundle.trees.document)
-    peer = ROOT / "benchmarks/peers/read_and_predict.py", folder / "trees.json"
-    floor = min(timed(sys.executable, *peer, folder / "features.npy", *files).seconds for _ in "12")
+    schema = bundle.schema
+    used = {*schema.columns, *schema.time, schema.id}
+    (folder / "columns.json").write_text(json.dumps(sorted(used)))
+    peer = ROOT / "benchmarks/peers/read_and_predict.py", folder, *files
+    floor = min(timed(sys.executable, *peer).seconds for _ in "12")
     report("score", rows=len(ids), trees=len(bundle.trees), seconds=ours.seconds, GB=ours.gigabytes)
     report("  only reading and predicting", seconds=floor, ours_over_it=ours.seconds / floor)
 
@@ -70,6 +75,14 @@ def scale(folder, options):
     report("  ratio", seconds=many.seconds / few.seconds, GB=many.gigabytes / few.gigabytes)
 
 
+def every(folder, options):
+    """A small export, and one of ten times the usual 120,000 payments."""
+    for customers in (1_000,) if options.small else (1_000, 70_000):
+        report(f"every command, {customers:,} customers")
+        with scratch() as own:
+            time_everything(own, customers)
+
+
 def simulated_ieee_cis(folder, options):
     size = ["--customers", 20_000] if options.small else []
     gpufraud("simulate", "--like", "ieee-cis", *size, "--out", folder)
@@ -77,7 +90,7 @@ def simulated_ieee_cis(folder, options):
 
 
 if __name__ == "__main__":
-    benchmarks = {f.__name__: f for f in (startup, simulate, score, memory, scale)}
+    benchmarks = {f.__name__: f for f in (startup, simulate, score, memory, scale, every)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=benchmarks)
     parser.add_argument("--data", type=Path, help="score: IEEE-CIS's folder; by default simulated")

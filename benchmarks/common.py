@@ -18,13 +18,14 @@ class Finished:
     seconds: float
     gigabytes: float  # peak resident memory
     stdout: str
+    cpu: float  # seconds, summed over the cores
 
     @property
     def json(self):
         return json.loads(self.stdout)
 
 
-def timed(*command) -> Finished:
+def timed(*command, may_fail=False) -> Finished:
     """Run a whole command, start-up included."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         began = time.perf_counter()
@@ -32,9 +33,9 @@ def timed(*command) -> Finished:
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, status
         out.seek(0), err.seek(0)
-        if status:
+        if status and not (may_fail and os.waitstatus_to_exitcode(status) == 1):
             sys.exit(f"{' '.join(map(str, command))} failed:\n{err.read()}")
-        return Finished(seconds, usage.ru_maxrss / 1e6, out.read())
+        return Finished(seconds, usage.ru_maxrss / 1e6, out.read(), usage.ru_utime + usage.ru_stime)
 
 
 def gpufraud(*arguments) -> Finished:

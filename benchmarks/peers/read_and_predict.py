@@ -1,11 +1,23 @@
-"""The floor for scoring a file: read it, and run XGBoost on features that are already made."""
+"""The floor for scoring a file: read the columns that the model uses, and run XGBoost on features
+that are already made."""
 
+import json
 import sys
+from pathlib import Path
 
-import numpy as np
-import xgboost
-from pyarrow import csv
+sys.modules["sklearn"] = None  # XGBoost would spend a second on importing it
 
-trees, features, *files = sys.argv[1:]
-tables = [csv.read_csv(file) for file in files]
-xgboost.Booster(model_file=trees).inplace_predict(np.load(features, mmap_mode="r"))
+import numpy as np  # noqa: E402
+import xgboost  # noqa: E402
+from pyarrow import csv  # noqa: E402
+
+folder, *files = map(Path, sys.argv[1:])
+used = set(json.loads((folder / "columns.json").read_text()))
+for file in files:
+    with file.open() as lines:
+        header = [name.strip('"') for name in lines.readline().strip().split(",")]
+    # IEEE-CIS's test files spell id_01 as id-01.
+    wanted = [name for name in header if name.replace("-", "_") in used]
+    csv.read_csv(file, convert_options=csv.ConvertOptions(include_columns=wanted))
+booster = xgboost.Booster(model_file=folder / "trees.json")
+booster.inplace_predict(np.load(folder / "features.npy", mmap_mode="r"))

@@ -10,13 +10,13 @@ import gpufraud
 from gpufraud.cli.display import aligned, print_json
 from gpufraud.cli.options import AsJson, Labels, LabelsAsOf, ModelRef, State, given
 from gpufraud.cli.summary import describe_card, describe_flagged, describe_saved, describe_threshold
-from gpufraud.registry.results import Event, Exported, ListedVersion, ShownVersion
 
 if TYPE_CHECKING:
     from gpufraud.api.thresholds import Thresholds
     from gpufraud.evaluation.gate.comparison import VersionComparison
     from gpufraud.evaluation.gate.decisions import DecisionChange
     from gpufraud.evaluation.gate.verdict import Promotion
+    from gpufraud.registry.results import Event, Exported, ListedVersion, ShownVersion
 
 app = Typer(no_args_is_help=True, help="List, compare, promote, roll back and move versions.")
 
@@ -190,8 +190,8 @@ def _print(document: Any, as_json: bool, words: str | Callable[[Any], Iterable[s
         print(words.format(**document) if isinstance(words, str) else "\n".join(words(document)))
 
 
-def _describe_versions(versions: list[ListedVersion]) -> list[str]:
-    def cells(row: ListedVersion) -> list[str]:
+def _describe_versions(versions: "list[ListedVersion]") -> list[str]:
+    def cells(row: "ListedVersion") -> list[str]:
         start = [row.model, ", ".join(row.aliases), row.created]
         if row.error:
             return [*start, "", "", "", row.error]
@@ -205,7 +205,7 @@ def _describe_versions(versions: list[ListedVersion]) -> list[str]:
     )
 
 
-def _describe_version(shown: ShownVersion) -> list[str]:
+def _describe_version(shown: "ShownVersion") -> list[str]:
     libraries = ", ".join(" ".join(pair) for pair in shown.libraries.items())
     return [
         f"Model      {' '.join([shown.model, *(f'@{alias}' for alias in shown.aliases)])}",
@@ -216,8 +216,8 @@ def _describe_version(shown: ShownVersion) -> list[str]:
     ]
 
 
-def _describe_events(events: list[Event]) -> list[str]:
-    def cells(event: Event) -> list[str]:
+def _describe_events(events: "list[Event]") -> list[str]:
+    def cells(event: "Event") -> list[str]:
         action = event.action + " (forced)" * event.forced
         why = "; ".join(filter(None, [event.reason, event.detail]))
         return [event.time, event.user, action, str(event.number), event.alias or "", why]
@@ -272,7 +272,7 @@ def _describe_promotion(done: "Promotion") -> Iterable[str]:
     yield f"{done.model} is {done.alias}{replaced}{', by force' * done.forced}."
 
 
-def _describe_export(done: Exported) -> Iterable[str]:
+def _describe_export(done: "Exported") -> Iterable[str]:
     yield f"Wrote {done.model} to {done.out}"
     if done.key_apart:
         yield describe_key_apart(done.model)

@@ -1,9 +1,10 @@
 """A model's card in an analyst's words."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpufraud.model.card import Card, Figures, Flagged, Savings
+if TYPE_CHECKING:
+    from gpufraud.model.card import Card, Figures, Flagged, Savings
 
 # The run's notes that a user must check, by how they begin, and the advice that follows them.
 _CHECKS = {
@@ -15,7 +16,7 @@ _CHECKS = {
 _ADVICE = re.compile(r"\.( To use .*| They have no .*| [\d,]+ of [\d,]+ chargeback .*)?$")
 
 
-def describe_card(card: Card) -> list[str]:
+def describe_card(card: "Card") -> list[str]:
     holdout, cv = card.holdout, card.cv
     duplicates = f", without {card.duplicates:,} duplicates" if card.duplicates else ""
     search = f"{card.trials} trial{'' if card.trials == 1 else 's'} on {card.device}"
@@ -45,7 +46,7 @@ def describe_card(card: Card) -> list[str]:
     ]
 
 
-def describe_checks(card: Card) -> list[str]:
+def describe_checks(card: "Card") -> list[str]:
     """What only the user can confirm. If one of these is wrong, so is every figure."""
     lines = [
         f"{heading:<11}{_ADVICE.sub('', note.removeprefix(start))}"
@@ -57,7 +58,7 @@ def describe_checks(card: Card) -> list[str]:
     return [*lines[:1], f"Entities   {entities}", *lines[1:]]
 
 
-def describe_figures(figures: Figures) -> list[str]:
+def describe_figures(figures: "Figures") -> list[str]:
     # Imported late, since `--help` must not wait for NumPy.
     from gpufraud.evaluation.wording import FIGURE_NAMES, interval
 
@@ -70,7 +71,7 @@ def describe_figures(figures: Figures) -> list[str]:
     ]
 
 
-def describe_flagged(flagged: Flagged) -> list[str]:
+def describe_flagged(flagged: "Flagged") -> list[str]:
     money = flagged.money_caught
     return [
         f"  flags {flagged.flagged:,} transactions, of which {flagged.caught:,} are frauds",
@@ -87,7 +88,7 @@ def describe_threshold(policy: dict[str, Any], currency: str | None = None) -> s
     return f"It {describe_policy(Policy(**policy), currency)}. That"
 
 
-def describe_saved(savings: Savings | None) -> list[str]:
+def describe_saved(savings: "Savings | None") -> list[str]:
     from gpufraud.evaluation.wording import describe_savings
 
     return [f"  saves {describe_savings(savings)}"] if savings else []
