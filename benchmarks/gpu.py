@@ -35,7 +35,10 @@ def trials(folder, options):
     run = done.json
     counts = {"rows": run["rows"], "trials": run["trials"], "folds": run["cv"]["folds"]}
     report("tune, IEEE-CIS's full shape", **counts, seconds=done.seconds)
-    python("benchmarks/search.py", *on_gpu, "--seconds", 45 * options.size)
+    for device in dict.fromkeys([options.device, "cpu"]):  # the script on CPUs is a peer too
+        report(f"the plain script on {device}")
+        seconds = max(1, 45 * options.size)
+        python("benchmarks/search.py", "--data", folder, "--device", device, "--seconds", seconds)
 
 
 def large(folder, options):
@@ -62,6 +65,7 @@ def large(folder, options):
 
 
 def windows(folder, options):
+    """Building candidates is most of screening them, and Polars is the fastest CPU peer at it."""
     python(
         "benchmarks/windows.py", "--device", options.device, "--rows", round(20e6 * options.size)
     )
@@ -76,6 +80,11 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=100, help="of the search of 6 folds")
     parser.add_argument("--device", default="cuda", help="cpu tries the script without a GPU")
     options = parser.parse_args()
+    failed = []
     for name in options.only:
         with scratch() as folder:
-            PARTS[name](folder, options)
+            try:
+                PARTS[name](folder, options)
+            except SystemExit as error:  # time on a GPU is dear, so the other parts still run
+                failed.append(f"{name}: {error}")
+    sys.exit("\n".join(failed) or None)

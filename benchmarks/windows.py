@@ -1,8 +1,13 @@
 """Window features of simulated rows in memory: the Handbook's 12, and 100 over five keys as the
 feature search builds them. The peer is the faster of two ways to write them in Polars, chosen for
-each key, and every peer's values are checked against ours."""
+each key, and every peer's values are checked against ours.
+
+`seconds` are on the clock, with every core, and `cpu` is summed over the cores; both are of the best
+call. `first` is the first call of a fresh process, in which ours loads its compiled loops.
+"""
 
 import argparse
+import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +23,7 @@ from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.plan import Plan
 
 ROWS_PER_CUSTOMER = 355
-REPEATS = 5
+REPEATS = 3
 # Each key, and the column whose values it counts.
 KEYS = {
     "customer": "terminal",
@@ -94,6 +99,24 @@ def check(matrix, columns):
             raise SystemExit(f"feature {place}: {1 - same.mean():.3%} of the peer's values differ")
 
 
+def in_fresh_process(work, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
+
+
+def our_first_call(source, history):
+    table, ours = load(source, history)
+    return best_of(1, lambda: ours(table))[0]
+
+
+def polars_first_call(source, jobs):
+    import polars
+    from peers import polars_windows as peer
+
+    frame = polars.from_arrow(source)
+    return best_of(1, lambda: peer.build(frame, jobs))[0]
+
+
 def polars_seconds(source, keys, matrix):
     """`keys` has each key, the peer's name for its features, and the column that it counts."""
     import polars
@@ -107,18 +130,20 @@ def polars_seconds(source, keys, matrix):
         jobs.append(ways[int(np.argmin(seconds))])
     seconds, cpu, frames = best_with_cpu(REPEATS, lambda: peer.build(frame, jobs))
     check(matrix, [column for part in frames for column in part])
-    return seconds, cpu
+    return seconds, cpu, in_fresh_process(polars_first_call, source, jobs)
 
 
 def compare(source, history, keys, device):
     table, ours = load(source, history)
-    first = best_of(1, lambda: ours(table))[0]
     seconds, cpu, matrix = best_with_cpu(REPEATS, lambda: ours(table))
+    first = in_fresh_process(our_first_call, source, history)
     report(f"{len(matrix)} window features", rows=len(table), seconds=seconds, cpu=cpu, first=first)
-    peer, peer_cpu = polars_seconds(source, keys, matrix)
-    report("  Polars", seconds=peer, cpu=peer_cpu, ratio=peer / seconds, cpu_ratio=peer_cpu / cpu)
+    peer, peer_cpu, peer_first = polars_seconds(source, keys, matrix)
+    report("  Polars", seconds=peer, cpu=peer_cpu, first=peer_first)
+    report("  Polars over ours", seconds=peer / seconds, cpu=peer_cpu / cpu, first=peer_first / first)
     if device == "cuda":
-        on_host = replace(table, engine=choose_engine("cuda"))
+        # With pandas frames the table stays on the host, so each call copies its columns over.
+        on_host = replace(table, engine=choose_engine("cuda", "pandas"))
         gpu, from_gpu = best_of(REPEATS, lambda: to_host(ours(on_host)))
         if not np.array_equal(from_gpu, matrix, equal_nan=True):
             raise SystemExit("the GPU's features differ from the CPU's")
