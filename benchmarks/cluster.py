@@ -7,14 +7,13 @@ The driver's memory for each row is the growth of its peak from a quarter of the
 
 import argparse
 import logging
-import multiprocessing
 import resource
 import sys
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
-from common import gpufraud, report, scratch
+from common import gpufraud, in_fresh_process, report, scratch
 from distributed import Client, LocalCluster
 
 from gpufraud.data.simulate import simulate_handbook
@@ -55,9 +54,7 @@ def main():
     days, parts, workers, cap = SIZES[parser.parse_args().size]
     with scratch() as folder:
         (data := folder / "parts").mkdir()
-        # Elsewhere, since a child's peak memory starts from its parent's.
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(write_parts, (data, days, parts))
+        in_fresh_process(write_parts, data, days, parts)
         (quarter := folder / "quarter").mkdir()
         for part in sorted(data.iterdir())[::4]:
             (quarter / part.name).hardlink_to(part)

@@ -1,6 +1,7 @@
 """What the benchmarks share: timed commands, scratch registries and result tables."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -64,6 +65,12 @@ def best_with_cpu(times, work):
 
     seconds, result = best_of(times, counted)
     return seconds, min(used), result
+
+
+def in_fresh_process(work, *arguments):
+    """For a first call, or for work that would raise the peak memory which children start from."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
 
 
 @contextmanager

@@ -9,11 +9,12 @@ import shlex
 import sys
 import warnings
 from contextlib import chdir
+from pathlib import Path
 from string import Template
 
 import pandas as pd
 import typer.main
-from common import best_of, report, timed
+from common import best_of, in_fresh_process, report, timed
 
 import gpufraud
 from gpufraud.cli.app import app
@@ -64,6 +65,9 @@ COMMANDS = f"""
     explain m $payment_id
     history m card_fingerprint=$card_fingerprint
 """
+UNSHOWN = re.compile(
+    r"( --(out|on|labels|file))? \w+\.[a-z]+| m(:2)?(?= |$)| --(set|labels-as-of|reason).*"
+)
 
 
 def check_all_are_timed():
@@ -78,12 +82,11 @@ def check_all_are_timed():
 
 def split_payments():
     """Seven tenths to train on, and the last fiftieth to answer as a service would."""
-    with open("payments.csv") as file:
-        header, *lines = file
+    header, *lines = Path("payments.csv").read_text().splitlines(keepends=True)
     ends = {"earlier": 0.7, "later": 0.98, "latest": 1}
     for start, (name, end) in zip([0, *ends.values()], ends.items(), strict=False):
-        with open(f"{name}.csv", "w") as file:
-            file.writelines([header, *lines[round(start * len(lines)) : round(end * len(lines))]])
+        own = lines[round(start * len(lines)) : round(end * len(lines))]
+        Path(f"{name}.csv").write_text("".join([header, *own]))
     return len(lines)
 
 
@@ -92,11 +95,11 @@ def time_commands(customers):
         words = shlex.split(line)
         # `monitor` exits 1 on an alarm.
         done = timed(sys.executable, "-m", "gpufraud", *words, may_fail=words[0] == "monitor")
-        name = re.sub(r"( --(out|on|labels|file))? \w+\.[a-z]+| m\b(:2)?| --set.*", "", line)
+        name = UNSHOWN.sub("", line)
         report(f"  {name.strip()[:36]}", seconds=done.seconds, cpu=done.cpu, GB=done.gigabytes)
 
     run(f"simulate --like processor --seed 7 --out . --customers {customers}")
-    report("  of which", payments=split_payments())
+    report("  of which", payments=in_fresh_process(split_payments))
     last = pd.read_csv("latest.csv").iloc[-1]
     for line in Template(COMMANDS).substitute(last).strip().splitlines():
         run(line)

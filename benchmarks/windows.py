@@ -2,17 +2,16 @@
 feature search builds them. The peer is the faster of two ways to write them in Polars, chosen for
 each key, and every peer's values are checked against ours.
 
-`seconds` are on the clock, with every core, and `cpu` is summed over the cores; both are of the best
-call. `first` is the first call of a fresh process, in which ours loads its compiled loops.
+`seconds` are on the clock, with every core, and `cpu` is summed over the cores; both are of the
+best call. `first` is the first call of a fresh process, in which ours loads its compiled loops.
 """
 
 import argparse
-import multiprocessing
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from common import best_of, best_with_cpu, report
+from common import best_of, best_with_cpu, in_fresh_process, report
 
 from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
@@ -99,11 +98,6 @@ def check(matrix, columns):
             raise SystemExit(f"feature {place}: {1 - same.mean():.3%} of the peer's values differ")
 
 
-def in_fresh_process(work, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(work, arguments)
-
-
 def our_first_call(source, history):
     table, ours = load(source, history)
     return best_of(1, lambda: ours(table))[0]
@@ -140,7 +134,7 @@ def compare(source, history, keys, device):
     report(f"{len(matrix)} window features", rows=len(table), seconds=seconds, cpu=cpu, first=first)
     peer, peer_cpu, peer_first = polars_seconds(source, keys, matrix)
     report("  Polars", seconds=peer, cpu=peer_cpu, first=peer_first)
-    report("  Polars over ours", seconds=peer / seconds, cpu=peer_cpu / cpu, first=peer_first / first)
+    report("  over ours", seconds=peer / seconds, cpu=peer_cpu / cpu, first=peer_first / first)
     if device == "cuda":
         # With pandas frames the table stays on the host, so each call copies its columns over.
         on_host = replace(table, engine=choose_engine("cuda", "pandas"))

@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import weakref
 from itertools import permutations
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import pytest
 import yaml
 from feature_cases import by_name, features_of, planned, read, row_inputs
 
+from gpufraud.data.hashing import Hasher
 from gpufraud.engine import CPU, to_host
 from gpufraud.errors import InputError
+from gpufraud.features import level_cache
 from gpufraud.features.history.statistics import STATISTICS
 
 DAY = 86_400
@@ -222,3 +225,18 @@ def test_fitting_again_on_fewer_rows_leaves_built_features_as_they_are():
     table, config = read(columns, CPU, amount="amount", entities={"card": "card"}, history=history)
     featurizer = planned(table, config)
     assert by_name(featurizer.fitted(table, 2), table) == by_name(featurizer, table)
+
+
+def test_work_on_levels_is_done_once_and_forgotten_with_them():
+    levels = np.array([f"a{number}" for number in range(level_cache.FEWEST_LEVELS)], object)
+    first = level_cache.once(levels, "one", levels.copy)
+    assert level_cache.once(levels, "one", levels.copy) is first
+    assert level_cache.once(levels, "other", levels.copy) is not first
+    kept = weakref.ref(first)
+    del levels, first
+    assert kept() is None
+
+
+def test_a_column_of_mixed_values_is_hashed_as_each_is_alone():
+    values, hasher = ["a", 7, None, "007", 2**70, "é\ud800", ""], Hasher("key")
+    assert hasher.levels(np.array(values, object)).tolist() == [*map(hasher.level, values)]

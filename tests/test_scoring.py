@@ -215,7 +215,11 @@ def test_an_impossible_amount_is_named_with_its_row(bundle, amounts):
         served(bundle, payments.to_pylist())
 
 
-def test_the_parity_check_notices_a_wrong_feature_and_a_wrong_score(bundle):
+@pytest.mark.parametrize("history_rows", [1, 300, 10**6])
+def test_the_parity_check_notices_a_wrong_feature_and_a_wrong_score(
+    bundle, history_rows, monkeypatch
+):
+    monkeypatch.setattr("gpufraud.model.parity.MOST_HISTORY_ROWS", history_rows)
     last = EARLIER[-20:]
     features = score_rows(bundle, last, CPU).features
     margins = bundle.trees.margins(features, CPU)

@@ -126,6 +126,7 @@ def read_numbers(raw: Raw, name: str, dtype: str, decimal: str = ".") -> np.ndar
 def _as_whole_numbers(values: Any) -> np.ndarray | None:
     """The values as int64, if that is what every one of them canonically is."""
     try:
+        values[:1].cast(pa.int64())  # a cast that fails does so slowly
         whole = values.cast(pa.int64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None

@@ -5,7 +5,9 @@ function serves Python integers and NumPy or CuPy arrays.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,12 @@ def _scramble(x: Array) -> Array:
     x = ((x ^ (x >> 30)) * 0x3F58476D1CE4E5B9) & _MASK
     x = ((x ^ (x >> 27)) * 0x14D049BB133111EB) & _MASK
     return x ^ (x >> 31)
+
+
+@lru_cache(maxsize=64)
+def _keyed(secret: bytes) -> "hashlib.blake2b":
+    """Copying it is quicker than starting anew. A `Hasher` that held it could not be pickled."""
+    return hashlib.blake2b(key=secret, digest_size=8)
 
 
 class Hasher:
@@ -48,14 +56,25 @@ class Hasher:
             return NOBODY
         if isinstance(level, int) and -_MASK <= level <= _MASK:
             return self.integers(level)
-        text = str(level).encode(errors="backslashreplace")
-        digest = hashlib.blake2b(text, key=self._secret, digest_size=8).digest()
-        return (int.from_bytes(digest) & _MASK) | 1
+        return (int.from_bytes(self._digests([str(level)])) & _MASK) | 1
 
     def levels(self, levels: np.ndarray) -> np.ndarray:
         if levels.dtype == np.int64:
             return self.integers(levels)
-        return np.fromiter(map(self.level, levels), np.int64, len(levels))
+        values, hashes = levels.tolist(), np.empty(len(levels), np.int64)
+        is_text = np.array([type(value) is str for value in values], bool)
+        digests = self._digests(compress(values, is_text.tolist()))
+        hashes[is_text] = (np.frombuffer(digests, ">i8") & _MASK) | 1
+        hashes[~is_text] = [*map(self.level, levels[~is_text])]
+        return hashes
+
+    def _digests(self, texts: Iterable[str]) -> bytearray:
+        begin, digests = _keyed(self._secret).copy, bytearray()
+        for text in texts:
+            state = begin()
+            state.update(text.encode("utf-8", "backslashreplace"))
+            digests += state.digest()
+        return digests
 
 
 def combine(parts: Sequence[Array]) -> Array:

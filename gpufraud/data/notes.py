@@ -10,8 +10,9 @@ from gpufraud.data.columns import shown
 from gpufraud.data.infer.ages import AGE_PREFIX
 from gpufraud.data.infer.names import some
 from gpufraud.data.load import TrainingData
+from gpufraud.data.rows.identity import IdsAndTimes, labelled_rows
 from gpufraud.data.schema import Schema, Side
-from gpufraud.data.table import DECLINED, ID, LABEL, Table
+from gpufraud.data.table import DECLINED, ID, LABEL, TIME, Table
 from gpufraud.data.times import ISO
 from gpufraud.data.values import ANY_VALUE
 from gpufraud.engine import to_host
@@ -132,7 +133,8 @@ def _matched_reports(table: Table, origin: str) -> str:
     if not table.reports:
         return ""
     ids = table.reports.id
-    matched = int(np.isin(ids, to_host(table.array(ID))).sum())
+    rows = IdsAndTimes(table.on_host(ID), table.on_host(TIME))
+    matched = int((labelled_rows(ids, table.reports.time, rows) >= 0).sum())
     if len(ids) and not matched:
         raise InputError(
             f"none of the ids in {origin}, column {table.schema.labels_id!r}, is in the column "

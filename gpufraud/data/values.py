@@ -16,7 +16,9 @@ MISSING_WORDS = (
 )
 ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
 # Text that `canonical` returns as it is, so that Arrow can pass over millions of ids.
-ALREADY_CANONICAL = r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*)$"
+ALREADY_CANONICAL = (
+    r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*|\d{1,3}(\.\d{1,3}){3})$"
+)
 COUNTRY_CODE = re.compile(r"[A-Z]{2}")  # among these, NA is Namibia or North America
 ANY_VALUE = "*"  # in `fraud_values`
 LARGEST = 3.4e38  # XGBoost works in float32

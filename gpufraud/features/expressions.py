@@ -77,6 +77,22 @@ def _uses_column(tree: ast.expr) -> bool:
     return any(name.id == "col" or name not in called for name in names)
 
 
+@lru_cache(maxsize=256)
+def _text_function(
+    source: str, function: Callable[..., Any], *arguments: Any
+) -> Callable[[Level], Level]:
+    """The same object for each copy of an expression, so that they share what it has worked out."""
+
+    @lru_cache(maxsize=4096)
+    def apply(level: Level) -> Level:
+        try:
+            return None if level is None else canonical(function(str(level), *arguments))
+        except ValueError as error:
+            raise InputError(f"in {source!r}, {shown(level)} {error}") from None
+
+    return apply
+
+
 class Expression:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -135,13 +151,7 @@ class Expression:
         if not text.accepts(function, arguments):
             raise self._wrong(f"{called} is given the wrong number or kind of arguments")
 
-        @lru_cache(maxsize=4096)
-        def apply(level: Level) -> Level:
-            try:
-                return None if level is None else canonical(function(str(level), *arguments))
-            except ValueError as error:
-                raise self._wrong(f"{shown(level)} {error}") from None
-
+        apply = _text_function(self.source, function, *arguments)
         return lambda inputs: inputs.map_levels(apply, subject(inputs))
 
     def _number(self, node: ast.expr) -> Step:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from gpufraud.durations import SECOND
 from gpufraud.engine import Array, Scalars, to_host
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
+from gpufraud.features.level_cache import once
 
 SECONDS = "<seconds>"  # the row's time, from which the built-in time columns are derived
 
@@ -129,7 +130,11 @@ class TableInputs(Inputs):
     def as_hashes(self, column: Any) -> Array:
         xp = self.xp
         if isinstance(column, Coded):
-            codes, hashes = column.codes, xp.asarray(self._hasher.levels(column.levels))
+            hash_all = partial(self._hasher.levels, column.levels)
+            codes, hashes = (
+                column.codes,
+                xp.asarray(once(column.levels, self._hasher.key, hash_all)),
+            )
         else:
             codes, distinct = self._factorized(column)
             hashes = self._hasher.numbers(distinct, xp)
@@ -147,7 +152,11 @@ class TableInputs(Inputs):
 
     def map_levels(self, function: Callable[[Level], Level], column: Any) -> Coded:
         coded = self.coded(column)
-        return Coded(coded.codes, np.array([function(v) for v in coded.levels.tolist()], object))
+
+        def mapped() -> np.ndarray:
+            return np.array([*map(function, coded.levels.tolist())], object)
+
+        return Coded(coded.codes, once(coded.levels, function, mapped))
 
     def map_distinct(self, function: Callable[[Array], Array], hashes: Array) -> Array:
         codes, distinct = self.engine.factorize(hashes)

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gpufraud.features.history.related import related_rows
+from gpufraud.features.history.batch import entity_key
+from gpufraud.features.history.log import EventLog
+from gpufraud.features.history.related import among
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.row import RowScorer
 
 SCORE_TOLERANCE = 1e-6
+MOST_HISTORY_ROWS = 100_000  # for each entity; all would take more memory than training does
 
 
 class ParityError(RuntimeError):
@@ -27,11 +30,8 @@ def check_parity(
 ) -> None:
     """Serve the log's last rows one by one, and compare with training's values for them."""
     first = len(bundle.log) - len(rows)
-    # Indexing all history would take more memory than training did.
-    known = {name: hashes[:first] for name, hashes in bundle.log.hashes.items()}
-    asking = {name: hashes[first:] for name, hashes in bundle.log.hashes.items()}
-    related = related_rows(known, asking, bundle.featurizer.history_features)
-    scorer = RowScorer(bundle, bundle.log.take(related, np))
+    history, is_checked = _history_for(bundle, first)
+    scorer = RowScorer(bundle, history)
     parser, verdicts = TransactionParser(bundle, strict=False), bundle.log.verdicts
     for place, row in enumerate(rows):
         transaction = parser.parse(row)
@@ -40,7 +40,7 @@ def check_parity(
             event, verdict = transaction.event, (int(verdicts.time[at]), bool(verdicts.fraud[at]))
             scorer.history.rejudge(event, [*event.verdicts, verdict], event.declined)
         trained = features[:, place]
-        differs = features_differ(served, trained)
+        differs = features_differ(served, trained) & is_checked[:, place]
         if differs.any():
             at = differs.argmax()
             raise ParityError(
@@ -56,3 +56,21 @@ def check_parity(
                 f"a row scores {expected} in training but {score} in the service, so the model "
                 "was not registered"
             )
+
+
+def _history_for(bundle: Bundle, first: int) -> tuple[EventLog, np.ndarray]:
+    """The earlier rows of the keys that the rows from `first` on have, and for which features of
+    which of those rows that is all. Past the limit, an entity's busiest keys are left out."""
+    log, features = bundle.log, bundle.featurizer.features
+    is_kept, is_whole = np.zeros(first, bool), np.ones((len(features), len(log) - first), bool)
+    asking = {name: hashes[first:] for name, hashes in log.hashes.items()}
+    for keying in {feature.keying for feature in bundle.featurizer.history_features}:
+        filed = entity_key(log.hashes, keying.filed, None)[:first]
+        asked = entity_key(asking, keying.asked, None)
+        keys, counts = np.unique(filed[among(filed, asked)], return_counts=True)
+        order = np.argsort(counts)
+        fitting = max(1, int((counts[order].cumsum() <= MOST_HISTORY_ROWS).sum()))
+        is_kept[among(filed, keys[order[:fitting]])] = True
+        own = [feature.uses_history and feature.keying == keying for feature in features]
+        is_whole[own] = ~np.isin(asked, keys[order[fitting:]])
+    return log.take(np.flatnonzero(is_kept), np), is_whole

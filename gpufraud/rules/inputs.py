@@ -92,6 +92,12 @@ class ColumnInputs(RuleInputs, TableInputs):
 
     is_table = True
 
+    def map_levels(self, function: Callable[[Level], Level], column: Any) -> Any:
+        try:  # as the model does first, so that the two share the work
+            return TableInputs.map_levels(self, function, column)
+        except InputError:
+            return super().map_levels(function, column)
+
     def is_among(self, key: str, column: Step, levels: set[Level], wanted: bool) -> Array:
         def test(level: Level) -> bool:
             return level is not None and (folded(level) in levels) == wanted

@@ -21,6 +21,7 @@ from gpufraud.engine import Array
 
 RETRY_WINDOW = HOUR  # a caller that retries may stamp the request anew
 _PLAIN = Hasher("")
+_SIEVE = 2**20 - 1
 _FLOAT32 = struct.Struct("f")
 
 
@@ -100,7 +101,10 @@ def labelled_rows(ids: Array, reported: Array, rows: Any, xp: Any = np) -> Array
     """
     if not len(ids) or not len(rows.id):
         return xp.full(len(ids), -1, dtype="int64")
-    named = xp.flatnonzero(_find(rows.id, ids, xp) >= 0)
+    sieve = xp.zeros(_SIEVE + 1, dtype="bool")  # few rows are named, and it spares most a search
+    sieve[ids & _SIEVE] = True
+    named = xp.flatnonzero(sieve[rows.id & _SIEVE])
+    named = named[_find(rows.id[named], ids, xp) >= 0]
     if not len(named):
         return xp.full(len(ids), -1, dtype="int64")
     own_ids, times = rows.id[named], rows.time[named]
@@ -139,15 +143,21 @@ def _one_number(value: float) -> bytes:
 def _numbered(contents: Array, times: Array, xp: Any) -> Array:
     """A hash of each row's content, its time, and how many equal rows came before it."""
     exact = combine([contents, _PLAIN.integers(times)])
-    order, copies = xp.argsort(exact, kind="stable"), xp.arange(len(exact))
-    copies[order] = xp.arange(len(exact)) - xp.searchsorted(exact[order], exact[order])
+    ordered, copies = xp.sort(exact), xp.zeros(1, dtype="int64")
+    if (ordered[1:] == ordered[:-1]).any():
+        order, copies = xp.argsort(exact, kind="stable"), xp.arange(len(exact))
+        copies[order] = xp.arange(len(exact)) - xp.searchsorted(ordered, ordered)
     return combine([exact, _PLAIN.integers(copies)])
 
 
 def _find(wanted: Array, among: Array, xp: Any) -> Array:
-    order = xp.argsort(among)
-    places = order[xp.minimum(xp.searchsorted(among[order], wanted), len(among) - 1)]
-    return xp.where(among[places] == wanted, places, -1)
+    # Searches in ascending order stay in the cache, which more than pays for the second sort.
+    order, turns = xp.argsort(among), xp.argsort(wanted)
+    held, asked = among[order], wanted[turns]
+    found = xp.minimum(xp.searchsorted(held, asked), len(among) - 1)
+    places = xp.empty(len(wanted), dtype="int64")
+    places[turns] = xp.where(held[found] == asked, order[found], -1)
+    return places
 
 
 def _retried(asked: Array, times: Array, held: Array, held_times: Array, xp: Any) -> Array:

@@ -59,7 +59,7 @@ class Joined:
 
     def as_requests(self, rows: np.ndarray) -> list[dict[str, object]]:
         """These input rows with their side tables' values merged in, as the service takes them."""
-        requests = self.inputs.main.table.take(rows).to_pylist()
+        requests = _as_records(self.inputs.main.table, rows)
         for table, places in zip(self.inputs.sides, self.places, strict=True):
             if table.values.names:
                 found = table.values.table.take(pa.array(places[rows], mask=places[rows] < 0))
@@ -70,6 +70,18 @@ class Joined:
         raw, rows = self.owner(name)
         found = columns.read_hashes(raw, name, hasher)
         return found if rows is None else np.append(found, NOBODY)[rows]
+
+
+def _as_records(table: pa.Table, rows: np.ndarray) -> list[dict[str, object]]:
+    """Batch by batch, since `take` on the whole would first merge all its dictionaries."""
+    records: dict[int, dict[str, object]] = {}
+    start = 0
+    for batch in table.to_batches():
+        own = rows[(rows >= start) & (rows < start + len(batch))]
+        if len(own):
+            records.update(zip(own.tolist(), batch.take(own - start).to_pylist(), strict=True))
+        start += len(batch)
+    return [records[row] for row in rows.tolist()]
 
 
 def join_sides(inputs: "Inputs", times: np.ndarray, engine: Engine, hasher: Hasher) -> Joined:
