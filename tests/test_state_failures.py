@@ -157,6 +157,13 @@ def test_a_call_that_must_not_wait_changes_nothing_if_it_would(rows):
     assert scores(live_scorer, rows, size=3, wait=False) == same(batch_scores(rows))
 
 
+def test_a_worker_that_is_far_behind_does_not_wait_for_an_ingest(rows):
+    rows, (busy, _), (behind, _) = unlabelled(later(2300)), worker(), worker()
+    scores(busy, rows[:2200], size=1000)
+    with behind.follower.folder.reserved():
+        assert scores(behind, rows[2200:], size=100) == same(batch_scores(rows)[2200:])
+
+
 def test_a_deleted_state_file_stops_the_scoring(rows):
     live_scorer, maintenance = worker()
     (own_folder() / "state" / "pay.sqlite").unlink()

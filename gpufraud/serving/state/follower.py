@@ -21,7 +21,7 @@ from gpufraud.serving.versions import Served
 INGESTED = "ingested"  # the document in which an ingest says how far it has indexed
 MOST_APPLIED = 2000  # rows; for more, writing a segment is quicker
 _MOST_APPLIED_AT_ONCE = 100  # by a call that must not wait
-_ATTEMPTS = 5
+_MOST_APPLIED_INSTEAD, _ATTEMPTS = 50_000, 5
 
 
 def folder_of(served: Served, store: Store) -> IndexFolder:
@@ -30,16 +30,18 @@ def folder_of(served: Served, store: Store) -> IndexFolder:
 
 def opened(served: Served, folder: IndexFolder, most: int = MOST_APPLIED // 4) -> Index:
     """An index of the whole log, from the folder's segments and at most so many rows after them."""
-    for attempt in range(_ATTEMPTS):
+    for _ in range(_ATTEMPTS):
         if segments := folder.segments():
             index = Index(served, folder.layout, segments)
             try:
                 for blocks in pages(folder.store, index.cursor, files=False):
-                    index.apply(blocks, most * 2**attempt - index.size)
+                    index.apply(blocks, most - index.size)
                 return index
             except (Behind, Diverged):
                 pass
-        folder.update()
+        # An ingest may index for minutes. Applying a long tail is quicker than waiting for that.
+        is_updated = folder.update(wait=not segments or most >= _MOST_APPLIED_INSTEAD)
+        most = 2 * most if is_updated else max(most, _MOST_APPLIED_INSTEAD)
     raise Diverged(folder.store)
 
 

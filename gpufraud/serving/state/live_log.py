@@ -16,7 +16,7 @@ from gpufraud.features.history.log import EventLog
 from gpufraud.features.history.related import related_rows
 from gpufraud.model.bundle import Bundle
 from gpufraud.serving.state.index import rows as stored
-from gpufraud.serving.state.index.folder import CHUNK_BYTES, IndexFolder
+from gpufraud.serving.state.index.folder import CHUNK_BYTES, SMALL_BYTES, IndexFolder
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.rows import IDS, NO_HASH, Columns
 from gpufraud.serving.state.index.segments import Segment, first_segment, next_segment
@@ -79,7 +79,20 @@ def unlogged_columns(name: str, bundle: Bundle, state: str | None = None) -> lis
     if not (store := existing_store(name, state)):
         return []
     history = StoredHistory(bundle, None, store)
+    if _always_logged(history.layout, store):  # a new version has no index yet
+        return []
     return unlogged(history.layout, history.segments())
+
+
+def _always_logged(layout: Layout, store: Store) -> bool:
+    """Whether every record of a row has all the columns. It holds a page at a time."""
+    fields = [*layout.hashes.values(), *layout.numbers.values()]
+    return not any(
+        field not in (rows.dtype.names or ()) or stored.lacks(rows[field]).any()
+        for blocks in pages(store, most_bytes=SMALL_BYTES)
+        for rows in Records.decode(blocks, kinds=["rows"]).layouts("rows")
+        for field in fields
+    )
 
 
 class StoredHistory:

@@ -76,13 +76,15 @@ class IndexFolder:
         """The position that they reach."""
         return max((own.summary.position for own in self._chain(mend=True)), default=0)
 
-    def update(self, here: bool = False, wait: bool = True) -> None:
-        """Index the log up to its end. `here` does even a large job in this process."""
+    def update(self, here: bool = False, wait: bool = True) -> bool:
+        """Index the log up to its end. `here` does even a large job in this process. Without
+        `wait`, returns False if another process is at it."""
         with self._locked("update", wait) as is_ours:
             is_done = not is_ours or self._extend(CHUNK_BYTES if here else SMALL_BYTES, here)
         if not is_done and (indexer := self._start("update")).wait():
             problem = indexer.communicate()[1].decode(errors="replace").strip()[-300:]
             raise StoreError(problem or f"the indexer of {self.path} was killed")
+        return is_ours
 
     def reserved(self) -> AbstractContextManager[bool]:
         """Keeps this host's workers from indexing what the caller writes, and will index itself."""
