@@ -30,9 +30,9 @@ MOST_POOL_VALUES = 100_000_000
 # Members in turn: levels added to the recipe's depth, and a factor for its `reg_lambda`.
 VARIATIONS = ((0, 1), (1, 1.5), (-2, 1), (2, 2))
 DEEPEST, SHALLOWEST = 10, 3
-TRIAL_TREES = 250  # with the wait before a fold stops, and the test of what lasts
+TRIAL_TREES = 250  # as if with all bins; the test of what lasts and idle cores are counted in
 EFFORT_FOR_ALL_BINS = 6  # with less, more members gain more than finer bins
-PROBE_TO_FIT, TRIAL_TO_FIT = 2.4, 1.6  # both have fewer bins, and a probe's trees are shallower
+PROBE_TO_FIT, TRIAL_TO_FIT = 2.6, 1.6  # both have fewer bins, and a probe's trees are shallower
 BUILDING_TO_PROBE = 25  # building a value, and scoring it, against one of a probe's cells
 
 
@@ -95,7 +95,7 @@ class FinalFits:
         """How long a first trial should take, whose folds together train on this many rows."""
         cell = self._feature_table.seconds_per_cell * len(self._feature_table.features)
         trees = min(TRIAL_TREES, self._config.search.max_trees)
-        return PROBE_TO_FIT / TRIAL_TO_FIT * cell * rows * trees
+        return PROBE_TO_FIT * cell * rows * trees
 
     def resampling_seconds(self) -> float:
         """How long it should take to build the features of the rows that members draw on."""
@@ -107,8 +107,8 @@ class FinalFits:
     def recipe(self, trial: Trial | None, seconds: float) -> Recipe:
         """The trial's settings, with as much effort as the time and `max_trees` allow.
 
-        Effort is the number of trees, in multiples of the trial's. It goes to more members and to
-        slower learning.
+        Effort is the number of trees, in multiples of the trial's. It goes to more members, and then
+        to slower learning.
         """
         search, plain = self._config.search, self._plainest(trial)
         resampled = self.resampling_seconds() < seconds / 3
@@ -120,10 +120,14 @@ class FinalFits:
         if seconds == math.inf:
             effort = EFFORT_PER_TRIAL * (search.trials or math.inf)
         effort = min(max(effort, 1 / FASTEST_LEARNING), fullest)
-        members = int(np.clip(min(effort, 2 + effort / 2), 1, search.max_models))
+        # Under a budget, several quick members fit better into the time than fewer slow ones.
+        is_short = seconds < math.inf and effort < fullest
+        members = int(np.clip(effort + 0.6 * is_short, 1, search.max_models))
         if search.final == "fold-average":
             members = max(len(self._refit_rows), len(self._holdout_rows))
         slowing = effort / members
+        if is_short and members < search.max_models:
+            slowing = min(slowing, 1)
         if {"learning_rate", "eta"} & set(search.xgboost):
             slowing = min(slowing, 1)
         else:

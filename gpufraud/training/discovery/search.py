@@ -15,7 +15,9 @@ from gpufraud.training.discovery.space import Space, finds_entities
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.selection.selector import MANY_FRAUDS, Selector
 
-PROBES_FOR_FINAL_FITS = 15  # time for a trial and two averaged models, which gain more at first
+# Time for one or two averaged models, which gain more at first than a search does, and for four,
+# which gain more than testing the declared groups does.
+PROBES_BEFORE_SEARCH, PROBES_BEFORE_TESTS = 15, 40
 SEARCH_SHARE = 0.5  # of the time beyond that
 RATIOS_TOGETHER = 10
 IDENTIFYING = "identifying numbers"
@@ -39,7 +41,8 @@ def search_features(
     if not config.search.is_quick:
         selector.drop_unimportant()  # so that every later fit is quicker
     pruned = len(selector.feature_table.features)
-    spare = budget.left() - PROBES_FOR_FINAL_FITS * selector.probe_seconds
+    reserved = PROBES_BEFORE_SEARCH if space else PROBES_BEFORE_TESTS
+    spare = budget.left() - reserved * selector.probe_seconds
     selector.deadline = time.monotonic() + SEARCH_SHARE * spare
     for part, features in (space.wider if space else {}).items():
         selector.add_if_it_helps(part, features, declared=False)
