@@ -3,6 +3,9 @@
 Ours computes every feature, and reads and durably writes history, on top of 500,000 answered rows.
 The peer is sent the finished features. Latency is over one connection and throughput over
 eight. The traffic is the data set's own, repeated after the model's last row; no id is sent twice.
+
+Both services run at once and are warmed up. Then they take turns, so that both see the same
+machine, and each figure is the median of its rounds.
 """
 
 import argparse
@@ -39,9 +42,9 @@ from gpufraud.serving.state.stores import Cursor, Origin, open_store
 from gpufraud.serving.versions import resolve
 
 HERE = Path(__file__).resolve().parent
-MOST_A_SECOND, MOST_FOR_THE_PEER = 8000, 4000
+MOST_A_SECOND = 8000
 HOT_ROWS = 1_000_000
-LARGE_CALLS = 9
+LARGE_CALLS = 4  # in each round
 
 
 class Traffic:
@@ -103,49 +106,72 @@ def rows_a_second(url, calls):
     return {"rows/s in large calls": MOST_ITEMS / float(np.median(seconds))}
 
 
-def measure_peer(served, traffic, arguments, folder):
-    bundle, trees = served.bundle, folder / "trees.json"
-    trees.write_bytes(bundle.trees.document)
+def peer_rows(bundle, traffic):
+    """The finished features of a large call's rows."""
     scorer = RowScorer(bundle, bundle.log)
-    rows = as_requests(traffic.take(1000))
+    rows = as_requests(traffic.take(MOST_ITEMS))
     features = np.array([scorer.features(scorer.parse(row), record=True) for row in rows])
-    rows = orjson.loads(orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY))
-    rows *= arguments.seconds * arguments.workers * MOST_FOR_THE_PEER // 1000 + 1
-    with serving(
-        *("bentoml", "serve", "stateless_service:Stateless"),
-        first_request={"transactions": rows[:1]},
-        cwd=HERE / "peers",
-        PEER_TREES=str(trees),
-        PEER_WORKERS=str(arguments.workers),
-    ) as server:
-        wrk(server.url, rows, 1, 1, folder)
-        alone, busy = (wrk(server.url, rows, arguments.seconds, n, folder) for n in (1, 8))
-        bulk = rows_a_second(server.url, [rows[:MOST_ITEMS]] * LARGE_CALLS)
-    return alone | {"requests/s": busy["requests/s"], "first score s": server.seconds} | bulk
+    return orjson.loads(orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
-def measure_ours(served, traffic, arguments, folder):
-    def load(connections, seconds=arguments.seconds, **flags):
-        rows = as_requests(traffic.take(seconds * MOST_A_SECOND))
-        return wrk(server.url, rows, seconds, connections, folder, **flags)
+def compare(served, rows, arguments, folder):
+    bundle, trees, seconds = served.bundle, folder / "trees.json", arguments.seconds
+    trees.write_bytes(bundle.trees.document)
+    traffic, features = Traffic(rows, bundle), peer_rows(bundle, Traffic(rows, bundle))
+    most = seconds * arguments.workers * MOST_A_SECOND
+    sent = {
+        "peer": lambda count: features * -(-count // len(features)),
+        "gpufraud": lambda count: as_requests(traffic.take(count)),
+    }
+
+    def alone(name, **flags):
+        found = wrk(servers[name].url, sent[name](most), seconds, 1, folder, **flags)
+        return {key: found[key] for key in ("p50 ms", "p99 ms", "max ms")}
+
+    def busy(name):
+        found = wrk(servers[name].url, sent[name](most), seconds, 8, folder)
+        return {"requests/s": found["requests/s"]}
+
+    def large(name):
+        calls = [sent[name](MOST_ITEMS) for _ in range(LARGE_CALLS)]
+        return rows_a_second(servers[name].url, calls)
 
     fill_state(served, traffic.take(arguments.state_rows))
     settings = {"GPUFRAUD_MODEL": served.ref, "GPUFRAUD_WORKERS": str(arguments.workers)}
     first = {"transactions": as_requests(traffic.take(1))}
     with serving("bentoml", "serve", first_request=first, cwd=ROOT / "bento", **settings) as server:
-        results = {"bentoml serve": {"first score s": server.seconds}}
+        started = {"bentoml serve": {"first score s": server.seconds}}
     first = {"transactions": as_requests(traffic.take(1))}
-    with serving("gpufraud", "serve", served.ref, first_request=first, **settings) as server:
-        load(1, seconds=1)
-        alone, explained, busy = load(1), load(1, explain=True), load(8)
-        calls = [as_requests(traffic.take(MOST_ITEMS)) for _ in range(LARGE_CALLS)]
-        bulk = rows_a_second(server.url, calls)
-    ours = alone | {"requests/s": busy["requests/s"], "first score s": server.seconds}
-    return {
-        "gpufraud": ours | bulk,
-        "gpufraud, explain": explained | {"requests/s": None},
-        **results,
-    }
+    with (
+        serving(
+            *("bentoml", "serve", "stateless_service:Stateless"),
+            first_request={"transactions": features[:1]},
+            cwd=HERE / "peers",
+            PEER_TREES=str(trees),
+            PEER_WORKERS=str(arguments.workers),
+        ) as peer,
+        serving("gpufraud", "serve", served.ref, first_request=first, **settings) as ours,
+    ):
+        servers = {"peer": peer, "gpufraud": ours}
+        results = {name: {"first score s": own.seconds} for name, own in servers.items()}
+        for measure in alone, busy, large:
+            rounds = [
+                {name: measure(name) for name in servers} for _ in range(arguments.rounds + 1)
+            ]
+            for name in servers:
+                results[name] |= medians([own[name] for own in rounds[1:]])
+            if measure is alone:
+                for key in "p50 ms", "p99 ms":
+                    ratios = sorted(own["peer"][key] / own["gpufraud"][key] for own in rounds[1:])
+                    spread = {"median": np.median(ratios), "least": ratios[0], "most": ratios[-1]}
+                    started[f"times better by round, {key[:3]}"] = spread
+                explained = [alone("gpufraud", explain=True) for _ in range(3)]
+                results["gpufraud, explain"] = medians(explained)
+    return results | started
+
+
+def medians(rounds):
+    return {key: float(np.median([own[key] for own in rounds])) for key in rounds[0]}
 
 
 def measure_hot_key(served, traffic, folder, seconds=3):
@@ -177,7 +203,8 @@ def measure_hot_key(served, traffic, folder, seconds=3):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
-    parser.add_argument("--seconds", type=int, default=5, help="For each measurement.")
+    parser.add_argument("--seconds", type=int, default=2, help="For each round.")
+    parser.add_argument("--rounds", type=int, default=7, help="After one to warm up.")
     parser.add_argument("--state-rows", type=int, default=500_000)
     parser.add_argument("--workers", type=int, default=1, help="For both services.")
     parser.add_argument("--hot-key", action="store_true", help="Also a key with a million rows.")
@@ -187,13 +214,9 @@ def main():
     with scratch_folder() as folder:
         served = resolve(chosen_model(arguments, arguments.data, folder))
         rows, bundle = read_rows(arguments.data_set, arguments.data), served.bundle
-        results = {"peer": measure_peer(served, Traffic(rows, bundle), arguments, folder)}
-        results |= measure_ours(served, Traffic(rows, bundle), arguments, folder)
+        results = compare(served, rows, arguments, folder)
         if arguments.hot_key:
             results |= measure_hot_key(served, Traffic(rows, bundle), folder)
-    peer, ours = results["peer"], results["gpufraud"]
-    results["times better"] = {name: peer[name] / ours[name] for name in ("p50 ms", "p99 ms")}
-    results["times better"]["requests/s"] = ours["requests/s"] / peer["requests/s"]
     featurizer = bundle.featurizer
     sizes = {"features": len(featurizer.features), "of history": len(featurizer.history_features)}
     report(served.ref, **sizes, trees=len(bundle.trees), rows=len(bundle.log))

@@ -23,7 +23,7 @@ from gpufraud.features.history.live import LiveHistory
 from gpufraud.features.history.live_timeline import KERNEL
 from gpufraud.features.inputs import Category, RowInputs
 
-FEATURIZER = featurizer_of()
+FEATURIZER, TABLES = featurizer_of(), {}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,9 @@ class Service:
         self.flush()
 
     def log(self, rows):
-        table = table_of(rows or random_rows(0, 1))
+        if (name := repr(rows)) not in TABLES:
+            TABLES[name] = table_of(rows or random_rows(0, 1))
+        table = TABLES[name]
         return with_reports(self.featurizer.log(table), table).take(np.arange(len(rows)), np)
 
     def flush(self, merge=0):

@@ -89,7 +89,7 @@ def with_features(bundle, features, contributions=None):
         "each": "TX_AMOUNT / items",
     }
     featurizer = replace(bundle.featurizer, features=tuple(features), derived=derived)
-    trees = SimpleNamespace(contributions=lambda row: np.array(contributions))
+    trees = SimpleNamespace(contributions_of_rows=lambda rows: np.array([contributions]))
     return replace(bundle, featurizer=featurizer, trees=trees, distributions={})
 
 

@@ -33,20 +33,31 @@ def test_a_large_call_is_answered_as_its_rows_are_one_at_a_time(home, tmp_path, 
         live_scorer, maintenance = worker(state=state)
         busy = "count(by=REGION, over='1d') > 3"
         gpufraud.add_rule("pay", "busy", busy, "review", fields=["REGION"], force=True, state=state)
+        large = "TX_AMOUNT > 150 and not REGION == 'region 7'"
+        gpufraud.add_rule("pay", "large", large, "decline", force=True, state=state)
         maintenance.run_once()
         live_scorer.label(as_labels(rows))  # before their rows
         results = []
         for part in early[:200], early[200:], mixed:  # the first goes into a segment
             requests = as_requests(part)
+            requests[-1]["REGION"] = ["no rule can read this"] if part is mixed else "region 1"
             for at in range(0, len(requests), size):
-                results += live_scorer.score(requests[at : at + size])["results"]
+                results += live_scorer.score(requests[at : at + size], len(part) == 50)["results"]
             maintenance.run_once()
         assert len(live_scorer.index.segments) > 1
         return results, read_records(live_scorer.store).first_answers()
 
     (singly, logged), (together, also_logged) = serve("a", 1), serve("b", 1000)
-    assert together == singly
+    assert together == singly and any(own["reasons"] for own in together)
     assert sum(own["repeat"] for own in together) == 25
-    assert {own["rule"] for own in together} == {None, "busy"}
+    assert {own["rule"] for own in together} == {None, "busy", "large"}
     for name in "id", "nth", "checksum":
         np.testing.assert_array_equal(also_logged[name], logged[name])
+
+
+def test_a_large_dry_run_gives_the_answers_that_the_call_then_gets(home):
+    register()
+    (live_scorer, _), requests = worker(), as_requests(days(50, 52))
+    live_scorer.score(requests[100:110])
+    tried = live_scorer.score(requests, dry_run=True)["results"]
+    assert tried == live_scorer.score(requests)["results"] and len(tried) > 300

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,11 @@ class FieldReader:
         self._spellings = {loose(name): name for name in self._known}
         self._respelt: dict[str, str | None] = {}
 
+    def has_all(self, given: Fields) -> bool:
+        return given.keys() >= self._known
+
     def in_own_spelling(self, given: Fields) -> Fields:
-        if given.keys() >= self._known:
+        if self.has_all(given):
             return given
         if len(self._respelt) > 10_000:  # callers choose the names, so the memo must be bounded
             self._respelt.clear()
@@ -89,6 +93,13 @@ class FieldReader:
         """Many rows' columns, as a `Table` has them."""
         columns = dict(zip(self._numbers, self._read_numbers(rows).T.copy(), strict=True))
         return columns | {name: self._read_category(name, rows) for name in self._categories}
+
+    def column(self, name: str, values: list[Any], parse: Callable[[Any], Any]) -> list[Any]:
+        """`field` of each value."""
+        kinds = set(map(type, values))
+        if kinds == {int} or (kinds == {str} and max(map(len, values)) <= LONGEST_FIELD):
+            return _read_any_field(name, map(parse, values), list)
+        return [self.field(name, value, parse) for value in values]
 
     def _level(self, name: str, value: Any) -> Level:
         level, respelt = self.field(name, value, canonical), self._cases.get(name)
@@ -114,6 +125,8 @@ class FieldReader:
     def _read_category(self, name: str, rows: Sequence[Fields]) -> Coded:
         values = [given.get(name) for given in rows]
         kinds = set(map(type, values))
+        if kinds <= _PLAIN_NUMBERS and (whole := _whole_numbers(values)):
+            return whole
         if not kinds <= _HASHABLE or {int, float} <= kinds:  # 1e20 must not hide behind 10**20
             values = [self._level(name, value) for value in values]
             distinct = {level: level for level in values}
@@ -139,7 +152,7 @@ class TransactionParser:
 
     def parse(self, given: Fields) -> Transaction:
         featurizer, given = self._featurizer, self._complete(given)
-        fields, (time, own_id, declined) = self._reader.read(given), self._roles(given)
+        fields, ([time], [own_id], [declined]) = self._reader.read(given), self._roles([given])
         inputs = RowInputs(fields, time, featurizer.expressions, featurizer.hasher)
         inputs.derive(self._derived)
         event, features = featurizer.event(inputs, time), np.empty(len(featurizer.features), "f4")
@@ -158,14 +171,13 @@ class TransactionParser:
         return read_each(rows, "transactions", self.parse)
 
     def _parse_by_column(self, rows: Sequence[Fields]) -> list[Transaction]:
-        featurizer, rows = self._featurizer, list(map(self._complete, rows))
-        columns = self._reader.read_columns(rows)
-        times, ids, declined = zip(*map(self._roles, rows), strict=True)
-        inputs = _ColumnInputs(columns | {SECONDS: np.array(times) / SECOND}, featurizer)
+        featurizer, rows = self._featurizer, self._completed(rows)
+        columns, (times, ids, declined) = self._reader.read_columns(rows), self._roles(rows)
+        inputs = CallInputs(columns, times, featurizer)
         features = np.empty((len(featurizer.features), len(rows)), np.float32)
         featurizer.fill_rows(inputs, features)
         hashes, numbers = (
-            _by_row(names, map(read, names), len(rows))
+            by_row(names, map(read, names), len(rows))
             for names, read in zip(featurizer.logged, (inputs.hashes, inputs.numbers), strict=True)
         )
         amount = self._schema.amount
@@ -174,35 +186,53 @@ class TransactionParser:
         id_hashes = featurizer.hasher.levels(_as_array(ids)).tolist()
         return list(map(Transaction, rows, ids, id_hashes, amounts, events, features.T.copy()))
 
+    def _completed(self, rows: Sequence[Fields]) -> Sequence[Fields]:
+        """A call's rows mostly have the same fields in the same order, and need one check."""
+        names = list(rows[0])
+        is_alike = not self._currency_checks and all(map(names.__eq__, map(list, rows)))
+        if is_alike and self._complete(rows[0]) is rows[0]:
+            return rows
+        return list(map(self._complete, rows))
+
     def _complete(self, given: Fields) -> Fields:
-        given = self._reader.in_own_spelling(given)
-        if not given.keys() >= self._mandatory:
-            absent = min(self._mandatory - given.keys())
-            raise InputError(f"the field {absent!r} is absent; send null if it has no value")
+        if not self._reader.has_all(given):
+            given = self._reader.in_own_spelling(given)
+            if not given.keys() >= self._mandatory:
+                absent = min(self._mandatory - given.keys())
+                raise InputError(f"the field {absent!r} is absent; send null if it has no value")
         for name, check in self._currency_checks.items():
             self._reader.field(name, given.get(name), check)
         return given
 
-    def _roles(self, given: Fields) -> tuple[int, Level, bool]:
-        """The time, the id, and whether it was declined."""
-        schema, field, name = self._schema, self._reader.field, self._time_name
-        time = field(name, join_time_fields([given[n] for n in schema.time]), schema.clock.parse)
-        if time == NO_TIME:
+    def _roles(self, rows: Sequence[Fields]) -> tuple[list[int], list[Level], list[bool]]:
+        """The rows' times, their ids, and whether they were declined."""
+        schema, column, name = self._schema, self._reader.column, self._time_name
+        if len(schema.time) == 1:
+            written = [given[name] for given in rows]
+        else:
+            written = [join_time_fields([given[n] for n in schema.time]) for given in rows]
+        if NO_TIME in (times := column(name, written, schema.clock.parse)):
             raise InputError(f"the field {name!r} is empty; every transaction needs a time")
-        own_id = field(schema.id, given[schema.id], canonical) if schema.id else None
-        if schema.id and own_id is None:
+        ids: list[Level] = [None] * len(rows)
+        if schema.id and None in (
+            ids := column(schema.id, [own[schema.id] for own in rows], canonical)
+        ):
             raise InputError(f"the field {schema.id!r} is empty; every transaction needs an id")
         if not schema.declined:
-            return time, own_id, False
-        return time, own_id, field(schema.declined, given.get(schema.declined), schema.is_declined)
+            return times, ids, [False] * len(rows)
+        statuses = [given.get(schema.declined) for given in rows]
+        return times, ids, column(schema.declined, statuses, schema.is_declined)
 
 
-class _ColumnInputs(TableInputs):
+class CallInputs(TableInputs):
     """The batch code's inputs, from columns that are in no table."""
 
-    def __init__(self, columns: Mapping[str, Any], featurizer: Featurizer) -> None:
+    def __init__(
+        self, columns: Mapping[str, Any], times: list[int], featurizer: Featurizer
+    ) -> None:
         Inputs.__init__(self, featurizer.expressions, featurizer.hasher)
-        self.engine, self.xp, self._given = _WITHOUT_FRAMES, np, columns
+        self.engine, self.xp = _WITHOUT_FRAMES, np
+        self._given = {**columns, SECONDS: np.array(times) / SECOND}
 
     def _raw(self, name: str) -> Any:
         return self._given[name]
@@ -224,21 +254,35 @@ def _plain_numbers(values: list[Any]) -> np.ndarray | None:
     if not _PLAIN_NUMBERS.issuperset(map(type, values)):
         return None
     try:
-        numbers = np.array(values, np.float64)
+        numbers = np.fromiter(values, np.float64, len(values))
     except OverflowError:
         return None
     return None if np.count_nonzero(abs(numbers) > LARGEST) else numbers
 
 
+def _whole_numbers(values: list[Any]) -> Coded | None:
+    """JSON numbers and nulls as a category, if they are whole and a float64 holds each exactly."""
+    try:
+        numbers = np.fromiter(values, np.float64, len(values))
+    except OverflowError:
+        return None
+    distinct, codes = np.unique(numbers, return_inverse=True)  # one NaN comes last
+    levels = distinct[distinct == distinct]
+    if not ((abs(levels) < _EXACT_IN_FLOAT64) & (levels == np.floor(levels))).all():
+        return None
+    return Coded(np.where(codes < len(levels), codes, -1).astype(np.int32), levels.astype(np.int64))
+
+
 def _as_array(levels: Sequence[Level]) -> np.ndarray:
     """Of int64 where that holds them all, since those are hashed at once."""
-    is_whole = all(type(level) is int and abs(level) < 2**63 for level in levels)
+    numbers: Any = levels
+    is_whole = {int}.issuperset(map(type, levels)) and max(map(abs, numbers), default=0) < 2**63
     return np.array(levels, np.int64 if is_whole else object)
 
 
-def _by_row(names: list[str], columns: Iterable[Array], size: int) -> list[dict[str, Any]]:
+def by_row(names: list[str], columns: Iterable[Array], size: int) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in columns), strict=True) if names else [()] * size
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    return list(map(dict, map(zip, repeat(names), rows)))
 
 
 def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What raised a score, grouped by what it is about. Files and the service both explain here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,6 +53,8 @@ class Explainer:
         self._is_column = np.array([feature.kind == "row" for feature in features])
         subjects = [wording.subject for wording in self._wordings]
         self._subjects, self._subject_of = np.unique(subjects, return_inverse=True)
+        self._abouts: list[str] = self._subjects[self._subject_of].tolist()
+        self._readers: dict[str, FieldReader] = {}
         self._by_subject = np.argsort(self._subject_of, kind="stable")
         self._firsts = np.unique(self._subject_of[self._by_subject], return_index=True)[1]
         words, never = [wording.words for wording in self._wordings], (math.nan, math.nan)
@@ -64,15 +66,29 @@ class Explainer:
         self, features: np.ndarray, given: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
         """For one transaction. `given` are its fields, from which categories are named."""
-        chosen = self._choose(features[None], self._bundle.trees.contributions(features)[None])
+        return self.reasons_of_rows(features[None], [given])[0]
+
+    def reasons_of_rows(
+        self, rows: np.ndarray, given: Sequence[Mapping[str, Any] | None]
+    ) -> list[list[dict[str, Any]]]:
+        chosen = self._choose(rows, self._bundle.trees.contributions_of_rows(rows))
+        return list(map(self._told, given, *(own.tolist() for own in chosen)))
+
+    def _told(
+        self,
+        given: Mapping[str, Any] | None,
+        places: list[int],
+        values: list[float],
+        totals: list[float],
+    ) -> list[dict[str, Any]]:
         return [
             {
-                "about": str(self._subjects[self._subject_of[place]]),
+                "about": self._abouts[place],
                 "text": self._text(place, value, self._level_in(given, place) if given else None),
                 "feature": self._wordings[place].feature.name,
                 "contribution": round(total * self._bundle.policy.slope, 4),
             }
-            for place, value, total in zip(*(own[0].tolist() for own in chosen), strict=True)
+            for place, value, total in zip(places, values, totals, strict=True)
             if total > 0
         ]
 
@@ -140,8 +156,10 @@ class Explainer:
         if not (column := self._category(place)):
             return None
         featurizer, schema = self._bundle.featurizer, self._bundle.schema
-        specs = {name: schema.columns[name] for name in featurizer.sources([column])}
-        fields = FieldReader(specs, (), False, schema.spellings).read(given)
+        if column not in self._readers:
+            specs = {name: schema.columns[name] for name in featurizer.sources([column])}
+            self._readers[column] = FieldReader(specs, (), False, schema.spellings)
+        fields = self._readers[column].read(given)
         inputs = RowInputs(fields, 0, featurizer.expressions, featurizer.hasher)
         return inputs.level(inputs[column])
 
@@ -149,5 +167,5 @@ class Explainer:
 def _three_digits(values: np.ndarray) -> np.ndarray:
     """Rounded to three significant digits, or to a whole number if that has more."""
     with np.errstate(all="ignore"):
-        scale = 10 ** np.clip(2 - np.floor(np.log10(abs(values))), 0, 20)
+        scale = 10 ** np.minimum(np.maximum(2 - np.floor(np.log10(abs(values))), 0), 20)
     return np.rint(values * scale) / scale + 0.0  # adding turns -0 into 0

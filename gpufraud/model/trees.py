@@ -69,7 +69,8 @@ class Trees:
             from gpufraud.engine.kernels import sum_leaves
 
             Trees._compiled_walk = sum_leaves
-            self.margin(np.zeros(features, np.float32))
+            self.margin(blank := np.zeros(features, np.float32))
+            self.contributions_of_rows(blank[None])
         return Trees._compiled_walk is not None
 
     def margin(self, features: np.ndarray) -> float:
@@ -102,23 +103,30 @@ class Trees:
         sums = np.bincount(columns.ravel(), gains.ravel(), 2 * features.size)
         return sums.reshape(*features.shape[:-1], 2, width).sum(axis=-2)
 
+    def contributions_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        if Trees._compiled_walk:
+            from gpufraud.engine import kernels
+
+            return self._compiled_contributions(kernels, rows)
+        return np.concatenate([*map(self.contributions, self._blocks(rows))])
+
     def contributions_for(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
         """The quickest way to the `contributions` of this many rows, given a block at a time."""
         steps = count * len(self) * len(self.layout["sizes"])
         if kernels := kernels_for(CPU, steps * _SECONDS_SAVED_PER_STEP):
             return partial(self._compiled_contributions, kernels)
-        return lambda rows: np.concatenate([*map(self.contributions, self._blocks(rows))])
+        return self.contributions_of_rows
 
     def _compiled_contributions(self, kernels: Any, rows: np.ndarray) -> np.ndarray:
         sets, sums = self.layout.get("sets"), np.zeros((len(rows), 2 * rows.shape[1]))
         slots = None if sets is None else self._slots(rows).ravel()
         nodes, depth = self.layout["nodes"], len(self.layout["sizes"]) - 1
         kernels.add_path_gains(nodes, len(self), depth, _both_ways(rows), slots, sets, sums)
-        return np.add(*np.hsplit(sums, 2))
+        return sums[:, : rows.shape[1]] + sums[:, rows.shape[1] :]
 
     def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
         step = _BLOCK // len(self) + 1
-        return np.split(rows, range(step, len(rows), step))
+        return [rows[first : first + step] for first in range(0, len(rows) or 1, step)]
 
     def _path(self, features: np.ndarray) -> list[np.ndarray]:
         """Each tree's node at every depth, for one transaction or for rows of them."""

@@ -20,6 +20,7 @@ from gpufraud.errors import InputError
 from gpufraud.features.expressions import Step
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.features.inputs import Inputs, RowInputs, TableInputs
+from gpufraud.model.parsing import CallInputs
 from gpufraud.rules.lists import ValueList, folded
 
 _MISSING = np.float64(math.nan)
@@ -109,6 +110,10 @@ class ColumnInputs(RuleInputs, TableInputs):
         if coded.levels.dtype == object:
             coded = Coded(coded.codes, np.array([*map(folded, coded.levels.tolist())], object))
         return self.as_hashes(coded)
+
+
+class PaymentsInputs(ColumnInputs, CallInputs):
+    """Of a call's payments."""
 
 
 @dataclass(frozen=True)

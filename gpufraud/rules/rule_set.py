@@ -16,7 +16,7 @@ from gpufraud.features.featurizer import Featurizer
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.parsing import FieldReader, Transaction
 from gpufraud.model.policy import DECISIONS, DECLINE, REVIEW
-from gpufraud.rules.inputs import PaymentInputs, RuleFeaturizer, RuleInputs
+from gpufraud.rules.inputs import PaymentInputs, PaymentsInputs, RuleFeaturizer, RuleInputs
 from gpufraud.rules.language import Condition
 from gpufraud.rules.lists import ValueList
 from gpufraud.rules.rule import Rule
@@ -67,6 +67,12 @@ class RuleSet:
                 with suppress(InputError):
                     fields |= reader.read(given)
         return PaymentInputs(fields, transaction.event.time, self.featurizer)
+
+    def inputs_of_many(self, transactions: Sequence[Transaction]) -> PaymentsInputs:
+        """Unlike `inputs_of`, it refuses a field that cannot be read."""
+        rows = [self._reader.in_own_spelling(own.given) for own in transactions]
+        times = [own.event.time for own in transactions]
+        return PaymentsInputs(self._reader.read_columns(rows), times, self.featurizer)
 
     def hits(self, inputs: RuleInputs, score: Array) -> Hits:
         """The rules in force that fire on the payment; for a table, all in force."""

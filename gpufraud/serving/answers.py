@@ -106,7 +106,7 @@ def rehearse(
     go on with a rehearsal later, give the same `rehearsed` again."""
     if not transactions:
         return []
-    own = list(map(index.row_for, transactions))
+    own = index.rows_for(transactions)
     found = index.find_all(own)
     rows = [first or row for first, row in zip(found, own, strict=True)]
     is_new, rehearsed = [first is None for first in found], [] if rehearsed is None else rehearsed

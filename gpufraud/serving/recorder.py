@@ -95,7 +95,7 @@ class Recorder:
     def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, Outcome]:
         follower, index, block = self.follower, self.index, None
         # A training row is logged too, for the versions that were not trained on it.
-        own = list(map(index.row_for, asked))
+        own = index.rows_for(asked)
         new = [
             t
             for t, row in zip(asked, index.find_all(own), strict=True)
@@ -106,7 +106,7 @@ class Recorder:
         elif self._is_remote:
             follower.catch_up()
         if self.index is not index:
-            index, own = self.index, list(map(self.index.row_for, asked))
+            index, own = self.index, self.index.rows_for(asked)
         position = block.position if block else index.cursor.position
         for row in own:
             row.position = position

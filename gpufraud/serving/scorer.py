@@ -5,8 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpufraud.features.history.live import Event
 from gpufraud.model.parsing import Transaction
@@ -18,15 +21,17 @@ from gpufraud.serving.recorder import Outcome, Part, Recorder
 from gpufraud.serving.rules.stored import StoredRules, rule_name
 from gpufraud.serving.state.follower import Follower
 from gpufraud.serving.state.index.folder import IndexFolder
-from gpufraud.serving.state.index.tail import Index, Row
+from gpufraud.serving.state.index.tail import Behind, Index, Row
 from gpufraud.serving.state.logged_columns import own_columns
+from gpufraud.serving.state.reading import pages
 from gpufraud.serving.state.records import Tables
-from gpufraud.serving.state.stores import Store, StoreError, WouldWait, remember
+from gpufraud.serving.state.stores import Diverged, Store, StoreError, WouldWait, remember
 from gpufraud.serving.versions import Served
 
 __all__ = ["LiveScorer", "WouldWait"]
 
 _MOST_ROWS_TOGETHER = 64
+_MOST_ROWS_BEFORE_SWITCH, _PAGE_BYTES_BEFORE_SWITCH = 100_000, 1 << 16
 Result = TypeVar("Result")
 
 
@@ -135,6 +140,9 @@ class LiveScorer:
             self.follower.replace(index, folder)
             self.follower.catch_up()
 
+        with suppress(Behind, Diverged):  # large calls may have brought many since it was opened
+            for blocks in pages(self.store, index.cursor, _PAGE_BYTES_BEFORE_SWITCH, files=False):
+                index.apply(blocks, _MOST_ROWS_BEFORE_SWITCH - index.size)
         self._lock.run(replace)
 
     def _locked(self, work: Callable[[], Result], wait: bool) -> Result:
@@ -161,7 +169,7 @@ class LiveScorer:
         outcomes: dict[int, Outcome],
         explain: bool,
     ) -> dict[str, Any]:
-        results = []
+        results, explained = [], dict[int, np.ndarray]()
         for place, transaction in enumerate(parsed):
             (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
             result: dict[str, Any] = {
@@ -175,8 +183,14 @@ class LiveScorer:
             if version != served.number:
                 result["model"] = f"{served.name}:{version}"
             elif explain and features is not None:
-                result["reasons"] = served.explainer.reasons(features, transaction.given)
+                explained[place] = features
             results.append(result)
+        if explained:
+            rows, given = np.array([*explained.values()]), [parsed[at].given for at in explained]
+            for at, own in zip(
+                explained, served.explainer.reasons_of_rows(rows, given), strict=True
+            ):
+                results[at]["reasons"] = own
         return {"model": served.ref, "results": results}
 
     def _run(self, part: Part, rehearsed: list[Event] | None, wait: bool) -> list[Outcome]:

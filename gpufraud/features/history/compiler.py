@@ -48,7 +48,7 @@ class Step(NamedTuple):
 
     operation: int
     stream: int
-    keys: int  # the same for the streams that share their keys
+    keys: int  # the first of the streams that share its keys
     key: "Symbol"
     a: Any = 0
     b: Any = 0
@@ -159,6 +159,8 @@ class Compiler:
 
     def _function(self, results: list[Symbol], held: Mapping[int, int]) -> Function:
         """`held` has the registers of the symbols that need no working out."""
+        if not results:
+            return Function(lambda *_: [], lambda *_: [])
         names = {own: f"registers[{register}]" for own, register in held.items()}
         lines: list[tuple[str, str, list[str]]] = []
         for symbol in _in_order(results, held):
@@ -211,7 +213,7 @@ class _Steps:
         # A cut may follow one under the same key in another role, which it must see.
         if is_new or step.operation == live_steps.CUT:
             hashed = self.register(step.key)
-            self.words += live_steps.FIND, step.stream, key, 0, hashed, 0, 0
+            self.words += live_steps.FIND, step.keys, key, 0, hashed, 0, 0
         self.words += step.operation, step.stream, key, out, a, b, step.term
 
 

@@ -52,7 +52,7 @@ class _Columns(NamedTuple):
     @classmethod
     def of(cls, events: Sequence[Event]) -> "_Columns":
         def columns(rows: list[Mapping[str, Any]], kind: type) -> dict[str, np.ndarray]:
-            return {name: np.fromiter(map(itemgetter(name), rows), kind) for name in rows[0]}
+            return {n: np.fromiter(map(itemgetter(n), rows), kind, len(rows)) for n in rows[0]}
 
         return cls(
             np.array([event.time for event in events], np.int64),

@@ -5,6 +5,7 @@ from inspect import isfunction
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -21,6 +22,27 @@ def _pointer(_: Any, address: Any, kind: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(pointer))
 
     return pointer(address, kind), generate
+
+
+@intrinsic
+def _prefetch_address(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading_data = number(0), number(3), number(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *for_reading_data])
+        return context.get_dummy_value()
+
+    return types.none(address), generate
+
+
+def _is_compiled():  # type: ignore[no-untyped-def]
+    return True
+
+
+def _prefetch(memory, array, byte):  # type: ignore[no-untyped-def]
+    _prefetch_address(_pointer(memory, types.int64)[2 * array] + byte)
 
 
 def _words(memory, array):  # type: ignore[no-untyped-def]
@@ -42,11 +64,13 @@ def _wrapped(total):  # type: ignore[no-untyped-def]
 def _search(ordered, value, low, high):  # type: ignore[no-untyped-def]
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if ordered[middle] <= value else (low, middle)
+        is_passed = ordered[middle] <= value
+        low, high = (middle + 1 if is_passed else low), (high if is_passed else middle)
     return low
 
 
-_REPLACED = {own.__name__[1:]: own for own in (_words, _half_word, _length, _wrapped, _search)}
+_OWN = _is_compiled, _prefetch, _words, _half_word, _length, _wrapped, _search
+_REPLACED = {own.__name__[1:]: own for own in _OWN}
 for _name, _function in vars(live_steps).items():
     if _name in _REPLACED:
         overload(_function, _OPTIONS, strict=False)(lambda *_, own=_REPLACED[_name]: own)

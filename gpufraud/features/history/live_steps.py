@@ -20,15 +20,16 @@ ADD, SUBTRACT, MAXIMUM, MINIMUM, AND, OR, EQUAL, GREATER, AT_LEAST = range(10, 1
 TAIL, STREAMS, FOUND, STAGED, EXTREMES, FIRST_STORED = range(6)  # the arrays in `memory`
 # Of each stream in STREAMS. The arrays of its keys, one for each layer, start at `_KEYS`; those of
 # its lists, four for each layer, at `_LISTS`. A stream with nothing stored has no `_LAYERS`.
+# The streams that share their keys are neighbours.
 STREAM_WORDS = 6
 _KEYS, _LISTS, _LAYERS, _WIDTH, _PLACE, _SIBLINGS = range(STREAM_WORDS)
-# FOUND begins with the number of layers. Then each key has its hash, its entry in the tail, and its
-# code in each layer.
-FOUND_WORDS, _NOT_SOUGHT = 2, -2
+# FOUND begins with the numbers of layers, of keys in a row, and of rows that are sought together.
+# Then each of those rows' keys has its hash, its entry in the tail, and its code in each layer.
+FOUND_START, FOUND_WORDS, _GUESSES = 3, 2, 3
 # The tail begins with these words and its buckets. Nothing below FLOOR changes without a note in
 # the JOURNAL, so that a rehearsal can be undone.
 USED, WANTED, FLOOR, JOURNAL, _FIRST_BUCKET = range(5)
-_BUCKET_BITS = 16
+_BUCKET_BITS = 17
 FIRST_FREE = _FIRST_BUCKET + (1 << _BUCKET_BITS)
 # A bucket is a tree of entries: a key, its kind, two children, and a piece for each of its streams.
 # A piece is its first position, its size and its room; then that many times, and rows of totals.
@@ -58,19 +59,31 @@ def search(ordered: Any, value: int, low: int, high: int) -> int:
     return bisect_right(ordered, value, low, high)
 
 
+def is_compiled() -> bool:
+    return False
+
+
+def prefetch(memory: Any, array: int, byte: int) -> None:
+    """Compiled, it asks for some memory to be cached, and does not wait."""
+
+
 def run(memory: Any, steps: Any, registers: Any, rows: int, resume: int) -> int:
     """Take all the steps for one row after another. `registers` has `rows` numbers for each one.
 
     Returns -1; or, if the tail needs more room, where to `resume`.
     """
-    first, key_words = resume % len(steps), FOUND_WORDS + words(memory, FOUND)[0]
+    first, found = resume % len(steps), words(memory, FOUND)
+    key_words = FOUND_WORDS + found[0]
     for row in range(resume // len(steps), rows):
+        if not first and not row % found[2]:
+            _seek(memory, steps, registers, rows, row)
+        first_key = FOUND_START + row % found[2] * found[1] * key_words
         for at in range(first, len(steps), STEP_WORDS):
             operation, stream, out = steps[at], steps[at + 1], steps[at + 3]
-            key = 1 + steps[at + 2] * key_words
+            key = first_key + steps[at + 2] * key_words
             a, b = registers[steps[at + 4] * rows + row], registers[steps[at + 5] * rows + row]
             if operation == FIND:
-                _find(memory, stream, key, a)
+                found[key + 1] = _entry(memory, stream, a)
             elif operation == STAGE:
                 words(memory, STAGED)[steps[at + 6]] = a
             elif INSERT <= operation <= CUT:
@@ -113,33 +126,42 @@ def _read(memory: Any, operation: int, stream: int, key: int, a: int, b: int, te
     return _extreme(memory, stream, key, a, b, term, 1 if operation == LARGEST else -1)
 
 
-def _find(memory: Any, stream: int, key: int, hashed: int) -> None:
-    """Look a key up in the tail. The layers are searched only when a step reaches back to them."""
-    found, tail = words(memory, FOUND), words(memory, TAIL)
-    kind = words(memory, STREAMS)[stream + _KEYS]
-    found[key], found[key + 1] = hashed, tail[_link(tail, kind, hashed)] if hashed else 0
-    for layer in range(found[0]):
-        found[key + FOUND_WORDS + layer] = _NOT_SOUGHT if hashed else -1
+def _seek(memory: Any, steps: Any, registers: Any, rows: int, first: int) -> None:
+    """Find the keys of the next few rows in every layer. Waiting for memory is most of a row's
+    time, so compiled code goes in turns, each of which asks for what the next one reads."""
+    found = words(memory, FOUND)
+    key_words, count = FOUND_WORDS + found[0], found[2] if first + found[2] < rows else rows - first
+    for turn in range(_GUESSES + 2) if is_compiled() else range(_GUESSES, _GUESSES + 1):
+        for at in range(0, len(steps), STEP_WORDS):
+            for row in range(count if steps[at] == FIND else 0):
+                key = FOUND_START + (row * found[1] + steps[at + 2]) * key_words
+                found[key] = registers[steps[at + 4] * rows + first + row]
+                if turn <= _GUESSES:
+                    _approach(memory, steps[at + 1], key, turn)
+                if is_compiled() and found[key]:
+                    _prefetch_pieces(memory, steps[at + 1], key, turn)
 
 
-def _link(tail: Any, kind: int, hashed: int) -> int:
-    """The word that has, or is to have, the place of a key's entry."""
-    bits = (hashed >> 1) ^ kind
-    link, bits = _FIRST_BUCKET + (bits & ((1 << _BUCKET_BITS) - 1)), bits >> _BUCKET_BITS
-    while True:
-        entry = tail[link]
-        if not entry or (tail[entry] == hashed and tail[entry + 1] == kind):
-            return link
-        link, bits = entry + 2 + (bits & 1), bits >> 1
+def _approach(memory: Any, stream: int, key: int, turn: int) -> None:
+    """Guess a key's place in each layer, since hashes are spread evenly. At last find it, or -1."""
+    found = words(memory, FOUND)
+    hashed, array = found[key], words(memory, STREAMS)[stream + _KEYS]
+    for at in range(key + FOUND_WORDS, key + FOUND_WORDS + found[0]):
+        keys, count, guess = words(memory, array), length(memory, array), found[at] if turn else 0
+        if not hashed or not count:
+            found[at] = -1
+        elif turn < _GUESSES:
+            guess += ((hashed >> 32) - (keys[guess] >> 32 if turn else 0)) * count >> 31
+            found[at] = guess = 0 if guess < 0 else guess if guess < count else count - 1
+            prefetch(memory, array, 8 * guess)
+        elif is_compiled():
+            found[at] = _code(keys, count, hashed, guess, 4)
+        else:
+            found[at] = _code(keys, count, hashed, 0, count)
+        array += 1
 
 
-def _code(keys: Any, count: int, hashed: int) -> int:
-    """A key's place, or -1. Hashes are spread evenly, so a few guesses come close to it."""
-    guess, known, reach = 0, 0, 4
-    for _ in range(3 if count else 0):
-        guess += ((hashed >> 32) - (known >> 32)) * count >> 31
-        guess = 0 if guess < 0 else guess if guess < count else count - 1
-        known = keys[guess]
+def _code(keys: Any, count: int, hashed: int, guess: int, reach: int) -> int:
     while (guess >= reach and keys[guess - reach] > hashed) or (
         guess + reach < count and keys[guess + reach] <= hashed
     ):
@@ -147,6 +169,54 @@ def _code(keys: Any, count: int, hashed: int) -> int:
     low, high = guess - reach if guess > reach else 0, guess + reach
     place = search(keys, hashed, low, high if high < count else count) - 1
     return place if place >= 0 and keys[place] == hashed else -1
+
+
+def _prefetch_pieces(memory: Any, first: int, key: int, turn: int) -> None:
+    """Of the streams from `first` on that share a key."""
+    tail, streams, found = words(memory, TAIL), words(memory, STREAMS), words(memory, FOUND)
+    if turn < _GUESSES:
+        bucket = _bucket(streams[first + _KEYS], found[key])
+        prefetch(memory, TAIL, 8 * (tail[bucket] if turn else bucket))
+        return
+    entry = found[key + 1] = (
+        _entry(memory, first, found[key]) if turn == _GUESSES else found[key + 1]
+    )
+    for stream in range(first, first + streams[first + _SIBLINGS] * STREAM_WORDS, STREAM_WORDS):
+        if entry:
+            prefetch(memory, TAIL, 8 * tail[entry + _ENTRY_WORDS + streams[stream + _PLACE]])
+        for layer in range(streams[stream + _LAYERS]):
+            code, lists = found[key + FOUND_WORDS + layer], streams[stream + _LISTS] + 4 * layer
+            if code >= 0 and turn == _GUESSES:
+                prefetch(memory, lists, 4 * code)
+                prefetch(memory, lists + 1, 4 * code)
+            elif code >= 0:
+                low, high = half_word(memory, lists, code), half_word(memory, lists, code + 1)
+                for place in range(high - 1, low - 1 if low > high - 64 else high - 64, -8):
+                    prefetch(memory, lists + 2, 8 * place)
+                if high > low:
+                    prefetch(memory, lists + 2, 8 * low)
+                if high > low and streams[stream + _WIDTH]:
+                    prefetch(memory, lists + 3, 8 * (high - 1) * streams[stream + _WIDTH])
+
+
+def _entry(memory: Any, stream: int, hashed: int) -> int:
+    """A key's place in the tail, or 0."""
+    tail = words(memory, TAIL)
+    return tail[_link(tail, words(memory, STREAMS)[stream + _KEYS], hashed)]
+
+
+def _bucket(kind: int, hashed: int) -> int:
+    return _FIRST_BUCKET + (((hashed >> 1) ^ kind) & ((1 << _BUCKET_BITS) - 1))
+
+
+def _link(tail: Any, kind: int, hashed: int) -> int:
+    """The word that has, or is to have, the place of a key's entry."""
+    link, bits = _bucket(kind, hashed), hashed >> (_BUCKET_BITS + 1)
+    while True:
+        entry = tail[link]
+        if not entry or (tail[entry] == hashed and tail[entry + 1] == kind):
+            return link
+        link, bits = entry + 2 + (bits & 1), bits >> 1
 
 
 def _piece(memory: Any, stream: int, key: int, layer: int) -> tuple[int, int, int, int, int, int]:
@@ -161,10 +231,6 @@ def _piece(memory: Any, stream: int, key: int, layer: int) -> tuple[int, int, in
         low = at + _PIECE_WORDS
         return tail[at], tail[at + 1], TAIL, low, TAIL, low + tail[at + 2]
     code = found[key + FOUND_WORDS + layer]
-    if code == _NOT_SOUGHT:
-        keys = streams[stream + _KEYS] + layer
-        code = _code(words(memory, keys), length(memory, keys), found[key])
-        found[key + FOUND_WORDS + layer] = code
     if code < 0:
         return END, 0, 0, 0, 0, 0
     lists = streams[stream + _LISTS] + 4 * layer

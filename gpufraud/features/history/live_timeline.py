@@ -16,6 +16,8 @@ from gpufraud.features.history.layers import Filing, Segment
 from gpufraud.features.history.live_steps import FLOOR, JOURNAL, TAIL, USED, WANTED
 from gpufraud.features.history.past import Source
 
+_KEYS_SOUGHT_TOGETHER = 16
+
 
 class _Kernel:
     """The compiled steps. They load in the background, once plain Python has cost as much time as
@@ -50,8 +52,13 @@ KERNEL = _Kernel()
 
 def stream_places(needed: Sequence[Filing]) -> dict[tuple[tuple[str, ...], Source], int]:
     """How steps name each stream of each entity."""
-    streams = [(filing.by, source) for filing in needed for source in filing.streams]
+    streams = [(filing.by, source) for filing in needed for source in _by_key(filing)]
     return {own: place * live_steps.STREAM_WORDS for place, own in enumerate(streams)}
+
+
+def _by_key(filing: Filing) -> list[Source]:
+    sames = [source.same for source in filing.streams]
+    return sorted(filing.streams, key=lambda source: sames.index(source.same))
 
 
 class Timelines:
@@ -62,8 +69,10 @@ class Timelines:
         stored, streams = _laid_out(segments, needed)
         widest = max((len(terms) for own in needed for terms in own.streams.values()), default=0)
         tail = np.zeros(2 * live_steps.FIRST_FREE, np.int64)
-        found = np.zeros(1 + keys * (live_steps.FOUND_WORDS + len(segments)), np.int64)
-        tail[USED], found[0] = live_steps.FIRST_FREE, len(segments)
+        together = max(_KEYS_SOUGHT_TOGETHER // max(keys, 1), 1)
+        room = together * keys * (live_steps.FOUND_WORDS + len(segments))
+        found = np.array([len(segments), keys, together, *[0] * room], np.int64)
+        tail[USED] = live_steps.FIRST_FREE
         staged, extremes = (
             np.zeros(n, np.int64) for n in (widest, 2 * live_steps.REMEMBERED_SPANS)
         )
@@ -124,7 +133,8 @@ def _laid_out(
             keys[same] = live_steps.FIRST_STORED + len(arrays)
             for layer in layers[same]:
                 add(layer.keys)
-        for source, terms in filing.streams.items():
+        for source in _by_key(filing):
+            terms = filing.streams[source]
             name, first = filing.list_name(source), live_steps.FIRST_STORED + len(arrays)
             stored = [layer.lists[name] for layer in layers[source.same]]
             stored = stored if any(len(own.columns["times"]) for own in stored) else []

@@ -16,6 +16,15 @@ _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, 2, 10)
 _SCORES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1)
 
 
+class _Histogram(Histogram):
+    def observe_all(self, values: Sequence[float]) -> None:
+        """`observe` takes a lock and writes a file for each, which a large call would feel."""
+        self._sum.inc(sum(values))
+        counts = np.bincount(np.searchsorted(self._upper_bounds, values)).tolist()
+        for bucket, count in zip(self._buckets, counts, strict=False):
+            bucket.inc(count)
+
+
 class Metrics:
     """BentoML's `/metrics` collects these from every worker's files, so no registry is needed."""
 
@@ -31,7 +40,7 @@ class Metrics:
             registry=None,
         )
         self.upkeep_failures = counter("upkeep_failures", "Failed background jobs", "job")
-        self._scores = Histogram(
+        self._scores = _Histogram(
             "gpufraud_score", "Scores", ["model"], buckets=_SCORES, registry=None
         )
         self._decisions = counter("decisions", "First answers", "model", "decision")
@@ -53,9 +62,7 @@ class Metrics:
     def _count(self, requests: list[Written]) -> None:
         ref, featurizer = requests[0].served.ref, requests[0].served.bundle.featurizer
         rows = [row for request in requests for row in request.rows]
-        observe = self._scores.labels(ref).observe
-        for row in throttled(rows):
-            observe(row.answer.score)
+        self._scores.labels(ref).observe_all([row.answer.score for row in rows])
         decided = np.bincount([row.answer.decision for row in rows], minlength=len(DECISIONS))
         for decision, count in zip(DECISIONS, decided.tolist(), strict=True):
             self._decisions.labels(ref, decision).inc(count)

@@ -1,12 +1,13 @@
 """Rules in a worker: what they add to a transaction's history, and to its answer."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpufraud.model.parsing import Transaction
+from gpufraud.model.parsing import FEWEST_BY_COLUMN, Transaction, by_row
 from gpufraud.rules.rule_set import Hits, RuleSet
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.versions import Served
@@ -33,6 +34,24 @@ class LiveRules:
             numbers[name] = float(inputs.numbers(name))
         event.hashes, event.numbers = hashes, numbers
 
+    def complete_all(self, transactions: Sequence[Transaction]) -> None:
+        """`complete` for many at once. It leaves them as they are if one has an odd value."""
+        layout, rules, size = self._layout, self._served.indexed_rules, len(transactions)
+        if not rules or not layout.rule_columns or size < FEWEST_BY_COLUMN:
+            return
+        with suppress(Exception):
+            inputs, added = rules.inputs_of_many(transactions), []
+            own = rules.bundle.featurizer.logged
+            kinds = (layout.hashes, own[0], inputs.hashes), (layout.numbers, own[1], inputs.numbers)
+            for names, had, read in kinds:
+                added.append(by_row(more := [*names][len(had) :], map(read, more), size))
+            for transaction, hashes, numbers in zip(transactions, *added, strict=True):
+                event = transaction.event
+                event.hashes, event.numbers = (
+                    {**event.hashes, **hashes},
+                    {**event.numbers, **numbers},
+                )
+
     def hits(
         self,
         documents: Mapping[str, Any],
@@ -44,8 +63,23 @@ class LiveRules:
             return {}
         if rules is not self._rules:
             self._rules, self._places = rules, rules.places_among(self._layout.features)
+        if len(transactions) >= FEWEST_BY_COLUMN:
+            with suppress(Exception):  # one at a time, an odd value spoils no other's answer
+                return self._hits_by_column(rules, transactions, scores)
         found = map(partial(self._hits, rules), transactions, scores)
         return {place: hits for place, hits in enumerate(found) if hits}
+
+    def _hits_by_column(
+        self, rules: RuleSet, transactions: Sequence[Transaction], scores: Sequence[float]
+    ) -> dict[int, Hits]:
+        inputs, found = rules.inputs_of_many(transactions), dict[int, Hits]()
+        history = np.array([own.history for own in transactions], np.float64)
+        for name, place in self._places.items():
+            inputs.provide(name, history[:, place])
+        for rule, fires in rules.hits(inputs, np.array(scores)):
+            for place in np.flatnonzero(np.broadcast_to(fires, len(scores))).tolist():
+                found.setdefault(place, []).append((rule, True))
+        return found
 
     def _hits(self, rules: RuleSet, transaction: Transaction, score: float) -> Hits:
         read_by, inputs = transaction.for_rules or (None, None)

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
 from gpufraud.features.history.keyed_lists import ALL, Layer
 from gpufraud.features.history.live import Event, LiveHistory, View
-from gpufraud.model.parsing import Transaction
+from gpufraud.model.parsing import Transaction, by_row
 from gpufraud.model.row import RowScorer
 from gpufraud.serving.rules.live import LiveRules
 from gpufraud.serving.state.index import rows as stored
@@ -27,8 +28,8 @@ from gpufraud.serving.state.report_times import TrafficClock
 from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.versions import Served
 
-_ROWS_A_LABEL_COSTS = 4
-_FEWEST_SOUGHT_TOGETHER = 8
+_ROWS_A_LABEL_COSTS, _NEAR = 4, 128
+_FEWEST_TOGETHER = 16  # from this many rows on, arrays are quicker than one row at a time
 
 
 class Answer(NamedTuple):
@@ -94,10 +95,14 @@ class Index:
         amount = transaction.amount if self.layout.has_amount else NO_NUMBER
         return Row(transaction.id_hash, transaction.event, amount, 0)
 
+    def rows_for(self, transactions: Sequence[Transaction]) -> list[Row]:
+        self.rules.complete_all(transactions)
+        return list(map(self.row_for, transactions))
+
     def find_all(self, asked: Sequence[Row]) -> list[Row | None]:
-        stored = self._stored_ids(asked)
+        in_segments = self._stored_ids([own.id_hash for own in asked])
         return [
-            self.find(own) if own.id_hash in stored or own.id_hash in self._rows else None
+            self.find(own) if own.id_hash in in_segments or own.id_hash in self._rows else None
             for own in asked
         ]
 
@@ -160,11 +165,12 @@ class Index:
     def add_all(self, asked: Sequence[Row], features: bool = False) -> tuple[list[Row], np.ndarray]:
         """Add those that repeat no row. Returns each one's row in history, and if they are asked
         for, the history features of the added ones."""
-        stored, held, rows = self._stored_ids(asked), self._rows, list(asked)
+        in_segments = self._stored_ids([own.id_hash for own in asked])
+        held, rows = self._rows, list(asked)
         events, parts = list[Event](), []
         for place, own in enumerate(asked):
             id_hash = own.id_hash
-            if id_hash not in stored and id_hash not in held and id_hash not in self._waiting:
+            if id_hash not in in_segments and id_hash not in held and id_hash not in self._waiting:
                 own.serial, held[id_hash] = self._serial, {self._serial: own}
                 self._serial, self.size = self._serial + 1, self.size + 1
                 events.append(own.event)
@@ -238,8 +244,11 @@ class Index:
 
     def _apply_answers(self, answers: np.ndarray) -> None:
         names = ["position", "id", "time", "amount", *Answer._fields]
+        in_segments = self._stored_ids(answers["id"].tolist())
         for at, (position, id_hash, time, amount, *answer) in enumerate(answers[names].tolist()):
-            rows = self.rows_of(id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW)
+            rows = [*self._rows.get(id_hash, {}).values()]
+            if len(rows) > 1 or id_hash in in_segments:
+                rows = self.rows_of(id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW)
             if len(rows := rows or self.rows_of(id_hash)) != 1 or rows[0].event.time != time:
                 times = np.array([row.event.time for row in rows], np.int64)
                 low, high = np.array([[0], [len(rows)]])
@@ -276,11 +285,11 @@ class Index:
         """Whether the id has no row, and no label in the segments."""
         return id_hash not in self._rows and not self._layers_of(id_hash)
 
-    def _stored_ids(self, rows: Sequence[Row]) -> set[int]:
-        """Those of their ids that have a row or a label in the segments."""
-        if len(rows) < _FEWEST_SOUGHT_TOGETHER:
-            return {row.id_hash for row in rows if self._layers_of(row.id_hash)}
-        ids = np.sort([row.id_hash for row in rows])  # neighbours share most of their search
+    def _stored_ids(self, hashes: list[int]) -> set[int]:
+        """Those that have a row or a label in the segments."""
+        if len(hashes) < _FEWEST_TOGETHER:
+            return set(filter(self._layers_of, hashes))
+        ids = np.sort(hashes)  # neighbours share most of their search
         return {own for layer in self._ids for own in ids[layer.codes(ids) >= 0].tolist()}
 
     def _layers_of(self, id_hash: int) -> list[tuple[Layer, int]]:
@@ -288,7 +297,7 @@ class Index:
         if id_hash != self._last_sought[0] or id_hash == NOBODY:
             found = []
             for layer, keys in zip(self._ids, self._id_keys, strict=True):
-                if (code := bisect_left(keys, id_hash)) < len(keys) and keys[code] == id_hash:
+                if (code := _place(keys, id_hash)) < len(keys) and keys[code] == id_hash:
                     found.append((layer, code))
             self._last_sought = id_hash, found
         return self._last_sought[1]
@@ -323,9 +332,19 @@ class Index:
         if layout.trained_until is not None:
             records = records[~layout.is_in_training_data(records["time"], records["version"])]
         fields = [*layout.hashes.values(), *layout.numbers.values()]
-        for values in records.tolist():
-            own = dict(zip(names, values, strict=True))
-            yield self._row(own["id"], own, fields)
+        is_many = len(records) >= _FEWEST_TOGETHER
+        if is_many and all(own in names and not stored.lacks(records[own]).any() for own in fields):
+            hashes, numbers = (
+                by_row([*own], map(records.__getitem__, own.values()), len(records))
+                for own in (layout.hashes, layout.numbers)
+            )
+            ids, times, declined, positions = (
+                records[name].tolist() for name in ("id", "time", "declined", "position")
+            )
+            amounts = records["amount"].tolist() if "amount" in names else repeat(NO_NUMBER)
+            return map(Row, ids, map(Event, times, hashes, numbers, declined), amounts, positions)
+        by_name = (dict(zip(names, values, strict=True)) for values in records.tolist())
+        return (self._row(own["id"], own, fields) for own in by_name)
 
     def _row(self, id_hash: int, own: Mapping[str, Any], fields: Sequence[str]) -> Row:
         """`fields` has the names in `own` of the layout's columns."""
@@ -358,6 +377,17 @@ class Index:
             own = {name: values.item(place) for name, values in found.items()}
             ties[serial] = self._row(NOBODY, own, names).event
         return [ties[serial] for serial in sorted(ties) if serial < row.serial]
+
+
+def _place(hashes: Sequence[int], wanted: int) -> int:
+    """`bisect_left`. Hashes are spread evenly, so two guesses spare most reads of a large file."""
+    if (size := len(hashes)) > _NEAR**2:
+        guess = wanted * size >> 63
+        guess += (wanted - hashes[guess]) * size >> 63
+        low, high = guess - _NEAR, guess + _NEAR
+        if low >= 0 and high < size and hashes[low] < wanted <= hashes[high]:
+            return bisect_left(hashes, wanted, low, high)
+    return bisect_left(hashes, wanted)
 
 
 def _position(row: Row) -> int:
