@@ -17,13 +17,15 @@ MISSING_WORDS = (
 ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+[12]\d")  # as a spreadsheet shows a long number
 # Text that `canonical` returns as it is, so that Arrow can pass over millions of ids.
 ALREADY_CANONICAL = (
-    r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*|\d{1,3}(\.\d{1,3}){3})$"
+    r"^(0\d+|[A-Za-z][\w #.,@:/-]{4,}\w|[A-Za-z]\d+|\d[\w-]*[A-Za-z][\w-]*"
+    r"|\d{1,3}(\.\d{1,3}){3}(/\d\d?)?)$"
 )
 COUNTRY_CODE = re.compile(r"[A-Z]{2}")  # among these, NA is Namibia or North America
 ANY_VALUE = "*"  # in `fraud_values`
 LARGEST = 3.4e38  # XGBoost works in float32
 
 _MISSING = frozenset(MISSING_WORDS)
+_is_canonical = re.compile(ALREADY_CANONICAL, re.ASCII).fullmatch
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\u200b\ufeff")
 _GROUPED_CARD = re.compile(r"[1-9]\d{3}([ -])\d{4,6}(\1\d{3,5}){1,3}|[1-9]\d{0,2}([ ,.]\d{3}){4,6}")
@@ -69,7 +71,7 @@ def is_missing(value: Any) -> bool:
 
 def canonical(value: Any) -> Level:
     """`7`, `7.0` and `"7"` are one value. `"007"` is another."""
-    if type(value) is int:
+    if type(value) is int or (type(value) is str and len(value) < 64 and _is_canonical(value)):
         return value
     if is_missing(value):
         return None

@@ -241,8 +241,10 @@ def _without_missing_words(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
     def converted(chunk: pa.DictionaryArray) -> pa.Array:
         is_missing = pc.is_in(chunk.dictionary, pa.array(set(MISSING_WORDS) - {"NA"}))
+        if not is_missing.true_count:
+            return chunk
         codes = pc.if_else(is_missing.take(chunk.indices), None, chunk.indices)
-        return pa.DictionaryArray.from_arrays(codes, chunk.dictionary)
+        return pa.DictionaryArray.from_arrays(codes, chunk.dictionary, safe=False)
 
     return pa.chunked_array(map(converted, column.chunks), _TEXT)
 
