@@ -5,7 +5,7 @@ import orjson
 import pytest
 import xgboost
 
-from gpufraud.engine import CPU
+from gpufraud.engine import CPU, compiling
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 
@@ -102,6 +102,18 @@ def test_the_services_compiled_walk_gives_the_same_margins(monkeypatch):
     for (trees, rows), margins in zip(cases, expected, strict=True):
         assert trees.margins_of_rows(rows).tolist() == [*map(trees.margin, rows)] == margins
     assert len(Trees._compiled_walk.signatures) == 1  # a promotion compiles nothing
+
+
+def test_many_rows_get_exactly_xgboosts_margins_from_the_compiled_walk(monkeypatch):
+    monkeypatch.setattr(compiling, "SMALL_JOB_SECONDS", 0)
+    monkeypatch.setattr(compiling, "_seconds_asked", np.inf)
+    plain = trained(0)
+    cases = (plain, probes(plain[1])), (trained_on_categories(0), category_probes())
+    monkeypatch.delattr(Trees, "booster")
+    for (booster, trees), rows in cases:
+        many = np.resize(rows, (max(len(rows), 100_000), rows.shape[1]))
+        expected = booster.inplace_predict(many, predict_type="margin")
+        assert np.array_equal(trees.margins(np.ascontiguousarray(many.T), CPU), expected)
 
 
 def test_trees_with_and_without_category_splits_are_averaged(engine):

@@ -33,7 +33,7 @@ class ClusterFits(FinalFits):
         self._table, self.device = table, table.device
 
     def _hold(self, rows: np.ndarray) -> None:
-        self._rows = np.union1d(rows, self._periods.holdout)
+        self._rows = self._feature_table.union(rows, self._periods.holdout)
         self._blocks = self._table.feature_blocks(self._feature_table.featurizer, self._rows)
 
     def _features(self, rows: np.ndarray) -> Spread:

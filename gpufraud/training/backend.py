@@ -32,7 +32,9 @@ class Backend:
         engine = choose_engine(config.device)
         progress.note(f"Device: {engine}.")
         progress.stage("Reading")
-        return load_for_training(config, frame, engine, hasher, needs_label, spellings)
+        data = load_for_training(config, frame, engine, hasher, needs_label, spellings)
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what the raw table took
+        return data
 
     def workers(self, validator: Validator, config: Config, progress: Progress) -> Workers:
         """What runs the search's trials. The caller closes it."""

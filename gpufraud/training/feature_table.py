@@ -60,9 +60,15 @@ class FeatureTable:
             [self.category_splits and is_short(f) for f in self.featurizer.features], bool
         )
 
+    def union(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Of two lists of rows. `np.union1d` takes seconds on millions."""
+        is_listed = np.zeros(len(self.table), bool)
+        is_listed[first] = is_listed[second] = True
+        return np.flatnonzero(is_listed)
+
     def covering(self, rows: np.ndarray) -> "FeatureTable":
         """With the features of these rows too."""
-        rows = np.union1d(self.rows, rows)
+        rows = self.union(self.rows, rows)
         if len(rows) == len(self.rows):
             return self
         asked = self.table.engine.xp.asarray(rows)
