@@ -74,7 +74,8 @@ def main():
         with cluster, Client(cluster) as client:
             started = set(client.nthreads())
             on_cluster = [*tune, "--scheduler", cluster.scheduler_address]
-            fewer, spread = (gpufraud("tune", source, *on_cluster) for source in (quarter, data))
+            report_run("a quarter on the cluster", fewer := gpufraud("tune", quarter, *on_cluster))
+            spread = gpufraud("tune", data, *on_cluster, "--name", "whole")
             peaks = client.run(peak_gigabytes)
         held = spread.json["rows"] * EXTRA_COLUMNS * 4 / 1e9
         report("data", rows=spread.json["rows"], parts=parts, gigabytes_as_float32=held)
