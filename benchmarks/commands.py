@@ -76,8 +76,8 @@ def scale(folder, options):
 
 
 def every(folder, options):
-    """A small export, and one of ten times the usual 120,000 payments."""
-    for customers in (1_000,) if options.small else (1_000, 70_000):
+    """A small export, and one of a million payments: ten times the demo's."""
+    for customers in (1_000,) if options.small else (1_000, 57_000):
         report(f"every command, {customers:,} customers")
         with scratch() as own:
             time_everything(own, customers)

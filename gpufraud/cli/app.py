@@ -1,6 +1,8 @@
 """The `gpufraud` command and its subcommands."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -61,24 +63,27 @@ def _about(
     """From a labelled transaction file to a served fraud model. Try: gpufraud tune demo"""
 
 
-def _import_xgboost_alone() -> None:
-    """XGBoost imports scikit-learn if it can: a second's work, for classes that only `compare`
-    uses."""
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
+@contextmanager
+def _without_sklearn() -> Iterator[None]:
+    """XGBoost imports scikit-learn if it can: a second's work, for classes that we do not use."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     try:
-        import xgboost  # noqa: F401
+        yield
     finally:
-        del sys.modules["sklearn"]
+        if sys.modules["sklearn"] is None:
+            del sys.modules["sklearn"]
 
 
 def run() -> None:
-    if (
-        sys.argv[1:2] in (["tune"], ["score"], ["evaluate"], ["backtest"])
-        or sys.argv[1:3] == ["rules", "test"]
-    ) and "--help" not in sys.argv:
-        _import_xgboost_alone()
+    words = sys.argv[1:]
+    if words[:1] in (["tune"], ["backtest"]) and "--help" not in words:
+        with _without_sklearn():  # only now, since an anomaly score needs it
+            import xgboost  # noqa: F401
+    # These import XGBoost late, and for a large file not at all.
+    only_scores = words[:1] in (["score"], ["evaluate"]) or words[:2] == ["rules", "test"]
     try:
-        app(prog_name="gpufraud")
+        with _without_sklearn() if only_scores else nullcontext():
+            app(prog_name="gpufraud")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -81,16 +81,20 @@ def match_rows(
         own = (rows.hashes[name][chosen] for name in hashes)
         return content([first, *own], (rows.numbers[name][chosen] for name in numbers), xp)
 
-    asked, held, times = contents(new, slice(None)), contents(known, near), known.time[near]
-    places = _find(_numbered(asked, new.time, xp), _numbered(held, times, xp), xp)
+    held, times = contents(known, near), known.time[near]
+    start, end = times.min() - RETRY_WINDOW, times.max() + RETRY_WINDOW
+    close = xp.flatnonzero((new.time >= start) & (new.time <= end))  # few, in a later file
+    asked, asked_times = contents(new, close), new.time[close]
+    found = _find(_numbered(asked, asked_times, xp), _numbered(held, times, xp), xp)
     if by_id:
         taken = xp.zeros(len(near) + 1, dtype="bool")
-        taken[places] = True
-        left, free = xp.flatnonzero(places < 0), xp.flatnonzero(~taken[:-1])
+        taken[found] = True
+        left, free = xp.flatnonzero(found < 0), xp.flatnonzero(~taken[:-1])
         if len(left) and len(free):
-            retried = _retried(asked[left], new.time[left], held[free], times[free], xp)
-            places[left] = xp.where(retried < 0, -1, free[retried])
-    return xp.where(places < 0, -1, near[places])
+            retried = _retried(asked[left], asked_times[left], held[free], times[free], xp)
+            found[left] = xp.where(retried < 0, -1, free[retried])
+    places[close] = xp.where(found < 0, -1, near[found])
+    return places
 
 
 def labelled_rows(ids: Array, reported: Array, rows: Any, xp: Any = np) -> Array:

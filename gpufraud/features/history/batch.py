@@ -26,6 +26,7 @@ from gpufraud.features.history.terms import Term, term_of
 
 BLOCK_ROWS = 1 << 15
 SECONDS_SAVED_PER_VALUE = 25e-9  # by the kernels, roughly
+VALUES_PER_SORTED_ROW = 10  # what laying out a key's streams costs
 
 
 class History:
@@ -132,6 +133,7 @@ class History:
             by_key.setdefault(feature.keying, []).append(place)
         # Streams cover the whole log, however few rows ask.
         values = (len(self.log) + len(self.log if rows is None else rows)) * len(features)
+        values += VALUES_PER_SORTED_ROW * len(self.log) * len(by_key)
         self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 
         def write(keying: Keying) -> None:
