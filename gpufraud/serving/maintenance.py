@@ -255,7 +255,7 @@ def _newer_index(follower: Follower) -> Index | None:
     folder.tidy()
     if folder.paths() == [segment.path for segment in index.segments]:
         return None
-    return opened(index.served, folder, MOST_APPLIED)
+    return opened(index.served, folder, max(MOST_APPLIED, index.size))
 
 
 def _release(follower: Follower) -> None:

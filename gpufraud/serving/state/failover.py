@@ -50,7 +50,7 @@ class RecentBlocks:
             if not holds(store, self._first):
                 raise StateLost(store)
             last = Cursor(max(last.position - 1, 0))  # or further back; nobody can tell
-        if not (lost := recent[kept:]) and last == end:  # another worker has been quicker
+        if not (lost := recent[kept:]) and holds(store, end):  # another worker has been quicker
             return True
         store.append_all(list(_in_place(last, lost)))
         is_whole, restored = holds(store, end), len(lost)

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import orjson
@@ -110,7 +110,7 @@ class LoggedColumns:
 
     def learn(self, recipes: Iterable[str], documents: Mapping[str, Any]) -> None:
         """Refuses the state of another model of this name."""
-        columns, own = list(map(_COLUMN.validate_json, recipes)), _key_mark(self._bundle)
+        columns, own = list(map(_parsed, recipes)), _key_mark(self._bundle)
         self._has_key_mark = _KEY_MARK in documents
         if {documents.get(_KEY_MARK, own), *(column.hasher for column in columns)} != {own}:
             raise InputError(
@@ -142,6 +142,12 @@ class LoggedColumns:
             if field not in own
         ]
         self.heading = rows_heading(self.own + self.others)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(recipe: str) -> Column:
+    """Every new index reads the recipes again."""
+    return _COLUMN.validate_json(recipe)
 
 
 def _key_mark(bundle: Bundle) -> int:

@@ -34,10 +34,10 @@ from gpufraud.serving.state.index.segments import (
 )
 from gpufraud.serving.state.reading import holds, pages
 from gpufraud.serving.state.records import Records
-from gpufraud.serving.state.stores import Store, StoreError
+from gpufraud.serving.state.stores import Block, Origin, Store, StoreError
 
 SMALL_BYTES = 16 << 20  # a worker indexes, merges or verifies this much itself
-_FEW_RECORDS = 12_000  # and at most so many rows and labels
+_FEW_RECORDS = 12_000  # and at most so many of a file's rows and labels
 CHUNK_BYTES = 64 << 20  # of the log, for one segment
 LAYOUT = "layout.json"
 _GROWTH = 3  # a segment is left alone while it is this many times larger than all newer ones
@@ -136,8 +136,7 @@ class IndexFolder:
             if not may_be_large and sum(len(block.data) for block in blocks) > most_bytes:
                 return False
             records = Records.decode(blocks, chain[-1].summary.position)
-            changes = *records.layouts("rows"), *records.layouts("labels")
-            if not may_be_large and sum(map(len, changes)) > _FEW_RECORDS:
+            if not may_be_large and _is_large_ingest(blocks, records):
                 return False
             segment = next_segment(chain, self.layout, records, blocks[-1].cursor.mark)
             chain.append(self._saved([segment]))
@@ -258,6 +257,12 @@ def folders_in_use(store: Store) -> list[IndexFolder]:
     recent = [own for own in layouts if own.parent.stat().st_mtime > time.time() - 3600]
     begun = [own for own in recent if any(own.parent.glob("0-*.segment"))]
     return [IndexFolder(store, Layout.parse(own.read_bytes()), None, own.parent) for own in begun]
+
+
+def _is_large_ingest(blocks: Sequence[Block], records: Records) -> bool:
+    """A file's rows are far denser in the log than a call's, and may be late for every key."""
+    changes = sum(map(len, (*records.layouts("rows"), *records.layouts("labels"))))
+    return changes > _FEW_RECORDS and any(block.origin == Origin.FILE for block in blocks)
 
 
 def _due(chain: Sequence[Segment]) -> Sequence[Segment]:
