@@ -27,6 +27,7 @@ from serving_kit import (
 import gpufraud
 from gpufraud.registry import home as own_folder
 from gpufraud.serving import maintenance as maintenance_module
+from gpufraud.serving.state.index import warming
 from gpufraud.serving.state.live_log import unlogged_columns
 from gpufraud.serving.state.stores import StoreError, WouldWait, open_store, store_to_serve
 
@@ -96,7 +97,10 @@ def test_lost_writes_go_back_to_their_places_and_a_large_list_is_restored(server
     one.refresh()
     for live_scorer, row in zip((one, other, worker()[0]), as_requests(rows[81:84]), strict=True):
         assert live_scorer.score([row])["results"][0]["rule"] == "stolen"
-    assert [own.writes - own.restored for own in gpufraud.monitor("pay").losses] == [0, 0]
+    server.client.config_set("maxmemory", int(1.1 * server.client.info()["used_memory"]))
+    health = gpufraud.monitor("pay")
+    assert [own.writes - own.restored for own in health.losses] == [0, 0]
+    assert "of its memory" in health.problems[-1]
     assert gpufraud.decisions("pay")["id"].tolist() == rows[ID][:84].tolist()
 
 
@@ -197,6 +201,18 @@ def test_a_damaged_index_is_built_again_and_all_files_are_the_owners_only(rows):
     assert scores(live_scorer, rows[100:]) == same(batch_scores(rows)[100:])
     for path in (state := own_folder() / "state"), *state.rglob("*"):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+
+
+def test_warming_reads_each_segment_once_and_only_what_there_is_room_for(rows, monkeypatch):
+    gpufraud.ingest("pay", rows)
+    segments = worker()[0].index.segments
+
+    def steps(done):
+        return len(list(warming.warming(segments, done)))
+
+    assert steps([]) > steps(segments[:1]) > steps(segments) == 0
+    monkeypatch.setattr(warming, "_SHARE_OF_MEMORY", 0)
+    assert steps([]) == 0
 
 
 def test_a_name_remembers_its_state_and_refuses_an_absent_one(rows, tmp_path):
