@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import runpy
 import subprocess
 import sys
@@ -160,6 +161,23 @@ def test_profile_claims_only_what_the_file_can_show():
     *_, given, young = gpufraud.profile(payments(), skip_absent=True, **options).findings
     assert given == "Entities given: CUSTOMER_ID."
     assert "too little to show" in young
+
+
+def test_profile_converts_amounts_and_counts_no_declined_row_as_legitimate():
+    frame = payments()[[*payments().columns[:5], LABEL]][:3000]
+    in_yen, declined = frame.index % 2 == 0, (frame.index % 10 == 0) & (frame[LABEL] == 0)
+    export = frame.assign(
+        currency=np.where(in_yen, "JPY", "USD"),
+        TX_AMOUNT=frame["TX_AMOUNT"] * np.where(in_yen, 100, 1),
+        status=np.where(declined, "declined", "succeeded"),
+    )
+    profile = gpufraud.profile(export, rates={"USD": 1, "JPY": 0.01}, **ROLES)
+    assert f"Legitimate ({((frame[LABEL] == 0) & ~declined).sum():,})" in profile.html
+    assert f"Declined ({declined.sum():,})" in profile.html
+    assert not any("have no label" in finding for finding in profile.findings)
+    box = json.loads(re.search("""label="TX_AMOUNT" data-chart='(.*?)'""", profile.html)[1])
+    whiskers = box["data"]["datasets"][-1]["data"][0]
+    assert whiskers[1] == pytest.approx(frame["TX_AMOUNT"].quantile(0.95), rel=0.1)
 
 
 @pytest.mark.parametrize("rows", [1, 30])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import BLUE, FRAUD_SERIES, LEGITIMATE_SERIES, RED, axis
-from gpufraud.analysis.html.page import Block, Chart, Grid, Heatmap, Section
+from gpufraud.analysis.html.page import Block, Bullets, Chart, Grid, Heatmap, Section
 from gpufraud.analysis.leaderboard.models import ISOLATION_FOREST, T_SNE
 from gpufraud.analysis.leaderboard.preprocessing import Scaler, favouring_frauds
 from gpufraud.analysis.profile.sample import Sample
@@ -23,7 +23,7 @@ def missing_values(sample: Sample) -> Section:
     share = pd.Series({name: c.missing for name, c in sample.columns.items()}, dtype=float)
     share = share[share > 0].sort_values(ascending=False, kind="stable")
     if share.empty:
-        return Section("Missing values", [Grid("None", (), (), wide=True)])
+        return Section("Missing values", [Bullets(["No value is missing."])])
     together: dict[bytes, list[str]] = {}
     for name in share.index:
         together.setdefault(sample.columns[name].gaps, []).append(name)

@@ -22,11 +22,12 @@ def classes(sample: Sample) -> Section:
     label, blocks = sample.label, []
     if label is not None:
         counts = {
-            LEGITIMATE_SERIES: label == 0,
-            FRAUD_SERIES: label == 1,
-            "Unlabelled": np.isnan(label),
+            LEGITIMATE_SERIES: int((label == 0).sum()),
+            FRAUD_SERIES: int((label == 1).sum()),
+            "Unlabelled": sample.unlabelled,
+            "Declined": sample.declined,
         }
-        sizes = {name: int(rows.sum()) for name, rows in counts.items() if rows.any()}
+        sizes = {name: size for name, size in counts.items() if size}
         names = [f"{name} ({size:,})" for name, size in sizes.items()]
         series = {"Rows": list(sizes.values())}
         blocks.append(charts.columns("Class balance", names, series, axis(), axis("Rows")))

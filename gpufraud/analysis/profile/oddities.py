@@ -15,11 +15,12 @@ USUAL_SILENCES = 10  # weekends and holidays recur, so a hole must stand out amo
 def oddities(sample: Sample) -> Iterator[str]:
     yield from _times(sample)
     rows = len(sample.time)
-    if sample.label is not None and (unlabelled := int(np.isnan(sample.label).sum())):
-        yield (
-            f"{unlabelled:,} rows ({unlabelled / rows:.0%}) have no label. They feed history, and "
-            "count in no fraud rate."
-        )
+    for count, what in (sample.unlabelled, "have no label"), (sample.declined, "were declined"):
+        if count:
+            yield (
+                f"{count:,} rows ({count / rows:.0%}) {what}. They feed history, and count in no "
+                "fraud rate."
+            )
     if sample.amount is not None and (negative := int((sample.amount < 0).sum())):
         yield f"{negative:,} amounts ({negative / rows:.1%}) are negative, as refunds are."
     if constant := [name for name, column in sample.columns.items() if column.is_constant]:

@@ -10,6 +10,7 @@ from gpufraud.analysis.profile import column_charts, fraud_charts
 from gpufraud.analysis.profile.findings import findings, leaks
 from gpufraud.analysis.profile.sample import Sample
 from gpufraud.data.load import TrainingData
+from gpufraud.engine import to_host
 from gpufraud.errors import InputError
 from gpufraud.features.featurizer import Featurizer, with_reports
 from gpufraud.features.plan import Plan
@@ -37,7 +38,7 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
         except InputError as error:
             skipped.append(f"No search for leaks or entities was made, since {error}.")
     log = with_reports(Featurizer((), {}, hash_key, delay).log(table), table)
-    label = latest_labels(table, log, delay)
+    label = np.where(to_host(log.declined), np.nan, latest_labels(table, log, delay))
     sample = Sample.of(data, label, feature_table.periods.holdout_start if feature_table else None)
     progress.stage("Drawing")
     found = [*skipped, *findings(sample, plan, feature_table)]
@@ -61,7 +62,7 @@ def make_profile(data: TrainingData, hash_key: str, progress: Progress) -> Profi
 
 def _left_out(reasons: dict[str, str]) -> Section:
     grid = Grid("", ("Column", "Why"), list(reasons.items()), wide=True, prose=True)
-    note = "No model sees these, unless they are listed under keep."
+    note = "These are not features, unless they are listed under keep."
     return Section("Columns left out", [grid if reasons else None], note)
 
 
@@ -69,7 +70,7 @@ def _sizes(sample: Sample) -> Tiles:
     table, duplicates = sample.data.table, len(sample.data.table.row_of_input) - len(sample.time)
     tiles = [
         ("Transactions", f"{len(table):,}", left_out(duplicates)),
-        ("Input columns", f"{len(table.schema.columns):,}", f"categories: {len(table.levels)}"),
+        ("Input columns", f"{len(table.schema.columns):,}", f"{len(table.levels)} categorical"),
     ]
     if sample.label is not None:
         frauds, rate = int((sample.label == 1).sum()), np.nanmean(sample.label)
@@ -85,9 +86,8 @@ def _sampling(sample: Sample) -> list[str]:
     ]
     if sample.label is not None:
         said.append(
-            f"Whatever sets the label against a column uses only the {len(sample.studied):,} "
+            f"Charts that compare a column with the label use only the {len(sample.studied):,} "
             "labelled rows before the holdout, so that the holdout guides no choice. Box plots "
-            f"and anomaly scores by class use {len(sample.by_class):,} "
-            "of them, with frauds favoured."
+            f"and anomaly scores by class use {len(sample.by_class):,} of them, favouring frauds."
         )
     return said

@@ -12,7 +12,7 @@ import pandas as pd
 from gpufraud.analysis.leaderboard.preprocessing import favouring_frauds
 from gpufraud.data.infer.names import words
 from gpufraud.data.load import TrainingData
-from gpufraud.data.table import TIME
+from gpufraud.data.table import DECLINED, TIME
 from gpufraud.durations import DAY
 from gpufraud.engine import map_threads, to_host
 from gpufraud.features.featurizer import Featurizer
@@ -41,7 +41,7 @@ class ColumnFigures:
 @dataclass(frozen=True)
 class Sample:
     data: TrainingData
-    label: np.ndarray | None  # of every row, NaN where unknown; None without both classes
+    label: np.ndarray | None  # of every row, NaN if unknown or declined; None without both classes
     holdout_start: int
 
     @classmethod
@@ -53,6 +53,15 @@ class Sample:
     @cached_property
     def time(self) -> np.ndarray:
         return to_host(self.data.table.array(TIME))
+
+    @cached_property
+    def declined(self) -> int:
+        table = self.data.table
+        return int(to_host(table.array(DECLINED)).sum()) if table.has(DECLINED) else 0
+
+    @cached_property
+    def unlabelled(self) -> int:
+        return 0 if self.label is None else int(np.isnan(self.label).sum()) - self.declined
 
     @cached_property
     def amount(self) -> np.ndarray | None:
@@ -121,6 +130,9 @@ class Sample:
 
     def _values(self, name: str, rows: Any = slice(None)) -> np.ndarray:
         table = self.data.table
+        is_converted = name == table.schema.given_amount != table.schema.amount
+        if is_converted and self.amount is not None:  # yen and dollars cannot share an axis
+            return self.amount[rows]
         values = to_host(table.array(name)[rows])
         return np.where(values < 0, np.nan, values) if name in table.levels else values
 
