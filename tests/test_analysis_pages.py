@@ -44,11 +44,14 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(browser, run):
             "section", has=page.get_by_role("heading", name="Features", exact=True)
         )
         assert defined.locator("td:first-child").all_inner_texts() == run.card.feature_names
-        top = page.locator("section", has_text="highest scores").locator("tr").nth(1)
+        top = page.locator("section", has_text="right and wrong").locator("tr").nth(1)
         line, _, amount, _, outcome, reasons = top.locator("td").all_inner_texts()
         row = payments().iloc[int(line.replace(",", "")) - 1]
         assert (amount, outcome, row[LABEL]) == (f"{row.TX_AMOUNT:,.2f}", "fraud", 1)
         assert reasons
+        hidden = "boxes => boxes.some((box) => box.scrollHeight > box.clientHeight)"
+        assert not page.locator("figure:not(.long) .scroll").evaluate_all(hidden)
+        assert f"all {run.card.features} rows" in defined.inner_text()
         page.set_viewport_size({"width": 390, "height": 800})
         page.reload()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390

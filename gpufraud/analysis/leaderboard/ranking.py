@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import axis, number
-from gpufraud.analysis.html.page import Block, Bullets, Grid, Section, framed, render
+from gpufraud.analysis.html.page import Bullets, Grid, Section, framed, render
 from gpufraud.analysis.leaderboard.fitting import ModelFitter, Rows, Scored
 from gpufraud.analysis.leaderboard.models import ISOLATION_FOREST
 from gpufraud.analysis.leaderboard.preprocessing import undersampled, within_ranges
@@ -24,7 +24,11 @@ from gpufraud.training.boosting import Examples
 from gpufraud.training.budget import Budget
 from gpufraud.training.feature_table import FeatureTable
 
-_HEADER = ("Model", "AUC", "Avg precision", "Recall at 1% FP", "Fit s", "µs/row", "Trained", "")
+_HEADER = ("Model", "AUC", "Avg precision", "Recall at 1% FP", "Fit s", "µs/row", "Trained on", "")
+_LEGEND = (
+    "Fit s is the seconds of training, µs/row the time to score one row, and Trained on the number "
+    "of rows. A tied model's average precision is not clearly below the best's."
+)
 
 
 class Entry(RankingFigures):
@@ -70,13 +74,13 @@ class Leaderboard(Record):
     def html(self) -> str:
         names, title = [entry.model for entry in self.models], FIGURE_NAMES["average_precision"]
         series = {title: [entry.average_precision for entry in self.models]}
-        blocks: list[Block] = [
-            Bullets([self.finding]),
-            Grid("Best first", _HEADER, self._cells(), wide=True),
-            charts.bars(title, names, series, axis()),
-            Bullets(self.notes),
+        table = Grid("Untuned models, best first", _HEADER, self._cells(), _LEGEND, wide=True)
+        sections = [
+            Section("Finding", [Bullets([self.finding])]),
+            Section("On the holdout", [table, charts.bars(title, names, series, axis())]),
+            Section("Notes from the run", [Bullets(self.notes) if self.notes else None]),
         ]
-        return render("Leaderboard", self._about(), [Section("Holdout", blocks)])
+        return render("Leaderboard", self._about(), sections)
 
     def _repr_html_(self) -> str:
         return framed(self.html)

@@ -1,6 +1,7 @@
 """The pages of `evaluate` and `backtest`: the findings first, then what they rest on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 
 from gpufraud.analysis.html import charts
@@ -21,10 +22,10 @@ MORE_COLOURS = ("#2f9e44", "#7048e8", "#b08900")  # for baselines after the firs
 
 
 def evaluation_page(result: Evaluation) -> str:
-    parts = [
-        Section(f"By {what}", _grids(segment_tables(what, segments, result.currency)))
-        for what, segments in result.by.items()
-    ]
+    parts = []
+    for what, segments in result.by.items():
+        own, *against = _grids(segment_tables(what, segments, result.currency))
+        parts.append(Section(own.title, [replace(own, title=""), *against]))
     sections = [_findings(result), *_measures(result), *parts]
     return render(f"Evaluation of {result.version}", _subtitle(result), sections)
 
@@ -82,10 +83,12 @@ def _findings(result: Assessment) -> Section:
         ("Frauds caught", number(flagged.recall, ".0%"), f"by flagging {flagged.flagged:,} rows"),
     ]
     if result.fraud_money is not None:
-        lost = f"of {money(result.fraud_money, currency)}"
+        lost = f"of {money(result.fraud_money, currency)} in fraud"
         tiles.append(("Money caught", number(flagged.money_caught, ".0%"), lost))
     if result.savings:
-        tiles.append(("Saved", money(result.savings.saved, currency), "against approving all"))
+        tiles.append(
+            ("Saved", money(result.savings.saved, currency), "against approving everything")
+        )
     for name, baseline in result.baselines.items():
         if (load := baseline.equal_load).saved is not None:
             ends = interval(load.saved_interval, ",.0f")
@@ -97,14 +100,13 @@ def _findings(result: Assessment) -> Section:
 def _measures(result: Assessment) -> list[Section]:
     work = [["Reviews", describe_workload(result.reviews)]]
     work.append(["Declines", describe_workload(result.declines)])
-    loads = [equal_load_table(*each, result.currency) for each in result.baselines.items()]
     return [
         Section(
             "What reviews buy",
             [
                 _caught(result, "frauds"),
                 _caught(result, "money") if result.curve.money else None,
-                *_grids(loads, wide=False),
+                *(_equal_load(result, name) for name in result.baselines),
                 Grid("The model's own decisions", (), work, prose=True),
             ],
         ),
@@ -114,6 +116,13 @@ def _measures(result: Assessment) -> list[Section]:
             "Intervals resample whole days and entities, since frauds come in runs.",
         ),
     ]
+
+
+def _equal_load(result: Assessment, name: str) -> Grid:
+    baseline, own = result.baselines[name], result.model.at_threshold.flagged
+    table, flagged = equal_load_table(name, baseline, result.currency), baseline.equal_load.flagged
+    note = f"The model flags {own:,} rows in all; ties or gaps in {name} make it {flagged:,} here."
+    return Grid(table.title, table.header, table.rows, "" if flagged == own else note)
 
 
 def _caught(result: Assessment, what: str) -> Chart:
@@ -127,5 +136,5 @@ def _caught(result: Assessment, what: str) -> Chart:
     return charts.plot(f"{caught} against review load", series, x, y, height=290)
 
 
-def _grids(tables: Sequence[TextTable], wide: bool = True) -> list[Grid]:
-    return [Grid(table.title, table.header, table.rows, wide=wide) for table in tables]
+def _grids(tables: Sequence[TextTable]) -> list[Grid]:
+    return [Grid(table.title, table.header, table.rows, wide=True) for table in tables]

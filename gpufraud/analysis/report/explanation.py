@@ -81,8 +81,9 @@ def explanation_section(explanation: dict[str, Any]) -> Section:
     method = "Exact TreeSHAP" if explanation["exact"] else "Saabas's approximation, for speed,"
 
     def node(part: dict[str, Any]) -> Node:
-        share = f"{100 * part['cover'] / (tree['cover'] or 1):.3g}% of the weight"
-        return Node(part["text"], share, [node(child) for child in part["children"]])
+        share = part["cover"] / (tree["cover"] or 1)
+        remark = f"{share:.2%}" if share >= 1e-4 else "under 0.01%"
+        return Node(part["text"], remark, [node(child) for child in part["children"]])
 
     importance = charts.bars(
         "Importance",
@@ -102,9 +103,10 @@ def explanation_section(explanation: dict[str, Any]) -> Section:
     drawn = Tree(
         "The top of the first tree",
         node(tree),
-        "Yes goes left. A number is what the branch adds to the model's margin, on average.",
+        "Yes goes left. A percentage is the share of the training weight that gets there. The "
+        "number that ends a branch is what it adds to the model's margin, on average.",
     )
-    note = "Of the registered model, which was refitted on all rows."
+    note = "This describes the registered model, which was refitted on all rows."
     return Section("What the model relies on", [importance, swarm, drawn], note)
 
 

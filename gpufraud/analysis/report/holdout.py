@@ -53,7 +53,7 @@ class Holdout:
             review = f"about {rule['reviews_per_day']:,g} transactions a day"
         else:
             rate = rule["false_positive_rate"] or DEFAULT_FALSE_POSITIVE_RATE
-            review = f"at a false-positive rate of {100 * rate:g}%"
+            review = f"the highest scores, at a false-positive rate of {100 * rate:g}%"
         decline = f"declines {'where that costs least' if policy.declines else 'none'}"
         if policy.decline_above is not None:
             decline = (
@@ -142,8 +142,8 @@ class Holdout:
             [line("Model", said, seen, size=3), line("Perfect", [0, 1], [0, 1], GREY)],
             axis("Mean score", True, min=0, max=1),
             axis("Share of frauds", True, min=0, max=1),
-            "The calibration's two numbers were fitted on these rows, so their average is right "
-            "by construction; the shape is not.",
+            "Scores were calibrated on these rows, so they are right on average by construction. "
+            "The line shows whether low and high scores are right too.",
         )
 
     def _by_time(self) -> Iterator[list[str]]:
@@ -167,7 +167,7 @@ class Holdout:
 
     def _by_segment(self) -> Iterator[list[str]]:
         for name, figures in self._bundle.card.holdout.segments.items():
-            if figures["rows"]:
+            if 0 < figures["rows"] < len(self._label):
                 yield _cells(name, figures)
         amounts = self._amount[~np.isnan(self._amount)]
         if self._bundle.schema.amount and len(amounts):

@@ -62,11 +62,12 @@ def _headline(bundle: Bundle) -> Section:
     ]
     at = holdout["at_threshold"]
     what, key = ("Money", "money_caught") if bundle.schema.amount else ("Frauds", "recall")
-    remark = f"flagging {number(at['false_positive_rate'], '.2%')} of legitimate rows"
+    whole = "of the money lost to fraud, " if bundle.schema.amount else ""
+    remark = f"{whole}by flagging {number(at['false_positive_rate'], '.2%')} of legitimate rows"
     note = (
-        f"{holdout['rows']:,} transactions with {holdout['frauds']:,} frauds, "
-        f"{span(holdout['period'])}. No cleaning, selection or search saw them, and they "
-        "are scored by a model trained on earlier rows."
+        f"The holdout is the latest {holdout['rows']:,} transactions ({span(holdout['period'])}), "
+        f"with {holdout['frauds']:,} frauds. They played no part in choosing features or settings, "
+        "and are scored by a model trained on earlier rows."
     )
     tiles.append((f"{what} caught", number(at[key], ".0%"), remark))
     return Section("Holdout: the figures to quote", [Tiles(tiles)], note)
@@ -85,9 +86,9 @@ def _data(card: Card) -> Section:
         "Frauds": f"{card.frauds:,} ({card.frauds / card.rows:.2%})",
         "Label": config["label"] or "a chargeback file",
         "Label delay": config["label_delay"],
-        "Trained on": f"every fraud and {card.legit_share:.0%} of the other rows",
+        "Each model saw": f"every fraud and {100 * card.legit_share:.3g}% of the other rows",
         "Entities": "; ".join(" + ".join(key) for key in card.entities) or "none",
-        "Fingerprint": card.fingerprint,
+        "Data fingerprint": card.fingerprint,
         "Device": card.device,
         "Libraries": ", ".join(f"{name} {version}" for name, version in card.libraries.items()),
     }
@@ -102,7 +103,9 @@ def _data(card: Card) -> Section:
     ]
     blocks = [
         Grid("What was read", (), list(facts.items()), wide=True, prose=True),
-        Grid(f"Dropped or skipped: {len(dropped)}", ("Why", "What"), rows, wide=True, prose=True),
+        Grid(
+            f"Not used: {len(dropped)}", ("Why", "Column or feature"), rows, wide=True, prose=True
+        ),
     ]
     return Section("Data", blocks)
 
@@ -114,14 +117,15 @@ def _limits(card: Card) -> Iterator[str]:
         "with gpufraud monitor, and retrain it."
     )
     if holdout["frauds"] < FEW_FRAUDS:
-        yield f"The holdout has only {holdout['frauds']} frauds, so quote intervals, not points."
+        yield f"The holdout has only {holdout['frauds']} frauds, so quote figures with intervals."
     yield (
-        "The calibration and the thresholds were set on the holdout, so a rate or a load that "
-        "was asked for is met there by construction. They do not change the ranking."
+        "The calibration and the thresholds were set on the holdout, so it meets the requested "
+        "false-positive rate or review load by construction. AUC and average precision do not "
+        "depend on them."
     )
     yield (
         "The registered model is refitted on all rows, the holdout included, with the same "
-        "settings. No unseen rows are left to measure that model itself."
+        "settings. To measure that model itself, run gpufraud evaluate on later rows."
     )
     yield (
         "Fraud that nobody reported counts as legitimate, and payments that were blocked have no "

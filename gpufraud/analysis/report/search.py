@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufraud.analysis.html import charts
 from gpufraud.analysis.html.charts import GREY, RED, axis, number
-from gpufraud.analysis.html.page import Block, Chart, Grid, Section
+from gpufraud.analysis.html.page import Chart, Grid, Section
 from gpufraud.model.card import Card
 from gpufraud.model.findings import Finding
 
@@ -36,13 +36,13 @@ def feature_sections(card: Card) -> list[Section]:
         ]
 
     findings = sorted(search.findings, key=lambda finding: (not finding.kept, finding.round))
-    header = ("Part", "From", "Gain", "Verdict", "Features")
-    grid = Grid("What each part gained", header, list(map(row, findings)), wide=True)
+    header = ("Group", "From", "Gain", "Verdict", "Features")
+    grid = Grid("What each group of features gained", header, list(map(row, findings)), wide=True)
     note = (
-        "A gain is the share of a small model's loss that a part removes on later rows, all before "
-        "the holdout. Parts that a round found together share their gain. "
+        "A gain is the share of a small model's loss that a group removes on later rows, all "
+        "before the holdout. Groups that one round found share its gain. "
         f"{search.candidates:,} candidates were screened; the search ended since {search.ended}. "
-        "`gpufraud init --from` writes the result as a config."
+        "To get these features as a config, run gpufraud init --from NAME."
     )
     return [Section("The feature search", [grid], note)]
 
@@ -50,27 +50,35 @@ def feature_sections(card: Card) -> list[Section]:
 def trials_section(card: Card) -> Section:
     cv, trials = card.cv, [trial for trial in card.search if trial["scores"]]
     rows = [(words, number(cv[k]), number(card.holdout[k])) for k, words in FIGURE_NAMES.items()]
-    settings = [
-        (n, f"{v:.4g}" if isinstance(v, float) else str(v)) for n, v in card.xgboost.items()
-    ]
-    settings.append(("models averaged", str(card.averaged_models)))
-    title, final = "Cross-validation: the search", Grid("Final settings", (), settings)
+    title, final = "Cross-validation: the search", _final_settings(card)
     if not cv["folds"]:
         note = "The budget left no time for a full trial, so there are no cross-validation figures."
         return Section(title, [final], note)
-    blocks: list[Block] = [
-        _progress(trials, cv["objective"].replace("_", " ")),
-        _settings_that_mattered(trials),
+    blocks = [
+        _progress(trials, cv["objective"].replace("_", " ")) if len(trials) > 1 else None,
+        _settings_that_mattered(trials) if len(trials) >= FEWEST_TRIALS_TO_RANK else None,
         Grid("Cross-validation beside the holdout", ("", "Cross-validation", "Holdout"), rows),
         final,
     ]
     looks_ahead = cv["scheme"] not in ("forward", "prequential")
     note = (
-        f"Trials: {card.trials}, under {cv['scheme']}; the best ran {cv['folds']} folds. These "
-        f"figures rank trials, and are optimistic: the best of many is chosen"
-        f"{', and folds train on later rows too' if looks_ahead else ''}."
+        f"The search ran {card.trials} trial{'s' * (card.trials > 1)} under {cv['scheme']}, and "
+        f"the chosen one {cv['folds']} fold{'s' * (cv['folds'] > 1)}. These figures only rank "
+        "trials. They tend to be optimistic, since the best trial is chosen"
+        f"{' and folds train on later rows too' if looks_ahead else ''}."
     )
     return Section(title, blocks, note)
+
+
+def _final_settings(card: Card) -> Grid:
+    settings = [
+        (n, f"{v:.4g}" if isinstance(v, float) else str(v)) for n, v in card.xgboost.items()
+    ]
+    note = (
+        f"The score averages {card.averaged_models} models with this many trees each. Unless the "
+        "config fixes max_depth or reg_lambda, those may vary around the values here."
+    )
+    return Grid("Final settings", (), settings, note if card.averaged_models > 1 else "")
 
 
 def _progress(trials: list[dict[str, Any]], objective: str) -> Chart:
@@ -87,11 +95,7 @@ def _progress(trials: list[dict[str, Any]], objective: str) -> Chart:
     return charts.plot("Progress", series, x, axis(objective.capitalize()))
 
 
-def _settings_that_mattered(trials: list[dict[str, Any]]) -> Block:
-    title = "Which settings mattered"
-    if len(trials) < FEWEST_TRIALS_TO_RANK:
-        why = f"That takes {FEWEST_TRIALS_TO_RANK} trials to tell; this search had {len(trials)}."
-        return Grid(title, (), (), why)
+def _settings_that_mattered(trials: list[dict[str, Any]]) -> Chart:
     # Every trial ran the first fold, so only there can all be compared. Optuna's importances
     # always add up to 100%, even for noise, so they could not say that nothing mattered.
     score = _ranked([trial["scores"][0] for trial in trials])
@@ -106,9 +110,8 @@ def _settings_that_mattered(trials: list[dict[str, Any]]) -> Block:
         "How much of the trials' order on the first fold each setting explains alone. By chance, "
         f"that is about {2 / (len(trials) - 1):.0%}."
     )
-    return charts.bars(
-        title, names, {"Explained": [shares[n] for n in names]}, axis("", True), note
-    )
+    series = {"Explained": [shares[name] for name in names]}
+    return charts.bars("Which settings mattered", names, series, axis("", True), note)
 
 
 def _ranked(values: list[float]) -> np.ndarray:

@@ -35,6 +35,9 @@ def top_rows(bundle: Bundle, trained: Trained, table: Table) -> list[list[str]]:
 
 
 def top_rows_section(rows: list[list[str]]) -> Section:
-    note = "The scores are from the model that had not seen these rows; reasons are this version's."
+    note = (
+        "The frauds and the legitimate rows that scored highest. Scores are from the model that "
+        "had not seen these rows, and reasons from the registered one."
+    )
     grid = Grid("", _HEADER, rows, wide=True) if rows else None
     return Section("Holdout: the highest scores, right and wrong", [grid], note)

@@ -7,8 +7,10 @@ function wrappedName(place) {
   const name = String(this.getLabelForValue(place));
   const most = Math.floor(this.chart.width / 14);
   if (name.length <= most) return name;
-  const rest = name.slice(most);
-  return [name.slice(0, most), rest.length > most ? `…${rest.slice(1 - most)}` : rest];
+  const afterWord = name.lastIndexOf("_", most - 1) + 1;
+  const cut = afterWord && name.length - afterWord <= most ? afterWord : most;
+  const rest = name.slice(cut);
+  return [name.slice(0, cut), rest.length > most ? `…${rest.slice(1 - most)}` : rest];
 }
 
 for (const canvas of document.querySelectorAll("canvas")) {
