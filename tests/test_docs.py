@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +19,7 @@ from gpufraud.config import Config
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+QUICK = {"search.max_trees": 20, "discovery.max_rounds": 0}
 
 
 def blocks(page, language):
@@ -38,6 +38,12 @@ def post_examples(page, client):
     return [client.post(path, content=body).raise_for_status().json() for path, body in calls]
 
 
+def printed(arguments):
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, (arguments, done.output)
+    return done.output
+
+
 @pytest.fixture
 def folder(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -45,17 +51,22 @@ def folder(home, tmp_path, monkeypatch):
 
 
 def test_the_readme_goes_from_a_file_to_a_served_score(folder):
-    *steps, serve = commands("README.md")
-    for arguments in steps:
-        subprocess.run([sys.executable, "-m", "gpufraud", *arguments], check=True)
-    assert len(pd.read_csv("scores.csv")) == len(pd.read_csv("payments.csv"))
+    """In this process, and with a quick fit in place of the budget."""
+    (simulate, tune, evaluate, serve), shell = commands("README.md"), blocks("README.md", "sh")
+    printed(simulate)
+    subprocess.run(re.search("^head .*", "".join(shell), re.MULTILINE)[0], shell=True, check=True)
+    assert tune[-2] == "--budget"
+    printed([*tune[:-2], "--trials=1", *(f"--set={key}={value}" for key, value in QUICK.items())])
+    later = len(pd.read_csv("payments.csv")) - len(pd.read_csv("earlier.csv"))
+    assert f"payments:1 on {later:,} transactions" in printed(evaluate)
     with service("gpufraud", *serve) as server:
         (answer,) = post_examples("README.md", server.client)
         assert post_examples("serving.md", server.client)[-1] == {"accepted": 1, "unknown": []}
     assert answer["results"][0]["decision"] == "review", json.dumps(answer)
-    names = {}
-    exec(*blocks("README.md", "python"), names)
-    assert names["scores"].index.equals(names["payments"].tail().index)
+    (code,), names = blocks("README.md", "python"), {}
+    exec(re.sub(r'budget="\w+"', f"trials=1, **{QUICK}", code), names)
+    assert names["result"].rows == later
+    assert names["result"].model.average_precision > 0.2
 
 
 def _write_exports():
@@ -77,8 +88,7 @@ def test_a_pages_commands_work_in_order(page, folder):
             Path("june.csv").replace("payments.csv")
         trees = f"search.max_trees={40 if retrains else 1}"  # so that the gate prefers the second
         quick = ["--trials", "1", "--set", trees] * (arguments[0] == "tune")
-        done = CliRunner().invoke(app, arguments + quick, catch_exceptions=False)
-        assert done.exit_code == 0, (arguments, done.output)
+        printed(arguments + quick)
     assert len(steps) > 1
 
 
