@@ -68,7 +68,10 @@ class ClusterFits(FinalFits):
             bursts = replace(feature_table, rows=known.rows).with_bursts().bursts
             weight = weight * boosting.burst_weights(label, bursts)
         held = [(block, own) for block, own in features.by_piece() if len(own)]
-        chunks = [features.run(_as_rows, block, features.place[own]) for block, own in held]
+        chunks = [
+            features.run(_as_rows, block, features.place[own], self._ceilings)
+            for block, own in held
+        ]
         sizes = tuple(result(features.run(len, chunk)) for chunk in chunks)
         width, order = len(feature_table.features), np.concatenate([own for _, own in held])
         matrix = dask.array.concatenate(
@@ -91,8 +94,8 @@ class ClusterFits(FinalFits):
         return features.gather(_margins, features.run(Trees, trees.document), self.device)
 
 
-def _as_rows(block: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(block.T[places])
+def _as_rows(block: np.ndarray, places: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
+    return np.minimum(block.T[places], ceilings, order="C")
 
 
 def _margins(block: np.ndarray, places: np.ndarray, trees: Trees, device: str) -> np.ndarray:

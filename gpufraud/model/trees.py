@@ -225,16 +225,17 @@ def _codes_sent_right(document: bytes, roots: np.ndarray) -> tuple[np.ndarray, n
     return nodes.repeat(np.concatenate(sizes)), np.concatenate(codes)
 
 
-def averaged(members: Sequence[Trees]) -> Trees:
-    """One set of trees whose margin is the mean of the members' margins."""
-    if len(members) == 1:
+def averaged(members: Sequence[Trees], shift: float = 0.0) -> Trees:
+    """One set of trees whose margin is the mean of the members' margins, plus the `shift`."""
+    if len(members) == 1 and not shift:
         return members[0]
     documents = [orjson.loads(member.document) for member in members]
     trees = [t for d in documents for t in d["learner"]["gradient_booster"]["model"]["trees"]]
     for number, tree in enumerate(trees):
         tree["id"] = number
-        shrink = np.where(np.array(tree["left_children"]) < 0, 1 / len(members), 1.0)
-        tree["split_conditions"] = (tree["split_conditions"] * shrink).tolist()
+        is_leaf, values = np.array(tree["left_children"]) < 0, np.array(tree["split_conditions"])
+        leaves = values / len(members) + shift * (number == 0)
+        tree["split_conditions"] = np.where(is_leaf, leaves, values).tolist()
         tree["base_weights"] = (np.array(tree["base_weights"]) / len(members)).tolist()
     model = documents[0]["learner"]["gradient_booster"]["model"]
     model.update(trees=trees, tree_info=[0] * len(trees))

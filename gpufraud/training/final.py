@@ -8,6 +8,7 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gpufraud.config import Config
 from gpufraud.engine import Engine, cores
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
+from gpufraud.training.alignment import Alignment
+from gpufraud.training.ceilings import ceilings
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Labelled
 from gpufraud.training.sampling import Sample, Sampler, chances
@@ -107,8 +110,8 @@ class FinalFits:
     def recipe(self, trial: Trial | None, seconds: float) -> Recipe:
         """The trial's settings, with as much effort as the time and `max_trees` allow.
 
-        Effort is the number of trees, in multiples of the trial's. It goes to more members, and then
-        to slower learning.
+        Effort is the number of trees, in multiples of the trial's. It goes to more members, and
+        then to slower learning.
         """
         search, plain = self._config.search, self._plainest(trial)
         resampled = self.resampling_seconds() < seconds / 3
@@ -148,6 +151,7 @@ class FinalFits:
         two stay alike if the deadline leaves some out."""
         self._held = replace(self._held, category_splits=recipe.category_splits)
         sampler, models = self.sampler(recipe), list[Trees]()
+        alignment = Alignment(self._periods, self._config.search.seed)
         engine, rows = self._held.table.engine, len(self._periods.sample)
         at_once = max(1, boosting.fits_at_once(engine, 2 * recipe.members, rows, cores())[0] // 2)
         for first in range(0, recipe.members, at_once):
@@ -157,10 +161,13 @@ class FinalFits:
                 for number in numbers
                 for folds in (self._holdout_rows, self._refit_rows)
             ]
+            samples[1::2] = map(alignment.sparing, samples[1::2])
             models += self.fit_each(recipe, samples)
             if 2 * time.monotonic() - began > deadline:
                 break
-        return averaged(models[::2]), averaged(models[1::2])
+        holdouts, refits = models[::2], models[1::2]
+        shift = alignment.shift(holdouts, refits, self._margins)
+        return averaged(holdouts), averaged(refits, shift)
 
     def sampler(self, recipe: Recipe) -> Sampler:
         """What draws the members' rows. It builds the features that they need."""
@@ -189,6 +196,10 @@ class FinalFits:
     def holdout_margins(self, trees: Trees) -> np.ndarray:
         return self._margins(trees, self._periods.holdout)
 
+    @cached_property
+    def _ceilings(self) -> np.ndarray:
+        return ceilings(self._feature_table.featurizer.features, self._feature_table.development())
+
     def _parameters(self, recipe: Recipe, sample: Sample, engine: Engine) -> dict[str, Any]:
         """Members of different depths make different mistakes, so their mean makes fewer."""
         search, settings = self._config.search, dict(recipe.settings)
@@ -203,11 +214,13 @@ class FinalFits:
         """A model for each sample."""
         engine, rows = self._held.table.engine, max(map(len, samples))
         at_once, threads = boosting.fits_at_once(engine, len(samples), rows, cores())
+        highest = engine.xp.asarray(self._ceilings[:, None])
 
         def fit(sample: Sample) -> Trees:
             params = self._parameters(recipe, sample, engine)
             params["nthread"] = recipe.settings.get("nthread", threads)
             examples = replace(self._held.examples(sample.rows), label=sample.label)
+            engine.xp.minimum(examples.features, highest, out=examples.features)
             train = examples.quantized(params["max_bin"], weight=sample.weight)
             return boosting.as_trees(boosting.fit(params, train, recipe.trees))
 
