@@ -98,10 +98,13 @@ class Service:
         self.history.rejudge(event, verdicts, event.declined)
         self.rows += copied([row])
 
-    def features_in_place(self, place):
-        row = self.rows[place]
-        ties = [self.event(own) for own in self.rows[:place] if own["time"] == row["time"]]
-        return np.array(self.history.features_in_place(self.event(row), lambda: ties), np.float32)
+    def features_in_place(self, *places):
+        def ties(at):
+            earlier, time = self.rows[: places[at]], self.rows[places[at]]["time"]
+            return [self.event(own) for own in earlier if own["time"] == time]
+
+        events = [self.event(self.rows[place]) for place in places]
+        return self.history.features_in_place(events, ties).astype(np.float32)
 
     def judge(self, row, verdict=None, declined=False):
         event = self.event(row)
@@ -146,7 +149,7 @@ def test_a_recorded_row_sees_neither_itself_nor_the_rows_after_it(seed):
     for served in [], rows[40:]:
         for row in served:
             service.features(row)
-        found = [service.features_in_place(place) for place in range(len(service.rows))]
+        found = service.features_in_place(*range(len(service.rows)))
         assert_same(found, batch_features(service.rows))
 
 
@@ -180,7 +183,7 @@ def test_plain_python_takes_the_steps_as_compiled_code_does(monkeypatch):
 
     def served():
         service = Service(rows[:12])
-        return [*map(service.features, rows[12:]), service.features_in_place(15)]
+        return [*map(service.features, rows[12:]), *service.features_in_place(15)]
 
     expected = served()
     monkeypatch.setattr(KERNEL, "module", None)

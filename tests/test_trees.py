@@ -94,14 +94,15 @@ def test_category_splits_give_xgboosts_margins_and_contributions(settings):
 
 
 def test_the_services_compiled_walk_gives_the_same_margins(monkeypatch):
-    monkeypatch.setattr(Trees, "_compiled_walk", None)
+    monkeypatch.setattr(Trees, "_kernels", None)
     large = trained(0, rounds=300, max_depth=8, min_child_weight=0.01)[1]
     cases = (large, probes(large)), (trained_on_categories(0)[1], category_probes())
     expected = [trees.margins_of_rows(rows).tolist() for trees, rows in cases]
     large.prepare_to_serve(5)
     for (trees, rows), margins in zip(cases, expected, strict=True):
         assert trees.margins_of_rows(rows).tolist() == [*map(trees.margin, rows)] == margins
-    assert len(Trees._compiled_walk.signatures) == 1  # a promotion compiles nothing
+    for kernel in Trees._kernels.sum_leaves, Trees._kernels.both_ways:
+        assert len(kernel.signatures) == 1  # a promotion compiles nothing
 
 
 def test_many_rows_get_exactly_xgboosts_margins_from_the_compiled_walk(monkeypatch):

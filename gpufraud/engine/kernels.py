@@ -205,6 +205,26 @@ def range_maxima(
 
 
 @_compiled
+def both_ways(
+    rows: np.ndarray, limits: np.ndarray, first_code: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `values` and flattened `slots` that the walks below take. Without `limits`, no slots."""
+    width = rows.shape[1]
+    values = np.empty((len(rows), 2 * width), np.float32)
+    slots = np.empty(values.size if len(limits) else 0, np.int32)
+    for row in range(len(rows)):
+        for place in range(width):
+            value, is_missing = rows[row, place], np.isnan(rows[row, place])
+            values[row, place] = -np.inf if is_missing else value
+            values[row, width + place] = np.inf if is_missing else value
+            if len(limits):
+                code = first_code + (int(value) if 0 <= value < limits[place] else limits[place])
+                cell = 2 * width * row + place
+                slots[at(cell)], slots[at(cell + width)] = (0, 1) if is_missing else (code, code)
+    return values, slots
+
+
+@_compiled
 def add_path_gains(
     nodes: np.ndarray,
     trees: int,

@@ -39,6 +39,7 @@ class Transaction:
     event: Event
     own_features: np.ndarray  # all but those of history
     history: Any = ()  # its history features as last computed, then rules' statistics
+    read: Mapping[str, Any] | None = None  # the model's fields, if it was parsed alone
     for_rules: Any = None  # its fields, once rules have read them
 
 
@@ -159,7 +160,8 @@ class TransactionParser:
         featurizer.fill_row(inputs, features)
         event.declined = declined
         amount = inputs.numbers(self._schema.amount) if self._schema.amount else math.nan
-        return Transaction(given, own_id, featurizer.hasher.level(own_id), amount, event, features)
+        id_hash = featurizer.hasher.level(own_id)
+        return Transaction(given, own_id, id_hash, amount, event, features, read=fields)
 
     def parse_many(self, rows: Sequence[Any]) -> list[Transaction]:
         """A call's transactions. An error names the first bad one's place."""

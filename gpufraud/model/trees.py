@@ -1,5 +1,6 @@
 """The trained trees, kept in XGBoost's JSON format, and the two ways to evaluate them."""
 
+import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -23,13 +24,13 @@ _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the ca
 _SECONDS_SAVED_PER_TREE = 15e-9  # and row, against XGBoost
 _SECONDS_SAVED_PER_STEP = 10e-9  # by the compiled walk, roughly
 _FEWEST_STEPS_TO_COMPILE = 2000  # trees times levels; with fewer, a row takes under 40 microseconds
-_NO_SLOTS, _NO_SETS = np.zeros(0, np.int32), np.zeros(0, bool)
+_NO_LIMITS, _NO_SETS = np.zeros(0, np.int32), np.zeros(0, bool)
 
 
 class Trees:
     """Trained with `base_score` 0.5, so a row's margin is the sum of its leaves."""
 
-    _compiled_walk: ClassVar[Callable[..., np.ndarray] | None] = None
+    _kernels: ClassVar[Any] = None  # in a service, the compiled walks
 
     def __init__(self, document: bytes, layout: Mapping[str, np.ndarray] | None = None) -> None:
         self.document, self._layout = document, layout
@@ -63,7 +64,7 @@ class Trees:
         if matrix.shape[1] >= _MANY_ROWS and not engine.on_gpu:
             seconds = matrix.shape[1] * len(self) * _SECONDS_SAVED_PER_TREE
             if kernels := kernels_for(engine, seconds):  # XGBoost's sums, in a third of its time
-                return engine.map_blocks(partial(self._walked, kernels.sum_leaves), matrix.T)
+                return engine.map_blocks(partial(self._walked, kernels), matrix.T)
         is_small = matrix.shape[1] <= _FEW_ROWS and not engine.on_gpu
         booster = self._kept_booster if is_small else self.booster(engine.device)
         margins = booster.inplace_predict(matrix.T, predict_type="margin")
@@ -72,30 +73,31 @@ class Trees:
     def prepare_to_serve(self, features: int) -> bool:
         """Whether these trees are large. If so, it spends half a second on a faster walk."""
         if len(self) * len(self.layout["sizes"]) >= _FEWEST_STEPS_TO_COMPILE:
-            from gpufraud.engine.kernels import sum_leaves
-
-            Trees._compiled_walk = sum_leaves
+            Trees._kernels = importlib.import_module("gpufraud.engine.kernels")
             self.margin(blank := np.zeros(features, np.float32))
             self.contributions_of_rows(blank[None])
-        return Trees._compiled_walk is not None
+        return Trees._kernels is not None
 
     def margin(self, features: np.ndarray) -> float:
         """For one transaction: all trees walked at once, several times faster than XGBoost."""
-        if Trees._compiled_walk:
-            return float(self.margins_of_rows(features[None])[0])
+        if Trees._kernels:
+            return float(self._walked(Trees._kernels, features[None])[0])
         return float(self._summed_leaves(features))
 
     def margins_of_rows(self, rows: np.ndarray) -> np.ndarray:
         """`margin` of each row. For hundreds of rows, in a process that does not load XGBoost."""
-        if walk := Trees._compiled_walk:
-            return self._walked(walk, rows)
+        if Trees._kernels:
+            return self._walked(Trees._kernels, rows)
         return np.concatenate([*map(self._summed_leaves, self._blocks(rows))], dtype=np.float64)
 
-    def _walked(self, walk: Any, rows: np.ndarray) -> np.ndarray:
-        layout, rows = self.layout, np.ascontiguousarray(rows, np.float32)
-        slots = self._slots(rows).ravel() if "sets" in layout else _NO_SLOTS
+    def _walked(self, kernels: Any, rows: np.ndarray) -> np.ndarray:
+        layout, inputs = self.layout, self._compiled_inputs(kernels, rows)
         shape, sets = (len(self), len(layout["sizes"]) - 1), layout.get("sets", _NO_SETS)
-        return walk(layout["nodes"], *shape, _both_ways(rows), slots, sets).astype(np.float64)
+        return kernels.sum_leaves(layout["nodes"], *shape, *inputs, sets).astype(np.float64)
+
+    def _compiled_inputs(self, kernels: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        limits = self.layout.get("limits", _NO_LIMITS)
+        return kernels.both_ways(np.ascontiguousarray(rows, np.float32), limits, _FIRST_CODE)
 
     def _summed_leaves(self, features: np.ndarray) -> np.ndarray:
         leaves = self._path(features)[-1][..., _VALUE].view(np.float32)
@@ -113,10 +115,8 @@ class Trees:
         return sums.reshape(*features.shape[:-1], 2, width).sum(axis=-2)
 
     def contributions_of_rows(self, rows: np.ndarray) -> np.ndarray:
-        if Trees._compiled_walk:
-            from gpufraud.engine import kernels
-
-            return self._compiled_contributions(kernels, rows)
+        if Trees._kernels:
+            return self._compiled_contributions(Trees._kernels, rows)
         return np.concatenate([*map(self.contributions, self._blocks(rows))])
 
     def contributions_for(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -128,9 +128,9 @@ class Trees:
 
     def _compiled_contributions(self, kernels: Any, rows: np.ndarray) -> np.ndarray:
         sets, sums = self.layout.get("sets"), np.zeros((len(rows), 2 * rows.shape[1]))
-        slots = None if sets is None else self._slots(rows).ravel()
+        values, slots = self._compiled_inputs(kernels, rows)
         nodes, depth = self.layout["nodes"], len(self.layout["sizes"]) - 1
-        kernels.add_path_gains(nodes, len(self), depth, _both_ways(rows), slots, sets, sums)
+        kernels.add_path_gains(nodes, len(self), depth, values, slots, sets, sums)
         return sums[:, : rows.shape[1]] + sums[:, rows.shape[1] :]
 
     def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import FieldReader, Transaction
+from gpufraud.model.parsing import FieldReader, Fields, Transaction
 from gpufraud.model.policy import DECISIONS, DECLINE, REVIEW
 from gpufraud.rules.inputs import PaymentInputs, PaymentsInputs, RuleFeaturizer, RuleInputs
 from gpufraud.rules.language import Condition
@@ -48,6 +48,9 @@ class RuleSet:
         self.fields = {name: self.vocabulary.spec(name) for name in fields}
         spellings = bundle.schema.spellings
         self._reader = FieldReader(self.fields, cases=spellings)
+        more = {n: own for n, own in self.fields.items() if own != bundle.schema.columns.get(n)}
+        self._shared = self.fields.keys() - more.keys()  # the model has read these already
+        self._more = FieldReader(more, cases=spellings) if more else None
         self._readers = [FieldReader({n: own}, cases=spellings) for n, own in self.fields.items()]
 
     def __bool__(self) -> bool:
@@ -59,14 +62,22 @@ class RuleSet:
         return {name: places[own] for name, own in self.statistics.items() if own in places}
 
     def inputs_of(self, transaction: Transaction) -> PaymentInputs:
-        given, fields = self._reader.in_own_spelling(transaction.given), dict[str, Any]()
-        try:
-            fields = self._reader.read(given)
-        except InputError:
-            for reader in self._readers:
-                with suppress(InputError):
-                    fields |= reader.read(given)
+        if (read := transaction.read) is None:
+            fields = self._read(self._reader, transaction.given)
+        else:
+            fields = {name: read[name] for name in self._shared}
+            fields |= self._read(self._more, transaction.given) if self._more else {}
         return PaymentInputs(fields, transaction.event.time, self.featurizer)
+
+    def _read(self, reader: FieldReader, given: Fields) -> dict[str, Any]:
+        try:
+            return reader.read(reader.in_own_spelling(given))
+        except InputError:
+            given, fields = self._reader.in_own_spelling(given), dict[str, Any]()
+            for own in self._readers:
+                with suppress(InputError):
+                    fields |= own.read(given)
+            return fields
 
     def inputs_of_many(self, transactions: Sequence[Transaction]) -> PaymentsInputs:
         """Unlike `inputs_of`, it refuses a field that cannot be read."""

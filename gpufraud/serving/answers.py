@@ -86,17 +86,13 @@ def features_of(
     history: np.ndarray,
 ) -> np.ndarray:
     """A row for each transaction. `history` has the history features of the new ones."""
-    if all(is_new):
-        return index.scorer.with_histories(transactions, history)
-    new = iter(history)
-    return np.array(
-        [
-            index.scorer.with_history(own, next(new))
-            if fresh
-            else index.features_in_place(own, row)
-            for own, row, fresh in zip(transactions, rows, is_new, strict=True)
-        ]
-    )
+    if known := [place for place, own in enumerate(is_new) if not own]:
+        new, history = history, np.empty((len(rows), history.shape[1]))
+        history[np.array(is_new)] = new
+        history[known] = index.history_in_place(
+            [transactions[at] for at in known], [rows[at] for at in known]
+        )
+    return index.scorer.with_histories(transactions, history)
 
 
 def rehearse(

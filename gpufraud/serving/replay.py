@@ -13,7 +13,7 @@ from gpufraud.serving.state.file_requests import read_as_requests
 from gpufraud.serving.state.stores import Store
 from gpufraud.serving.versions import Served
 
-_ROWS_A_CALL = 1000
+_ROWS_A_CALL, _FEWEST_ROWS_TO_COMPILE = 1000, 10_000
 
 
 class Replay:
@@ -31,6 +31,9 @@ class Replay:
         no answer yet."""
         table, scorer, answered = self._table, LiveScorer(self._served, store), 0
         later = np.flatnonzero(table.array(TIME) > self._served.bundle.log.time[-1])
+        if len(later) >= _FEWEST_ROWS_TO_COMPILE:
+            bundle = self._served.bundle
+            bundle.trees.prepare_to_serve(len(bundle.featurizer.features))
         for start in range(0, len(later), _ROWS_A_CALL):
             results = scorer.score(self._requests(later[start : start + _ROWS_A_CALL]))["results"]
             answered += sum(not result["repeat"] for result in results)

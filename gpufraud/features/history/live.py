@@ -117,9 +117,41 @@ class LiveHistory:
     def record_many(self, events: Sequence[Event], features: bool = False) -> np.ndarray:
         """One after another. If they are asked for, returns a row of features for each event, as
         they were just before it was recorded."""
-        programs, size = self._programs, len(events)
-        program = programs.features_and_record if features else programs.record
-        values = np.empty((size, self._width * features))
+        if features:
+            return self._run_many(self._programs.features_and_record, events, self._width)
+        return self._run_many(self._programs.record, events, 0)
+
+    def features_in_place(
+        self, events: Sequence[Event], earlier_ties: Callable[[int], Sequence[Event]]
+    ) -> np.ndarray:
+        """Of recorded rows, which see neither themselves nor later ones. For an event's place,
+        `earlier_ties` gives the rows of its time that arrived before it."""
+        programs = self._programs
+        values = self._run_many(programs.features_in_place, events, self._width + 1)
+        for place in np.flatnonzero(values[:, -1]).tolist():
+            view, ties = self.view(events[place]), list(map(self.view, earlier_ties(place)))
+            with self.rehearsal():  # cut the timelines before that time, and record those again
+                for own in view, *ties:
+                    self._run(programs.cut, own)
+                for own in ties:
+                    self._run(programs.record_without_outcome, own)
+                values[place, :-1] = self.features(view)
+        return values[:, :-1]
+
+    def rejudge(self, event: Event, verdicts: list[tuple[int, bool]], declined: bool) -> None:
+        """Replace what is known of a recorded event's outcome."""
+        before = event.outcomes(self._delay)
+        event.verdicts, event.declined = verdicts, declined
+        after = event.outcomes(self._delay)
+        if before != after:
+            view = self.view(event)
+            for change, outcomes in (REMOVE, before - after), (INSERT, after - before):
+                for kind, time in outcomes:
+                    view.registers[NOW] = time
+                    self._run(self._programs.outcomes[change, kind], view)
+
+    def _run_many(self, program: Program, events: Sequence[Event], results: int) -> np.ndarray:
+        programs, size, values = self._programs, len(events), np.empty((len(events), results))
         if size < _FEWEST_BY_COLUMN:
             for place, event in enumerate(events):
                 values[place] = self._run(program, self.view(event))
@@ -133,35 +165,6 @@ class LiveHistory:
             for place, own in enumerate(program.finish.of_many(columns, registers)):
                 values[:, place] = own
         return values
-
-    def features_in_place(
-        self, event: Event, earlier_ties: Callable[[], Sequence[Event]]
-    ) -> list[float]:
-        """Of a recorded row. `earlier_ties` gives the rows of its time that arrived before it.
-
-        The timelines are cut just before that time, and those rows are recorded again.
-        """
-        programs, view = self._programs, self.view(event)
-        [is_tied] = self._run(programs.is_tied, view)
-        ties = [self.view(own) for own in earlier_ties()] if is_tied else []
-        with self.rehearsal():
-            for own in view, *ties:
-                self._run(programs.cut, own)
-            for own in ties:
-                self._run(programs.record_without_outcome, own)
-            return self.features(view)
-
-    def rejudge(self, event: Event, verdicts: list[tuple[int, bool]], declined: bool) -> None:
-        """Replace what is known of a recorded event's outcome."""
-        before = event.outcomes(self._delay)
-        event.verdicts, event.declined = verdicts, declined
-        after = event.outcomes(self._delay)
-        if before != after:
-            view = self.view(event)
-            for change, outcomes in (REMOVE, before - after), (INSERT, after - before):
-                for kind, time in outcomes:
-                    view.registers[NOW] = time
-                    self._run(self._programs.outcomes[change, kind], view)
 
     def _run(self, program: Program, view: View) -> list[Any]:
         self._timelines.run(program.steps, view.registers, 1)

@@ -32,10 +32,11 @@ class Programs:
         compiler, filings = Compiler(), {filing.by: filing for filing in needed}
         places, program = stream_places(needed), compiler.program
         filed = [_Past(compiler, own, own.by, places, scales) for own in needed]
-        asking = {
-            keying: _Past(compiler, filings[keying.filed], keying.asked, places, scales)
-            for keying in dict.fromkeys(feature.keying for feature in features)
-        }
+        keyings = list(dict.fromkeys(feature.keying for feature in features))
+        asking, earlier = (
+            {k: _Past(compiler, filings[k.filed], k.asked, places, scales, less) for k in keyings}
+            for less in (0, 1)
+        )
         values = [asking[feature.keying].value(feature) for feature in features]
         recording = [step for past in filed for step in past.recorded()]
         matures = compiler.symbol("event.declined") == 0
@@ -46,7 +47,9 @@ class Programs:
         self.features = program(values)
         self.record = program((), recording + maturing)
         self.features_and_record = program(values, recording + maturing)
-        self.is_tied = program([reduce(or_, ties, False)])
+        # Of a recorded row; and last, whether other rows of its time make these wrong.
+        in_place = [earlier[feature.keying].value(feature) for feature in features]
+        self.features_in_place = program([*in_place, reduce(or_, ties, False)])
         pasts = [*filed, *(past for keying, past in asking.items() if keying.asked != keying.filed)]
         self.cut = program((), [step for past in pasts for step in past.cut()])
         self.record_without_outcome = program((), recording)
@@ -73,7 +76,10 @@ class _Past:
         by: tuple[str, ...],
         places: Mapping[tuple[tuple[str, ...], Source], int],
         scales: Mapping[str, float],
+        less: int = 0,
     ) -> None:
+        """It sees the rows that are at least `less` older than the asking one."""
+        self._less = less
         self._compiler, self._filing, self._by, self._places = compiler, filing, by, places
         self.xp, self.scale = compiler.xp, scales.__getitem__
         self.now: Any = compiler.now
@@ -86,7 +92,8 @@ class _Past:
             filing, key = self._filing, batch.entity_key(self._hashes, self._by, source.same)
             first = next(own for own in filing.streams if own.same == source.same)
             step = Step(0, self._places[filing.by, source], self._places[filing.by, first], key)
-            self._timelines[source] = _Timeline(self._compiler, step, filing.streams[source])
+            end = self.now - self._less if self._less and source.kind not in OUTCOMES else self.now
+            self._timelines[source] = _Timeline(self._compiler, step, filing.streams[source], end)
         return self._timelines[source]
 
     def belongs(self, source: Source) -> Any:
@@ -152,10 +159,10 @@ class _Timeline:
 
     start = 0
 
-    def __init__(self, compiler: Compiler, blank: Step, terms: list[Term]) -> None:
+    def __init__(self, compiler: Compiler, blank: Step, terms: list[Term], end: Any) -> None:
         self._compiler, self._blank, self.terms = compiler, blank, terms
         self._now: Any = compiler.now
-        self.end = self.after(self._now)
+        self.end = self.after(end)
 
     def step(self, operation: int, a: Any, b: Any = 0, term: int = 0) -> Step:
         return self._blank._replace(operation=operation, a=a, b=b, term=term)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
-from gpufraud.features.history.keyed_lists import ALL, Layer
+from gpufraud.features.history.keyed_lists import ALL, Layer, Stacked
 from gpufraud.features.history.live import Event, LiveHistory, View
 from gpufraud.model.parsing import Transaction, by_row
 from gpufraud.model.row import RowScorer
@@ -86,6 +86,7 @@ class Index:
         self._ids = [own[IDS] for own in reversed(layers)]
         self._id_keys = [layer.keys.data for layer in self._ids]
         self._last_sought: tuple[int, list[tuple[Layer, int]]] = NOBODY, []
+        self._fetched: dict[int, Row] = {}  # by id, what the segments have of the last large call
         self._rows: dict[int, dict[int, Row]] = {}  # new and changed ones, by id and serial
         self._waiting: dict[int, list[tuple[int, int, bool]]] = {}  # labels before their rows
 
@@ -101,6 +102,8 @@ class Index:
 
     def find_all(self, asked: Sequence[Row]) -> list[Row | None]:
         in_segments = self._stored_ids([own.id_hash for own in asked])
+        if len(in_segments) >= _FEWEST_TOGETHER:
+            self._fetched = self._sole_rows(np.sort([*in_segments]))
         return [
             self.find(own) if own.id_hash in in_segments or own.id_hash in self._rows else None
             for own in asked
@@ -108,6 +111,8 @@ class Index:
 
     def find(self, asked: Row) -> Row | None:
         """The row that this one repeats. An id that is used again is another transaction."""
+        if (sole := self._fetched.get(asked.id_hash)) and asked.id_hash not in self._rows:
+            return sole if sole.is_repeated_by(asked, self.layout.rule_columns) else None
         if self._is_new(asked.id_hash):
             return None
         time = asked.event.time
@@ -204,10 +209,18 @@ class Index:
 
     def features_in_place(self, transaction: Transaction, row: Row) -> np.ndarray:
         """For a transaction that history has already: it sees neither itself nor later rows."""
-        given = transaction.event
-        event = Event(row.event.time, given.hashes, given.numbers) if row.lacking else row.event
-        history = self.history.features_in_place(event, lambda: self._earlier_ties(event, row))
-        return self.scorer.with_history(transaction, history)
+        return self.scorer.with_history(transaction, self.history_in_place([transaction], [row])[0])
+
+    def history_in_place(
+        self, transactions: Sequence[Transaction], rows: Sequence[Row]
+    ) -> np.ndarray:
+        events = [
+            Event(row.event.time, own.event.hashes, own.event.numbers) if row.lacking else row.event
+            for own, row in zip(transactions, rows, strict=True)
+        ]
+        return self.history.features_in_place(
+            events, lambda at: self._earlier_ties(events[at], rows[at])
+        )
 
     def passed(self, block: Block, latest_time: int | None = None) -> None:
         """This worker's own block, whose records it has applied already."""
@@ -313,6 +326,19 @@ class Index:
                 yield {column: values[low:high] for column, values in lists.columns.items()}
             wanted = min(wanted, inherited)
 
+    def _sole_rows(self, ids: np.ndarray) -> dict[int, Row]:
+        """Of these sorted ids, those that the segments have one row of, and no label."""
+        layers = self._ids[::-1]
+        codes = [layer.codes(ids) for layer in layers]
+        sizes, labels = (Stacked(layers, name, codes).sizes for name in ("rows", "labels"))
+        rows = stored.read_lists(layers, "rows", ids[(sizes == 1) & (labels == 0)])[1]
+        found = list(self._as_rows(rows, stored.value_names(self.layout)))
+        details = (rows[name].tolist() for name in ("serial", "answered", *Answer._fields))
+        for row, serial, answered, *answer in zip(found, *details, strict=True):
+            row.serial, row.answered = serial, answered
+            row.answer = Answer(*answer) if answer[0] else None
+        return {row.id_hash: row for row in found}
+
     def _stored_row(self, id_hash: int, columns: Mapping[str, np.ndarray], place: int) -> Row:
         own = {name: values.item(place) for name, values in columns.items()}
         row = self._row(id_hash, own, stored.value_names(self.layout))
@@ -328,23 +354,26 @@ class Index:
         return row
 
     def _logged(self, records: np.ndarray) -> Iterator[Row]:
-        layout, names = self.layout, records.dtype.names or ()
+        layout = self.layout
         if layout.trained_until is not None:
             records = records[~layout.is_in_training_data(records["time"], records["version"])]
-        fields = [*layout.hashes.values(), *layout.numbers.values()]
-        is_many = len(records) >= _FEWEST_TOGETHER
-        if is_many and all(own in names and not stored.lacks(records[own]).any() for own in fields):
-            hashes, numbers = (
-                by_row([*own], map(records.__getitem__, own.values()), len(records))
-                for own in (layout.hashes, layout.numbers)
-            )
-            ids, times, declined, positions = (
-                records[name].tolist() for name in ("id", "time", "declined", "position")
-            )
-            amounts = records["amount"].tolist() if "amount" in names else repeat(NO_NUMBER)
-            return map(Row, ids, map(Event, times, hashes, numbers, declined), amounts, positions)
-        by_name = (dict(zip(names, values, strict=True)) for values in records.tolist())
-        return (self._row(own["id"], own, fields) for own in by_name)
+        columns = {name: records[name] for name in records.dtype.names or ()}
+        return self._as_rows(columns, [*layout.hashes.values(), *layout.numbers.values()])
+
+    def _as_rows(self, columns: stored.Columns, fields: Sequence[str]) -> Iterator[Row]:
+        """`_row` for each."""
+        layout, size = self.layout, len(columns["id"])
+        own = {name: values.tolist() for name, values in columns.items()}
+        if size < _FEWEST_TOGETHER or any(
+            n not in own or stored.lacks(columns[n]).any() for n in fields
+        ):
+            rows = map(dict, map(zip, repeat(own), zip(*own.values(), strict=True)))
+            return (self._row(row["id"], row, fields) for row in rows)
+        values, hashed = [columns[name] for name in fields], len(layout.hashes)
+        hashes = by_row([*layout.hashes], values[:hashed], size)
+        numbers = by_row([*layout.numbers], values[hashed:], size)
+        events = map(Event, own["time"], hashes, numbers, own["declined"])
+        return map(Row, own["id"], events, own.get("amount", repeat(NO_NUMBER)), own["position"])
 
     def _row(self, id_hash: int, own: Mapping[str, Any], fields: Sequence[str]) -> Row:
         """`fields` has the names in `own` of the layout's columns."""
