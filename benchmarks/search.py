@@ -1,8 +1,9 @@
 """Time to the best validation score of a plain Optuna and XGBoost script, on the same features.
 
 Both are scored by mean AUC on all rows of the same month folds. Trials see a sample, so our best
-one is fitted again, untimed, to be scored on all rows. If it falls short, the averaged recipe that
-`tune` would register is fitted on every fold, timed. The trials grow until the score is reached.
+one is fitted again, untimed, to be scored on all rows. If it falls short, one of the models that
+`tune` would average is fitted on every fold, timed, and then all of them. The trials grow until the
+score is reached.
 """
 
 import argparse
@@ -57,9 +58,12 @@ def ours(feature_table, config, trials, every_row, folds):
 
     as_tried = Recipe(best.settings | {"max_bin": validator.max_bin}, round(np.mean(best.trees)))
     yield f"{trials} trials", searched, auc(as_tried)
-    began = time.perf_counter()
-    slowed = auc(finals.recipe(best, math.inf))
-    yield f"{trials} trials and averaging", searched + time.perf_counter() - began, slowed
+    recipe = finals.recipe(best, math.inf)
+    for members in dict.fromkeys([1, recipe.members]):
+        began = time.perf_counter()
+        reached = auc(replace(recipe, members=members))
+        name = f"{trials} trials and {members} final models"
+        yield name, searched + time.perf_counter() - began, reached
 
 
 def main(data, device, seconds, customers=200_000):

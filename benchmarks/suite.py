@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 from common import report, scratch
-from quality import score, tune
+from quality import figures, score, tune
 
 from gpufraud.data.simulate.processor import DOLLARS, simulate_processor
 from gpufraud.evaluation.metrics import Ranking
@@ -136,7 +136,9 @@ def compare(name, rows, arguments, folder):
     rows[:cut].to_parquet(past := folder / "past.parquet", index=False)
     run, cost = tune(past, ["--label", knows.label, "--time", knows.time, *arguments])
     label = rows[knows.label][cut:].to_numpy(int)
-    scores = score(run, rows[cut:], folder).score.to_numpy(), notebook(rows, knows, cut)
+    scored = score(run, rows[cut:], folder)
+    scores = scored.score.to_numpy(), notebook(rows, knows, cut)
+    cost["FPR at threshold"] = figures(label, scored)["FPR at threshold"]
     ours, theirs = (Ranking.of(label, each).average_precision() for each in scores)
     report(name, frauds=label.sum(), AP=ours, notebook=theirs, **cost)
     return ours - theirs

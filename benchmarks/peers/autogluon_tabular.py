@@ -16,7 +16,10 @@ began = time.perf_counter()
 rows = pd.read_parquet(folder / "plain.parquet")
 recent = rows.TransactionDT > rows.TransactionDT.max() - 20 * 86_400
 rows = rows.drop(columns=["TransactionID", "TransactionDT"])
-predictor = TabularPredictor("isFraud", eval_metric="roc_auc", path=str(folder / "ag"), verbosity=0)
+# The objective is `tune`'s own default.
+predictor = TabularPredictor(
+    "isFraud", eval_metric="average_precision", path=str(folder / "ag"), verbosity=0
+)
 predictor.fit(
     rows[~recent], rows[recent], time_limit=seconds, excluded_model_types=["NN_TORCH", "FASTAI"]
 )

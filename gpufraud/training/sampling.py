@@ -29,13 +29,12 @@ class Sampler:
 
     def draw(self, known: Labelled, number: int) -> Sample:
         """The `number`th model's rows among the `known` ones."""
-        places = np.minimum(self.pool.searchsorted(known.rows), len(self.pool) - 1)
+        known = known.take(np.minimum(known.rows.searchsorted(self.pool), len(known) - 1))
         drawn = np.random.default_rng([self.seed, number]).random(len(self.pool)) < self.chance
         fraud = known.label == 1
-        taken = (self.pool[places] == known.rows) & (fraud | drawn[places])
-        chance = np.where(fraud, 1, self.pool_share * self.chance[places])[taken]
-        weight = (1 / chance).astype(np.float32)
-        return Sample(known.rows[taken], known.label[taken], weight, number)
+        taken = (known.rows == self.pool) & (fraud | drawn)
+        weight = 1 / np.where(fraud, 1, self.pool_share * self.chance)[taken]
+        return Sample(known.rows[taken], known.label[taken], weight.astype(np.float32), number)
 
 
 def chances(margin: np.ndarray, is_legitimate: np.ndarray, share: float) -> np.ndarray:

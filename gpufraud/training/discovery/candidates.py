@@ -109,9 +109,9 @@ class Candidates:
                 *_labels(keys, ["count", "rate", "streak", "since_first", "since_last"]),
             ],
             "spending": [
-                *_history(
-                    leading, ["sum", "mean", "min", "max", "ratio", "trend"], windows, amount
-                ),
+                *_history(leading, ["sum", "mean", "max", "ratio", "trend"], windows, amount),
+                # A key's smallest amount ever hardly changes, so it would only name the key.
+                *_history(leading, ["min"], self._windows, amount),
                 *_history(keys, ["last", "change", "max_ratio", "ratio", "std"], of=amount),
             ],
             "links": [
