@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -36,6 +37,9 @@ class Transformer(Protocol):
     def matrix(self, inputs: Any, size: int, history: Any, logged_rows: Array) -> Array: ...
 
 
+_FEW_ROWS = 100
+
+
 @dataclass(frozen=True)
 class Table:
     """Use the methods, not `frame`, for the user's columns: a cluster keeps them on its workers."""
@@ -61,7 +65,15 @@ class Table:
         return name in self.frame.columns
 
     def array(self, name: str) -> Array:
-        return self.engine.array(self.frame[name])
+        if len(self) > _FEW_ROWS:
+            return self.engine.array(self.frame[name])
+        if name not in self._arrays:  # taking a column from a frame costs more than using it does
+            self._arrays[name] = self.engine.array(self.frame[name])
+        return self._arrays[name]
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        return {}
 
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]

@@ -129,6 +129,8 @@ class TableInputs(Inputs):
 
     def as_hashes(self, column: Any) -> Array:
         xp = self.xp
+        if xp is np and len(column.codes if isinstance(column, Coded) else column) == 1:
+            return np.array([self._hash_of_one(column)], np.int64)
         if isinstance(column, Coded):
             hash_all = partial(self._hasher.levels, column.levels)
             codes, hashes = (
@@ -139,6 +141,13 @@ class TableInputs(Inputs):
             codes, distinct = self._factorized(column)
             hashes = self._hasher.numbers(distinct, xp)
         return xp.concatenate([hashes, xp.full(1, NOBODY, dtype="int64")])[codes]
+
+    def _hash_of_one(self, column: Any) -> int:
+        """On plain numbers, a hash takes a tenth of the time that it does on arrays."""
+        if not isinstance(column, Coded):
+            return _hash_of_number(self._hasher, float(column[0]))
+        code = column.codes.item()
+        return self._hasher.level(column.levels.item(code)) if code >= 0 else NOBODY
 
     def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
         coded = self.coded(column)

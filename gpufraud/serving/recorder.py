@@ -25,7 +25,7 @@ from gpufraud.serving.answers import (
     row_tables,
 )
 from gpufraud.serving.state.follower import Follower
-from gpufraud.serving.state.index.tail import Answer, Index
+from gpufraud.serving.state.index.tail import Answer, Index, Row
 from gpufraud.serving.state.stores import StoreError
 from gpufraud.serving.versions import Served
 
@@ -94,13 +94,10 @@ class Recorder:
 
     def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, Outcome]:
         follower, index, block = self.follower, self.index, None
-        # A training row is logged too, for the versions that were not trained on it.
         own = index.rows_for(asked)
-        new = [
-            t
-            for t, row in zip(asked, index.find_all(own), strict=True)
-            if not row or not (row.position or row.answer)
-        ]
+        # A training row is logged too, for the versions that were not trained on it.
+        found = zip(asked, index.find_all(own), strict=True)
+        new = [t for t, row in found if not row or not (row.position or row.answer)]
         if new:
             block = follower.append(logged := row_tables(index, new), wait)
         elif self._is_remote:
@@ -113,20 +110,12 @@ class Recorder:
         rows, history = index.add_all(own, features=True)
         if block:
             index.passed(block, new[-1].event.time)
-        # Of two callers that ask about one transaction at once, the first is answered.
-        places = {row.serial: at for at, row in reversed([*enumerate(rows)]) if not row.answer}
-        unanswered, outcomes = (
-            [(asked[at], rows[at], rows[at] is own[at]) for at in sorted(places.values())],
-            {},
+        scored = self._write_answers(
+            _scored(index, asked, own, rows, history), position, wait or bool(new)
         )
-        scored = {}
-        if unanswered:
-            transactions, in_history, is_new = zip(*unanswered, strict=True)
-            features = features_of(index, transactions, in_history, is_new, history)
-            decisions = decided(index, transactions, in_history, features)
-            scored = self._write_answers(decisions, position, wait or bool(new))
         if new and self.index.logged_columns.heading not in logged:  # it has just learnt of more
             follower.write(row_tables(self.index, new))
+        outcomes = {}
         for transaction, row in zip(asked, rows, strict=True):
             first = scored.get(row.serial)
             if first and first.transaction is transaction:
@@ -138,6 +127,8 @@ class Recorder:
 
     def _write_answers(self, scored: list[Scored], seen: int, wait: bool) -> dict[int, Scored]:
         """By serial, those that no other worker has answered first."""
+        if not scored:
+            return {}
         index = self.index
         block = self.follower.append(answer_tables(index, scored, seen, self._answered), wait)
         if block and self.index is index:
@@ -175,6 +166,19 @@ class Recorder:
                 first = own.row.answer
                 outcomes.append(Outcome(first or own.answer, bool(first), own.features))
         return outcomes
+
+
+def _scored(
+    index: Index, asked: list[Transaction], own: list[Row], rows: list[Row], history: np.ndarray
+) -> list[Scored]:
+    """Those without an answer; of two callers with one transaction, the first. A new one's place
+    in `rows` has its `own` row, and `history` has the new ones' features."""
+    firsts = {row.serial: at for at, row in reversed([*enumerate(rows)]) if not row.answer}
+    if not (places := sorted(firsts.values())):
+        return []
+    is_new = [rows[at] is own[at] for at in places]
+    asked, rows = [asked[at] for at in places], [rows[at] for at in places]
+    return decided(index, asked, rows, features_of(index, asked, rows, is_new, history))
 
 
 def _time(transaction: Transaction) -> int:
