@@ -23,6 +23,7 @@ from serving_kit import (
     later,
     redis_server,
     register,
+    register_bundle,
     same,
     scores,
     unlabelled,
@@ -210,7 +211,7 @@ def test_another_models_state_is_refused(first, tmp_path, monkeypatch):
     bundle, folder = first.load(), str(tmp_path / "state")
     worker(state=folder)
     monkeypatch.setenv("BENTOML_HOME", str(tmp_path / "elsewhere"))
-    Registry().register("pay", replace(bundle, featurizer=replace(bundle.featurizer, hash_key="x")))
+    register_bundle(replace(bundle, featurizer=replace(bundle.featurizer, hash_key="x")))
     with pytest.raises(gpufraud.InputError, match="another model"):
         worker(state=folder)
 
