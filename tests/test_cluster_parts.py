@@ -153,6 +153,12 @@ def test_the_driver_holds_no_data_column(scheduler, tmp_path):
     alone = read_training_data(config, None, "key", Progress())
     with Client(scheduler, set_as_default=False) as client:
         spread = read_training_data(config, None, "key", Progress(), backend=DaskBackend(client))
+        rows = np.arange(0, len(alone.table), 7)
+        for name in alone.table.schema.columns:  # all but the first two were read ahead
+            ours, theirs = (own.table.column(name, rows) for own in (spread, alone))
+            if name in alone.table.levels:
+                ours, theirs = (np.append(c.levels, None)[c.codes] for c in (ours, theirs))
+            np.testing.assert_array_equal(ours, theirs)
     assert not set(spread.table.frame.columns) & set(spread.table.schema.columns)
     assert spread.table.schema == alone.table.schema
     assert spread.table.schema.columns["points"].kind == "float64"

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from gpufraud.cluster.connection import result
+from gpufraud.cluster.read_ahead import ReadAhead
 from gpufraud.cluster.shuffle import feature_blocks, gathered
 from gpufraud.cluster.spread import Spread
 from gpufraud.data.columns import Coded
@@ -69,21 +71,21 @@ class PartitionedTable(Table):
         verdicts = with_reports(featurizer.with_features([]).log(self), self).verdicts
         return feature_blocks(featurizer, self.parts, verdicts, rows, self.device)
 
+    @cached_property
+    def _read_ahead(self) -> ReadAhead:
+        return ReadAhead(list(self.schema.columns))
+
     def _fetch(self, name: str, rows: Any) -> np.ndarray:
         if super().has(name):
             return super().array(name)[rows]
         parts = self.parts.rows(rows)
-        values = parts.gather(_values, name)
+        values = self._read_ahead.values(parts, name)
         if name not in self.recodes:
             return values
         starts, codes = self.recodes[name]
         return np.append(codes, np.int32(-1))[
             np.where(values < 0, -1, starts[parts.piece] + values)
         ]
-
-
-def _values(part: Table, places: np.ndarray, name: str) -> np.ndarray:
-    return part.array(name)[places]
 
 
 def _updated(part: Table, places: np.ndarray, columns: Mapping[str, np.ndarray]) -> Table:
