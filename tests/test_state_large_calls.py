@@ -55,6 +55,22 @@ def test_a_large_call_is_answered_as_its_rows_are_one_at_a_time(home, tmp_path, 
         np.testing.assert_array_equal(also_logged[name], logged[name])
 
 
+def test_a_row_that_is_scored_again_meets_the_rules_with_its_new_history(home, monkeypatch):
+    register()
+    second = "count(by=REGION, over='1d') == 2 and count(by=REGION, over='1d') / 2 >= 1"
+    gpufraud.add_rule("pay", "second", second, "decline", fields=["REGION"], force=True)
+    (one, _), (other, _) = worker(), worker()
+    earlier, asked = as_requests(days(50, 51)[:2].assign(REGION="new"))
+    append_next = one.follower.append_next
+
+    def overtaken(*arguments):
+        other.score([earlier])
+        return append_next(*arguments)
+
+    monkeypatch.setattr(one.follower, "append_next", overtaken)
+    assert one.score([asked])["results"][0]["rule"] == "second"
+
+
 def test_a_large_dry_run_gives_the_answers_that_the_call_then_gets(home):
     register()
     (live_scorer, _), requests = worker(), as_requests(days(50, 52))

@@ -51,11 +51,18 @@ class RuleInputs(Inputs):
     def as_times(self, column: Any, clock: Clock, parse: Callable[[Level], int]) -> Array:
         return super().as_times(column, clock, _or_else(parse, NO_TIME))  # type: ignore[safe-super]
 
+    def shared(self, key: str, step: Step) -> Array:
+        """A part of a condition, worked out once for all rules. `key` is its source."""
+        if (value := self._columns.get(key)) is None:
+            value = self._columns[key] = step(self)
+        return value
+
     def is_listed(self, key: str, column: Step, name: str, wanted: bool) -> Array:
         """`key` names the column, which is worked out once for all rules."""
         if (hashes := self._hashes.get(f"<folded {key}>")) is None:
             hashes = self._hashes[f"<folded {key}>"] = self._folded_hashes(key, column)
-        is_held = self.lists[name].holds(hashes, self.now)
+        if (is_held := self._columns.get(found := f"<{key} in {name}>")) is None:
+            is_held = self._columns[found] = self.lists[name].holds(hashes, self.now)
         return is_held if wanted else np.logical_not(is_held) & (hashes != NOBODY)
 
     def _folded_hashes(self, key: str, column: Step) -> Array:

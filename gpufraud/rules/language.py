@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from gpufraud.data.values import canonical, na_as_code
+from gpufraud.data.values import LARGEST, canonical, na_as_code
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
 from gpufraud.features.feature import Feature
@@ -108,8 +108,15 @@ class Condition(Expression):
         if (limit := _literal(left)) is not None and (other := self._name(right)):
             low = self._vocabulary.as_read(other, limit)
             return lambda inputs: compare(low, inputs.numbers(other))
-        a, b = self._finite(left), self._finite(right)
+        a, b = self._shared(left), self._shared(right)
         return lambda inputs: compare(a(inputs), b(inputs))
+
+    def _shared(self, node: ast.expr) -> Step:
+        key, step = f"<value of {ast.unparse(node)}>", self._finite(node)
+        if (number := _literal(node)) is not None and abs(number) <= LARGEST:
+            constant = np.float64(number)
+            return lambda _: constant
+        return lambda inputs: step(inputs) if inputs.is_table else inputs.shared(key, step)
 
     def _one_of(self, subject: ast.expr, nodes: list[ast.expr], wanted: bool) -> Step:
         key, column, values = ast.unparse(subject), self._column(subject), []

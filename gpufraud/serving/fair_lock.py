@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
 
-_SLICE_SECONDS, _FEWEST_ITEMS, _FIRST_ITEMS, _MOST_ITEMS = 0.02, 16, 64, 500
+_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.02, 64, 500
 Result = TypeVar("Result")
 
 
@@ -43,7 +43,7 @@ class FairLock:
 
 def time_slices(size: int, whole: bool = False) -> Iterator[slice]:
     """Parts of a long call that each hold the lock briefly, so that short calls can go between."""
-    start, step = 0, size if whole else _FIRST_ITEMS
+    start, step = 0, size if whole else _FEWEST_ITEMS
     while start < size:
         began = time.perf_counter()
         yield slice(start, start + step)

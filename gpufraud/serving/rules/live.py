@@ -83,6 +83,7 @@ class LiveRules:
 
     def _hits(self, rules: RuleSet, transaction: Transaction, score: float) -> Hits:
         read_by, inputs = transaction.for_rules or (None, None)
+        transaction.for_rules = None  # they remember results, and a row may be scored again
         if inputs is None or read_by is not rules:
             inputs = rules.inputs_of(transaction)
         for name, place in self._places.items():
