@@ -1,5 +1,6 @@
 """Set up a checkout and run it, with nothing but Python 3.11 or later and pip.
 
+python scripts/dev.py install        only install into .venv, which every task does first
 python scripts/dev.py demo           simulate transactions, then tune and register a model
 python scripts/dev.py test           run the tests; further arguments go to pytest
 python scripts/dev.py lint           run ruff, mypy and import-linter
@@ -17,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
+    "install": [],
     "demo": [["gpufraud", "tune", "demo"]],
     "test": [["pytest", "--numprocesses=auto", "--dist=loadfile"]],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
@@ -27,6 +29,7 @@ TASKS = {
 def run(program: str, *arguments: str) -> None:
     environment = {**os.environ, "UV_PROJECT_ENVIRONMENT": str(ENVIRONMENT)}
     environment.pop("VIRTUAL_ENV", None)
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles its imports anew
     if failed := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT, env=environment):
         sys.exit(failed)
 
@@ -36,7 +39,10 @@ def install() -> None:
     if not shutil.which("uv", path=PROGRAMS):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
         run("python", "-m", "pip", "install", "--quiet", "uv")
-    run("uv", "sync", "--quiet", "--frozen", "--inexact", "--python", str(PROGRAMS / "python"))
+    options = ["--quiet", "--frozen", "--inexact", "--python", str(PROGRAMS / "python")]
+    if os.environ.get("CI"):  # most modules are never imported, and the rest compile on first use
+        options.append("--no-compile-bytecode")
+    run("uv", "sync", *options)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import sys
 
 import pandas as pd
 import pytest
+from released_kit import run
 from training_kit import payments
 
 import gpufraud
@@ -17,7 +18,8 @@ from gpufraud.registry import Registry
 QUICK = ["--trials", "1", "--label-delay", "7d", "--set", "search.max_trees=40"]
 
 
-def run(*arguments):
+def run_alone(*arguments):
+    """In a process of its own, where `run` uses this one."""
     command = [sys.executable, "-m", "gpufraud", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
@@ -30,7 +32,8 @@ def file(home, tmp_path):
 
 
 def test_tune_then_score_then_retrain(file, tmp_path):
-    done = run("tune", file, "--entity", "CUSTOMER_ID", "--entity", "TERMINAL_ID", *QUICK, "--json")
+    entities = "--entity", "CUSTOMER_ID", "--entity", "TERMINAL_ID"
+    done = run_alone("tune", file, *entities, *QUICK, "--json")
     summary, frame = json.loads(done.stdout), payments()
     assert summary["model"] == "payments:1"
     assert (summary["rows"], summary["frauds"]) == (len(frame), frame.TX_FRAUD.sum())
@@ -40,7 +43,7 @@ def test_tune_then_score_then_retrain(file, tmp_path):
     assert "label = TX_FRAUD" in done.stderr
 
     scored = json.loads(
-        run("score", "payments", file, "--out", tmp_path / "s.csv", "--json").stdout
+        run_alone("score", "payments", file, "--out", tmp_path / "s.csv", "--json").stdout
     )
     scores = pd.read_csv(tmp_path / "s.csv", float_precision="round_trip")
     assert scored["model"] == "payments:1"
@@ -61,12 +64,12 @@ def test_tune_then_score_then_retrain(file, tmp_path):
 def test_score_measures_only_rows_later_than_training_with_their_chargebacks(home, tmp_path):
     frame, files = payments(), {name: tmp_path / f"{name}.csv" for name in ("all", "cb", "out")}
     frame = frame.drop_duplicates("TX_DATETIME")
-    run = gpufraud.tune(
+    tuned = gpufraud.tune(
         frame[:-3000], trials=1, max_trees=40, label_delay="7d", labels_as_of="final"
     )
     frame.drop(columns="TX_FRAUD").to_csv(files["all"], index=False)
     frame[frame.TX_FRAUD == 1].TRANSACTION_ID.to_csv(files["cb"], index=False)
-    summary = gpufraud.load(run.model).score_to_file([files["all"]], files["out"], files["cb"])
+    summary = gpufraud.load(tuned.model).score_to_file([files["all"]], files["out"], files["cb"])
     assert summary["rows_too_early_to_measure"] == len(frame) - 3000
     assert summary["metrics"]["rows"] == 3000
     assert summary["metrics"]["frauds"] == frame.TX_FRAUD[-3000:].sum()
@@ -105,7 +108,7 @@ def test_simulated_rows_feed_the_handbook_preset(home, tmp_path):
     ],
 )
 def test_bad_input_exits_2_and_registers_nothing(file, flags, named):
-    done = run("tune", file, *flags)
+    done = (run_alone if "--label" in flags else run)("tune", file, *flags)
     assert (done.returncode, done.stdout) == (2, "")
     assert named in done.stderr
     assert "Traceback" not in done.stderr

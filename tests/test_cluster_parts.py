@@ -1,8 +1,6 @@
 """Data in parts on a cluster, against the same folder read by one process."""
 
 import os
-import subprocess
-import sys
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +8,7 @@ import pandas as pd
 import pytest
 from cluster_kit import local_cluster
 from distributed import Client, WorkerPlugin
+from released_kit import cli
 
 import gpufraud
 from gpufraud.cluster.backend import DaskBackend
@@ -35,6 +34,8 @@ FEATURES = {
         {"of": "label", "by": "place", "besides": "card", "stats": "mean"},
     ],
 }
+# With its history declared, a tune searches for no features.
+QUICK = {"trials": 1, "max_trees": 10, "folds": 2, "history": [{"of": "label", "stats": "mean"}]}
 
 
 @pytest.fixture(scope="module")
@@ -182,10 +183,9 @@ def test_tune_registers_an_ordinary_bundle(scheduler, tmp_path, home):
 
 
 def test_retraining_is_compared_with_production(scheduler, tmp_path, home):
-    config, options = with_label_column(tmp_path), {"trials": 1, "max_trees": 10, "folds": 2}
-    frame = payments()
-    gpufraud.tune(frame[frame["time"] < frame["time"].median()], **FEATURES, **options)
-    run = gpufraud.tune(config, scheduler=scheduler, **options)
+    config, frame = with_label_column(tmp_path), payments()
+    gpufraud.tune(frame[frame["time"] < frame["time"].median()], **FEATURES, **QUICK)
+    run = gpufraud.tune(config, scheduler=scheduler, **QUICK)
     assert run.alias == "candidate"
     assert np.isfinite(Registry().resolve(run.model).load().holdout[RIVAL_SCORE]).all()
 
@@ -198,10 +198,10 @@ def test_a_bad_value_is_reported_with_its_part_and_row(scheduler, tmp_path):
         gpufraud.build_features(config, scheduler=scheduler)
 
 
-def test_the_command_takes_a_relative_folder(scheduler, tmp_path):
+def test_the_command_takes_a_relative_folder(scheduler, tmp_path, monkeypatch):
     with_label_column(tmp_path)
-    command = ["features", "parts", "--entity", "card", "--scheduler", scheduler, "--out", "f.csv"]
-    subprocess.run([sys.executable, "-m", "gpufraud", *command], cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path)  # the workers stay where they started
+    cli("features", "parts", "--entity", "card", "--scheduler", scheduler, "--out", "f.csv")
     alone = gpufraud.build_features(tmp_path / "parts", entity="card", out=tmp_path / "alone.csv")
     assert len(alone) > ROWS
     assert (tmp_path / "f.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
@@ -233,7 +233,6 @@ class DiesInTheFinalFit(WorkerPlugin):
 def test_a_final_fit_that_loses_a_worker_starts_again(scheduler, tmp_path, home):
     with Client(scheduler, set_as_default=False) as client:
         client.register_plugin(DiesInTheFinalFit(marker := tmp_path / "died"))
-    options = {"trials": 1, "max_trees": 10, "folds": 2}
-    run = gpufraud.tune(with_label_column(tmp_path), scheduler=scheduler, **options)
+    run = gpufraud.tune(with_label_column(tmp_path), scheduler=scheduler, **QUICK)
     assert marker.exists()
     assert run.holdout["roc_auc"] > 0.7

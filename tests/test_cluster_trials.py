@@ -101,7 +101,7 @@ import sys
 sys.modules["dask"] = sys.modules["distributed"] = None
 import gpufraud
 gpufraud.build_features
-gpufraud.tune("demo", scheduler="unused")
+gpufraud.tune("demo", simulate={"days": 9, "customers": 9, "terminals": 9}, scheduler="unused")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError: --scheduler needs Dask" in done.stderr

@@ -46,6 +46,7 @@ def export(day, folder):
 def test_three_months(home, tmp_path):
     payments, reports = export(40, tmp_path)
     options = {k: v for k, v in OPTIONS.items() if k not in ("label", "labels_as_of")}
+    options["max_trees"] = 100
     gpufraud.tune(payments, labels=reports, labels_as_of="2018-05-11", ignore=["REGION"], **options)
     payments, reports = export(50, tmp_path)
     run("ingest", "pay", payments, "--labels", reports)

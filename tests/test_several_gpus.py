@@ -27,6 +27,7 @@ import gpufraud, gpufraud.cluster.backend
 print("started")
 gpufraud.cluster.backend.gpu_count = lambda: 2
 quick = {"trials": 2, "max_trees": 10, "folds": 2, "label_delay": "3d"}
+quick["history"] = [{"of": "label", "stats": "mean"}]
 run = gpufraud.tune("parts", entity="TERMINAL_ID", **quick)
 print(run.model, *run.card.notes, sep="\\n")
 """
