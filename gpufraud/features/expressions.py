@@ -93,13 +93,19 @@ def _text_function(
     return apply
 
 
+def parsed(source: str) -> ast.expr:
+    if "\0" in source:  # a ValueError before Python 3.11.4
+        raise SyntaxError("it contains a null byte")
+    with warnings.catch_warnings(action="ignore"):  # '\d' in a pattern is meant as written
+        return ast.parse(source.strip(), mode="eval").body
+
+
 class Expression:
     def __init__(self, source: str) -> None:
         self.source = source
         self.inputs: set[str] = set()
         try:
-            with warnings.catch_warnings(action="ignore"):  # '\d' in a pattern is meant as written
-                tree = ast.parse(source.strip(), mode="eval").body
+            tree = parsed(source)
             self.is_text = self._is_text(tree)
             self._step = self._column(tree) if self.is_text else self._finite(tree)
         except (SyntaxError, RecursionError, MemoryError, OverflowError, re.error) as error:
