@@ -50,6 +50,7 @@ def main(preset, folder):
     feature_table = select_features(data, "key", Budget(0, math.inf), Progress())
     periods, results = feature_table.periods, []
     for name, each in ("without", feature_table.without({FEATURE: ""})), ("with", feature_table):
+        each = each.covering(np.concatenate([periods.known_at_holdout.rows, periods.holdout]))
         rows = each.to_train_on(periods.known_at_holdout), each.examples(periods.holdout)
         results.append(np.array([*measured(*rows, boosting.QUICK | config.search.xgboost)]))
         auc, precision = results[-1].mean(axis=0)

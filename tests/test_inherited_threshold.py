@@ -35,6 +35,20 @@ def test_a_last_days_attack_is_not_pinned_on_an_age_that_everyone_will_reach():
     assert _later_share_flagged({"sign": sign[0], "tenure": age[0]}, fraud, later) < 0.04
 
 
+def test_a_value_beyond_all_that_was_seen_is_not_scored_as_missing():
+    random = np.random.default_rng(0)
+    tenure = np.where(random.random(ROWS) < 0.3, np.nan, 5 + np.arange(ROWS) / 144)
+    fraud = random.random(ROWS) < np.where(np.isnan(tenure), 0.3, 0.01)
+    at = pd.date_range("2025-01-01", periods=ROWS, freq="10min")
+    frame = pd.DataFrame({"at": at, "fraud": fraud, "tenure": tenure})
+    bundle = trained(frame, PLAIN | {"keep": ["tenure"]})
+    matrix = np.ones((len(bundle.featurizer.names), 5), np.float32)
+    matrix[bundle.featurizer.names.index("tenure")] = [-1e6, 5, 74, 1e6, np.nan]
+    below, lowest, highest, above, missing = bundle.trees.margins(matrix, CPU)
+    assert (below, above) == (lowest, highest)
+    assert missing > max(lowest, highest) + 1
+
+
 def test_more_fraud_in_the_holdout_does_not_raise_the_share_flagged():
     random = np.random.default_rng(0)
     sign = random.normal(size=(2, ROWS))

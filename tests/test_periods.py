@@ -8,8 +8,11 @@ import pytest
 from training_kit import feature_table, payments, trained
 
 from gpufraud import InputError
+from gpufraud.analysis.leaderboard.ranking import compare_models
 from gpufraud.config import Search
 from gpufraud.durations import DAY
+from gpufraud.progress import Progress
+from gpufraud.training.budget import Budget
 from gpufraud.training.search.folds import make_folds
 
 
@@ -158,3 +161,15 @@ def test_forward_schemes_train_on_the_past_only(scheme, gap):
 
 def test_stratified_folds_share_the_frauds_evenly():
     assert [(fold.valid % 10 == 0).sum() for fold in _folds(120, "stratified")[2]] == [50] * 6
+
+
+def test_large_data_is_searched_on_a_sample_and_measured_on_its_whole_holdout(monkeypatch):
+    whole = trained(payments())
+    monkeypatch.setattr("gpufraud.training.periods.MOST_SHOWN_ROWS", 1000)
+    monkeypatch.setattr("gpufraud.training.periods.MOST_DEVELOPMENT_ROWS", 8000)
+    held, sampled = feature_table(payments()), trained(payments())
+    assert len(held.rows) < len(payments()) / 2
+    assert np.array_equal(sampled.holdout["row"], whole.holdout["row"])
+    assert sampled.card.holdout.roc_auc == pytest.approx(whole.card.holdout.roc_auc, abs=0.08)
+    board = compare_models(held, Budget(time.monotonic(), 0.01), Progress(), False, False)
+    assert board.holdout.rows == len(whole.holdout["row"])

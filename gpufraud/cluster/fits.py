@@ -16,6 +16,7 @@ from gpufraud.engine import CPU, choose_engine
 from gpufraud.errors import InputError
 from gpufraud.model.trees import Trees
 from gpufraud.training import boosting
+from gpufraud.training.ceilings import open_ended, value_range
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.final import FinalFits, Recipe
 from gpufraud.training.sampling import Sample
@@ -87,7 +88,9 @@ class ClusterFits(FinalFits):
                 client, matrix, label, weight=weight, max_bin=params["max_bin"], **kinds
             )
             fitted = xgboost.dask.train(client, params, train, trees, verbose_eval=False)
-        return boosting.as_trees(fitted["booster"])
+        lowest, highest = zip(*(result(features.run(_range, c)) for c in chunks), strict=True)
+        model = boosting.as_trees(fitted["booster"])
+        return open_ended(model, np.min(lowest, axis=0), np.max(highest, axis=0))
 
     def _margins(self, trees: Trees, rows: np.ndarray) -> np.ndarray:
         features = self._features(rows)
@@ -96,6 +99,10 @@ class ClusterFits(FinalFits):
 
 def _as_rows(block: np.ndarray, places: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
     return np.minimum(block.T[places], ceilings, order="C")
+
+
+def _range(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return value_range(chunk.T, np)
 
 
 def _margins(block: np.ndarray, places: np.ndarray, trees: Trees, device: str) -> np.ndarray:

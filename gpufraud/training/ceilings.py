@@ -6,11 +6,14 @@ ceiling allows no split above it, so scoring needs no such step.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import orjson
 
-from gpufraud.engine import to_host
+from gpufraud.engine import Array, to_host
 from gpufraud.features.feature import Feature
+from gpufraud.model.trees import Trees
 from gpufraud.training.boosting import Examples
 
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)  # the quantiles that are tried
@@ -28,6 +31,29 @@ def ceilings(features: Sequence[Feature], examples: Examples) -> np.ndarray:
         for feature, values in zip(features, matrix, strict=True)
     ]
     return np.array(found, np.float32)
+
+
+def open_ended(trees: Trees, lowest: np.ndarray, highest: np.ndarray) -> Trees:
+    """These trees, with values beyond each feature's training range treated as its ends are.
+
+    XGBoost writes "missing or not" as a threshold a little outside that range, so a value beyond
+    the threshold would be scored as missing.
+    """
+    document, largest = orjson.loads(trees.document), np.finfo(np.float32).max
+    for tree in document["learner"]["gradient_booster"]["model"]["trees"]:
+        feature, threshold = tree["split_indices"], np.array(tree["split_conditions"], np.float32)
+        is_split = (np.array(tree["left_children"]) >= 0) & (np.array(tree["split_type"]) == 0)
+        above, below = threshold > highest[feature], threshold <= lowest[feature]
+        for node in np.flatnonzero(is_split & (above | below)):
+            tree["split_conditions"][node] = float(largest if above[node] else -largest)
+    return Trees(orjson.dumps(document))
+
+
+def value_range(features: Array, xp: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each feature."""
+    missing = xp.isnan(features)
+    lowest = to_host(xp.where(missing, xp.inf, features).min(axis=1))
+    return lowest, to_host(xp.where(missing, -xp.inf, features).max(axis=1))
 
 
 def _ceiling(values: np.ndarray) -> float:

@@ -43,6 +43,7 @@ class FeatureTable:
     def examples(self, rows: np.ndarray) -> Examples:
         periods, engine = self.periods, self.table.engine
         places = np.searchsorted(self.rows, rows)
+        assert np.array_equal(self.rows[places], rows), "these rows' features are not held"
         on_device = engine.xp.asarray(places)
         matrix = engine.xp.empty((len(self.features), len(rows)), dtype="float32")
         for place, values in enumerate(self.features):

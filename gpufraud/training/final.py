@@ -18,7 +18,7 @@ from gpufraud.engine import Engine, cores
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.alignment import Alignment
-from gpufraud.training.ceilings import ceilings
+from gpufraud.training.ceilings import ceilings, open_ended, value_range
 from gpufraud.training.feature_table import FeatureTable
 from gpufraud.training.periods import Labelled
 from gpufraud.training.sampling import Sample, Sampler, chances
@@ -222,7 +222,8 @@ class FinalFits:
             examples = replace(self._held.examples(sample.rows), label=sample.label)
             engine.xp.minimum(examples.features, highest, out=examples.features)
             train = examples.quantized(params["max_bin"], weight=sample.weight)
-            return boosting.as_trees(boosting.fit(params, train, recipe.trees))
+            trees = boosting.as_trees(boosting.fit(params, train, recipe.trees))
+            return open_ended(trees, *value_range(examples.features, engine.xp))
 
         with ThreadPoolExecutor(at_once) as pool:
             return list(pool.map(fit, samples))

@@ -141,6 +141,9 @@ def compare_models(
     feature_table: FeatureTable, budget: Budget, progress: Progress, undersample: bool, trim: bool
 ) -> Leaderboard:
     periods, table = feature_table.periods, feature_table.table
+    feature_table = feature_table.covering(
+        np.concatenate([periods.known_at_holdout.rows, periods.holdout])
+    )
     train = _rows(feature_table.to_train_on(periods.known_at_holdout))
     thinned = np.random.default_rng(0).random(len(train)) < periods.legit_share
     natural = train.take(np.flatnonzero((train.label == 0) | thinned))
