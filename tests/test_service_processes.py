@@ -15,7 +15,6 @@ import pytest
 import serving_kit as kit
 
 import gpufraud
-from gpufraud.registry import Registry
 from gpufraud.serving.http.bentoml_internals import replace_dead_workers
 from gpufraud.serving.settings import Settings
 
@@ -65,7 +64,7 @@ def test_a_worker_that_cannot_start_gives_one_message_and_an_exit(
     monkeypatch.setenv("GPUFRAUD_STATE", str(tmp_path / "state"))
     gpufraud.ingest("pay", kit.later(5))
     monkeypatch.setenv("BENTOML_HOME", str(tmp_path / "another model of that name"))
-    Registry().register("pay", replace(bundle, featurizer=replace(bundle.featurizer, hash_key="x")))
+    kit.register_bundle(replace(bundle, featurizer=replace(bundle.featurizer, hash_key="x")))
     done = subprocess.run(
         [sys.executable, "-m", *command.split(), "--port", str(kit.free_port())],
         cwd=kit.BENTO,

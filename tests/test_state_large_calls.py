@@ -75,5 +75,6 @@ def test_a_large_dry_run_gives_the_answers_that_the_call_then_gets(home):
     register()
     (live_scorer, _), requests = worker(), as_requests(days(50, 52))
     live_scorer.score(requests[100:110])
+    live_scorer.label(as_labels(days(50, 52)[::9].assign(TX_FRAUD=1)))  # most before their rows
     tried = live_scorer.score(requests, dry_run=True)["results"]
     assert tried == live_scorer.score(requests)["results"] and len(tried) > 300

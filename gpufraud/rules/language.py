@@ -8,7 +8,6 @@ is surely true, or surely false.
 import ast
 import operator
 import re
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -18,7 +17,7 @@ from pydantic import ValidationError
 
 from gpufraud.data.values import LARGEST, canonical, na_as_code
 from gpufraud.errors import InputError
-from gpufraud.features.expressions import Expression
+from gpufraud.features.expressions import Expression, parsed
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.statistics import STATISTICS
 from gpufraud.rules.lists import folded
@@ -56,8 +55,7 @@ class Condition(Expression):
         if len(source) > LONGEST:
             raise InputError(f"a rule has at most {LONGEST:,} characters; put values in a list")
         try:
-            with warnings.catch_warnings(action="ignore"):  # '\d' in a pattern is meant as written
-                tree = ast.parse(source.strip(), mode="eval").body
+            tree = parsed(source)
             self._step = self.test = self._test(tree, True)
         except (SyntaxError, RecursionError, MemoryError, OverflowError, re.error) as error:
             raise InputError(f"{source!r} is not an expression: {error}") from None

@@ -12,7 +12,6 @@ import orjson
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import SECOND
-from gpufraud.features.history.live import Event
 from gpufraud.model.drift import bins
 from gpufraud.model.parsing import Transaction
 from gpufraud.rules.rule_set import overruled
@@ -96,7 +95,7 @@ def features_of(
 
 
 def rehearse(
-    index: Index, transactions: Sequence[Transaction], rehearsed: list[Event] | None = None
+    index: Index, transactions: Sequence[Transaction], rehearsed: list[Row] | None = None
 ) -> list[Scored]:
     """Score distinct transactions in time order as if they were recorded, and record nothing. To
     go on with a rehearsal later, give the same `rehearsed` again."""
@@ -106,12 +105,11 @@ def rehearse(
     found = index.find_all(own)
     rows = [first or row for first, row in zip(found, own, strict=True)]
     is_new, rehearsed = [first is None for first in found], [] if rehearsed is None else rehearsed
-    events = [row.event for row in compress(own, is_new)]
+    new = list(compress(own, is_new))
     with index.history.rehearsal():
-        index.history.record_many(rehearsed)
-        history = index.history.record_many(events, features=True)
+        history = index.rehearse(rehearsed, new)
         features = features_of(index, transactions, rows, is_new, history)
-    rehearsed += events
+    rehearsed += new
     return decided(index, transactions, rows, features)
 
 

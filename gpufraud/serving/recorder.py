@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufraud.features.history.live import Event
 from gpufraud.model.parsing import Transaction
 from gpufraud.serving.answers import (
     Scored,
@@ -158,7 +157,7 @@ class Recorder:
         row = index.find(index.row_for(transaction))
         return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
 
-    def rehearse(self, part: Part, rehearsed: list[Event], wait: bool) -> list[Outcome]:
+    def rehearse(self, part: Part, rehearsed: list[Row], wait: bool) -> list[Outcome]:
         self.follower.catch_up(wait)
         index, outcomes = self.index, []
         if part.served is index.served:

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpufraud.features.history.live import Event
 from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
 from gpufraud.serving.answers import label_records
@@ -68,7 +67,7 @@ class LiveScorer:
         index = self.index
         parsed = read_transactions(transactions, index.scorer)
         order, first = _distinct_in_time_order(parsed, index)
-        served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Event]()
+        served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Row]()
         for places in map(order.__getitem__, time_slices(len(order), whole=not wait)):
             while True:
                 part = Part(served, [parsed[place] for place in places], explain)
@@ -193,7 +192,7 @@ class LiveScorer:
                 results[at]["reasons"] = own
         return {"model": served.ref, "results": results}
 
-    def _run(self, part: Part, rehearsed: list[Event] | None, wait: bool) -> list[Outcome]:
+    def _run(self, part: Part, rehearsed: list[Row] | None, wait: bool) -> list[Outcome]:
         """No outcomes, if another version has taken over."""
         if rehearsed is not None:
             return self._locked(partial(self._recorder.rehearse, part, rehearsed, wait), wait)

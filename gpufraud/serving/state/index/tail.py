@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -190,13 +190,35 @@ class Index:
                     self._judge(own, *label)
         return rows, np.concatenate([*parts, self.history.record_many(events, features)])
 
+    def rehearse(self, earlier: Sequence[Row], rows: Sequence[Row]) -> np.ndarray:
+        """Within a rehearsal of history, record new rows as `add_all` would, after some `earlier`
+        ones. Returns the history features of `rows`."""
+        ids = [row.id_hash for row in (*earlier, *rows)]
+        may_wait = self._stored_ids(ids) | self._waiting.keys() & ids
+        for group in earlier, rows:
+            events, parts, features = list[Event](), [], group is rows
+            for row in group:
+                events.append(row.event)
+                if row.id_hash in may_wait and (labels := self._labels_for_first(row.id_hash)):
+                    may_wait.remove(row.id_hash)
+                    parts.append(self.history.record_many(events, features))
+                    events, copy = [], replace(row, event=replace(row.event), labels=[])
+                    for label in labels:
+                        self._judge(copy, *label)
+            parts.append(self.history.record_many(events, features))
+        return np.concatenate(parts)
+
+    def _labels_for_first(self, id_hash: int) -> list[tuple[int, int, bool]]:
+        has_rows = id_hash in self._rows or any(self._stored(id_hash, "rows"))
+        return [] if has_rows else self.waiting_labels(id_hash)
+
     def _enter(self, row: Row) -> list[tuple[int, int, bool]]:
         """List a new row under its id. Returns the labels that waited for it."""
         self.place(row)
-        is_first = row.id_hash not in self._rows and not any(self._stored(row.id_hash, "rows"))
+        labels = self._labels_for_first(row.id_hash)
         row.serial, self._serial, self.size = self._serial, self._serial + 1, self.size + 1
         self._rows.setdefault(row.id_hash, {})[row.serial] = row
-        return self.waiting_labels(row.id_hash) if is_first else []
+        return labels
 
     def set_answer(self, row: Row, answer: Answer, position: int, amount: float) -> bool:
         """Unless it has one, which then stands."""
