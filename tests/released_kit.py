@@ -144,11 +144,11 @@ def _running(command, is_ready):
                 for member in family:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
-                wait_until(lambda: all(map(_is_dead, family)))
+                wait_until(lambda: all(map(is_dead, family)))
             process.wait()
 
 
-def _is_dead(process):
+def is_dead(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True

@@ -183,7 +183,7 @@ class Server:
             for process in family:
                 with suppress(psutil.NoSuchProcess):
                     process.send_signal(signal.SIGKILL)
-            wait_until(lambda: all(_is_dead(process) for process in family))
+            wait_until(lambda: all(is_dead(process) for process in family))
         self._process.wait()
 
     @contextmanager
@@ -196,7 +196,7 @@ class Server:
             self._log.close()
 
 
-def _is_dead(process):
+def is_dead(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
