@@ -16,6 +16,9 @@ from gpufraud.training.sampling import Sample
 
 FEWEST_ROWS, MOST_ROWS = 500, 30_000
 LEVELS = 1 - np.geomspace(0.004, 0.025, 7)  # the quantiles around the usual threshold
+# The refit knows the holdout's own frauds, so it scores the rows around them about this much lower
+# than it will score later ones.
+OWN_PERIOD = 0.25
 
 
 class Alignment:
@@ -48,4 +51,5 @@ class Alignment:
             ]
             return float(np.quantile(np.concatenate(by_half), LEVELS).mean())
 
-        return level(holdouts) - level(refits) if self._halves else 0.0
+        gap = level(holdouts) - level(refits) if self._halves else 0.0
+        return gap - float(np.clip(gap, 0, OWN_PERIOD))
