@@ -148,6 +148,13 @@ def test_na_is_namibia_among_country_codes_only(file_with):
     assert (request["country"].level, request["shop"].level) == ("NA", None)
 
 
+def test_na_stays_namibia_beside_an_odd_country(file_with):
+    table = load(file_with(country=["ZA", "NA", "de", ""]))
+    assert contents(table)["country"] == ["ZA", "NA", "de", None]
+    odd = load_as(table, file_with(country=["NA", "unknown", "other"]))
+    assert contents(odd)["country"] == ["NA", "unknown", "other"]
+
+
 def test_another_code_page_is_read_once_it_is_named(save):
     file = save(CLEAN.replace("Café Müller", "Кафе").encode("cp1251"))
     assert contents(load(file, encoding="cp1251"))["shop"][0] == "Кафе"

@@ -133,6 +133,7 @@ def _scoring_reading(schema: Schema) -> Reading:
         schema.encoding,
         only=[*schema.columns, *filter(None, roles)],
         as_text=among([*as_text, *(schema.time if len(schema.time) > 1 else ())]),
+        keeps_na=any(spec.na_is_code for spec in schema.columns.values()),
         as_precise=lambda name: is_precise(name) or not is_rough(name),
     )
 

@@ -119,9 +119,8 @@ class Delimited:
             else self._quick_type(samples.get(name, set()), name, reading)
             for name in wanted
         }
-        texts = (samples.get(name, set()) - (set(MISSING_WORDS) - {"NA"}) for name in wanted)
-        has_countries = any(own and all(map(COUNTRY_CODE.fullmatch, own)) for own in texts)
-        parse = partial(self._parse, keeps_na=has_countries)
+        texts = (samples.get(name, set()) for name in wanted if types[name] == _TEXT)
+        parse = partial(self._parse, keeps_na=reading.keeps_na or any(map(_may_be_codes, texts)))
         try:
             table = parse(types, quickly=True)
         except pa.ArrowInvalid:  # the head was not typical
@@ -234,6 +233,12 @@ def _without_headers(table: pa.Table) -> pa.Table:
         return table
     marks = [pc.is_in(table[name], pa.array([name])) for name in table.column_names[-2:]]
     return table.filter(pc.invert(pc.and_(marks[0], marks[-1])))
+
+
+def _may_be_codes(sample: set[str]) -> bool:
+    """Looser than the test that gives a column its type, which must still find `NA` there."""
+    texts = {text.strip() for text in sample} - (set(MISSING_WORDS) - {"NA"})
+    return 2 * sum(bool(COUNTRY_CODE.fullmatch(text.upper())) for text in texts) >= len(texts)
 
 
 def _without_missing_words(column: pa.ChunkedArray) -> pa.ChunkedArray:

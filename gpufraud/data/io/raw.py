@@ -74,6 +74,7 @@ class Reading:
     as_text: Callable[[str], bool] = lambda name: False
     as_precise: Callable[[str], bool] = lambda name: True  # else float32 is enough
     decimal: str | None = None
+    keeps_na: bool = False  # as text, even if no column looks like country codes
 
     def wanted(self, names: Sequence[str], origin: str) -> list[str]:
         if len(names) > MOST_COLUMNS:
