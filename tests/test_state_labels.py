@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from serving_kit import (
+    CARD,
     ID,
     LABEL,
     TIME,
@@ -146,3 +147,11 @@ def test_a_label_on_a_row_that_only_an_earlier_version_has_is_kept_for_it(servic
     old, untouched = days(20, 21).query(f"{LABEL} == 0")[ID].tolist(), service.history()
     answer = worker(recent)[0].label([{"id": own, "fraud": True} for own in old])
     assert answer["unknown"] == old and service.history() != untouched
+
+
+def test_a_label_stays_with_its_row_when_the_id_is_used_again_at_that_time(service):
+    follower, first = worker()[0], service.served[:20]
+    service.label(first[ID].tolist(), fraud=True)
+    scores(service.scorer, first.assign(**{CARD: first[CARD] + 10_000}), size=20)
+    assert_same_history(service.scorer, follower, service.probe)
+    service.history()

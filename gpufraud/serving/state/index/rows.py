@@ -330,11 +330,15 @@ def _with_labels(rows: Columns, old: Columns, given: np.ndarray) -> tuple[Column
     """All labels of the ids, and the serials of the rows that got one."""
     new = {name: given[name] for name in _LABEL if name != "serial"}
     labels = joined(old, new | {"serial": np.full(len(given), NO_ROW)})
-    waiting = np.flatnonzero(labels["serial"] == NO_ROW)
+    waiting, arrived = np.flatnonzero(labels["serial"] == NO_ROW), labels["position"]
     reported = np.concatenate([np.full(len(old["id"]), NO_TIME + 1), reported_at(given)])
     among = SimpleNamespace(id=rows["id"], time=rows["time"])
     places = labelled_rows(labels["id"][waiting], reported[waiting], among)
     waiting, places = waiting[places >= 0], places[places >= 0]
+    # Of an id's rows of one time, a label does not go to one that arrived after it.
+    is_tied = ~(starts_group(rows["id"]) | starts_group(rows["time"]))
+    while (is_later := is_tied[places] & (rows["position"][places] > arrived[waiting])).any():
+        places = places - is_later
     labels["serial"][waiting] = rows["serial"][places]
     stamped = labels["stamped"][waiting]
     labels["time"][waiting] = counts_from(labels["time"][waiting], stamped, rows["time"][places])

@@ -143,12 +143,14 @@ class Index:
         """Those that are new, or have changed, since the segments."""
         return (row for rows in self._rows.values() for row in rows.values())
 
-    def labelled_row(self, id_hash: int, reported: int) -> Row | None:
+    def labelled_row(self, id_hash: int, reported: int, position: int = ALL) -> Row | None:
+        """Of rows of one time, the last to arrive by the label's `position`, or else the first."""
         if not len(times := self.times_of(id_hash)):
             return None
         among = SimpleNamespace(id=np.full(len(times), id_hash), time=times)
         place = labelled_rows(among.id[:1], np.array([reported]), among)[0] if len(times) > 1 else 0
-        return self.rows_of(id_hash, times[place], times[place])[-1]
+        tied = self.rows_of(id_hash, times[place], times[place])
+        return next((row for row in reversed(tied) if row.position <= position), tied[0])
 
     def waiting_labels(self, id_hash: int) -> list[tuple[int, int, bool]]:
         """Those of an id that has no row yet: time, verdict, and whether the time is a stamp."""
@@ -293,10 +295,11 @@ class Index:
                 self.set_answer(row, Answer(*answer), position, amount)
 
     def _apply_labels(self, labels: np.ndarray) -> None:
-        given = labels[["id", "time", "verdict", "stamped"]].tolist()
-        for (id_hash, *label), at in zip(given, stored.reported_at(labels).tolist(), strict=True):
+        given = labels[["id", "position", "time", "verdict", "stamped"]].tolist()
+        reported = stored.reported_at(labels).tolist()
+        for (id_hash, position, *label), at in zip(given, reported, strict=True):
             self.size += _ROWS_A_LABEL_COSTS
-            if row := self.labelled_row(id_hash, at):
+            if row := self.labelled_row(id_hash, at, position):
                 self._judge(self.kept(row), *label)
             else:
                 self._waiting.setdefault(id_hash, []).append(tuple(label))
