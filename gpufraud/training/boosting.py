@@ -18,6 +18,7 @@ MAX_BIN, FEW_BINS = 256, 64  # a tree's time goes with the bins as much as with 
 FRAUDS_FOR_DEEP_TREES = 2000
 ROUNDS_PER_CHECK = 10
 PATIENCE = 3  # checks
+SMALLEST_RISE = 0.0075  # of a score, or of what it lacks; slower gains are lost by next month
 GPU_FITS_AT_ONCE = 8  # more gain nothing on an H200
 ROWS_FOR_ALL_CORES = 500_000
 
@@ -186,7 +187,8 @@ class FoldMatrices:
             margins = to_host(
                 booster.predict(self.valid, output_margin=True, validate_features=False)
             )
-            if (score := measure(margins)) > best.score:
+            score = measure(margins)
+            if score - SMALLEST_RISE * min(score, 1 - score) > best.score:
                 best = EarlyStopped(booster, trees, score, margins)
             elif trees - best.trees >= PATIENCE * ROUNDS_PER_CHECK:
                 break

@@ -30,6 +30,7 @@ from gpufraud.training.search.folds import Fold, delayed_fold, has_both_classes
 
 MOST_SEARCH_TREES = 300  # month folds reward more, but only for memorising stolen cards
 FEWEST_FRAUDS_TO_CUT = 300  # on fewer, one fold stops by chance
+LASTING_LEAD = 0.01  # two fits of the same settings differ by half of this
 
 
 @dataclass
@@ -122,6 +123,7 @@ class Validator:
         Where frauds are too few to tell, the first.
 
         Neighbouring months share stolen cards, so the folds reward trees that only memorise them.
+        So the first, which won there, needs a clear lead here.
         """
         examples = self.examples
         fold = delayed_fold(examples.time, delay)
@@ -134,9 +136,9 @@ class Validator:
             validator = Validator(examples, [fold], search, self._rate, self._cards)
             return validator.run(trial.settings, [], max(1, cores() // len(trials)), lambda: False)
 
-        tried = zip(trials, self._pool.map(later, trials), strict=True)
-        trial, lasting = max(tried, key=lambda pair: pair[1].score())
-        return replace(trial, trees=lasting.trees)
+        tried = list(self._pool.map(later, trials))
+        best = int(np.argmax([t.score() - LASTING_LEAD * (t is tried[0]) for t in tried]))
+        return replace(trials[best], trees=tried[best].trees)
 
     def _fit(
         self, params: Mapping[str, Any], should_stop: Callable[[], bool], number: int

@@ -73,8 +73,7 @@ class Selector:
                 self._change(present.plus(features))
             return
         if self.has_time(1.5):
-            # A table that had counted the later rows would flatter itself on them.
-            tried = present.plus(features, learnt_from=int(self.splits.later[0]))
+            tried = present.plus(features, learnt_from=self.splits.tables_end)
             gain, kept = self.try_instead(
                 tried, lambda gain, error: gain >= max(declared * smallest, 1.5 * error)
             )

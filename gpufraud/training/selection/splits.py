@@ -19,6 +19,7 @@ STARTS = (0.55, 0.78)  # of the splits' later parts, as shares of the rows befor
 MOST_ROWS, MOST_QUICK_ROWS = 40_000, 8_000  # of each class
 FEWEST_FRAUDS = 30  # on each side; with fewer, no difference can be told from chance
 GAP = 0.08  # of the rows' span, and at most the label delay
+TABLES_SHARE = 0.6  # of the rows before the later ones
 BLOCKS = 20
 
 
@@ -61,6 +62,9 @@ class ForwardSplits:
             if has_both_classes(fold, label) and label[fold.train].sum() >= FEWEST_FRAUDS
         ]
         self.later = self._rows[np.concatenate([np.arange(0), *(f.valid for f in self._folds)])]
+        # A frozen table ends at the holdout and is used long after. One that had counted the later
+        # rows, or ended just before them, would flatter itself.
+        self.tables_end = max(1, int(TABLES_SHARE * self.later[0])) if len(self.later) else 0
         self.frauds = int(periods.label[self.later].sum())
 
     @property
