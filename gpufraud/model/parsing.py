@@ -18,12 +18,11 @@ from gpufraud.durations import SECOND
 from gpufraud.engine import CPU, Array, Engine
 from gpufraud.errors import InputError
 from gpufraud.features.featurizer import Featurizer
-from gpufraud.features.history.live import Event
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event
 from gpufraud.features.inputs import SECONDS, Category, Inputs, RowInputs, TableInputs
 from gpufraud.model.bundle import Bundle
 
 LONGEST_FIELD = 1024  # characters; a pattern's time and a cache's size grow with them
-FEWEST_BY_COLUMN = 16  # from this many rows on, the batch code is the quicker
 _EXACT_IN_FLOAT64 = 2.0**53
 _PLAIN_NUMBERS = {float, int, type(None)}
 _HASHABLE = {str, bool, *_PLAIN_NUMBERS}

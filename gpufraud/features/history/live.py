@@ -17,7 +17,7 @@ from gpufraud.features.history.live_steps import INSERT, REMOVE
 from gpufraud.features.history.live_timeline import Timelines
 from gpufraud.features.history.log import LEGIT, EventLog, Verdicts, outcome_events
 
-_FEWEST_BY_COLUMN = 16  # from this many rows on, arrays are quicker than one number at a time
+FEWEST_BY_COLUMN = 16  # from this many rows on, arrays are quicker than one number at a time
 
 
 @dataclass(slots=True)
@@ -152,7 +152,7 @@ class LiveHistory:
 
     def _run_many(self, program: Program, events: Sequence[Event], results: int) -> np.ndarray:
         programs, size, values = self._programs, len(events), np.empty((len(events), results))
-        if size < _FEWEST_BY_COLUMN:
+        if size < FEWEST_BY_COLUMN:
             for place, event in enumerate(events):
                 values[place] = self._run(program, self.view(event))
             return values

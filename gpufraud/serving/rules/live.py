@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufraud.model.parsing import FEWEST_BY_COLUMN, Transaction, by_row
+from gpufraud.features.history.live import FEWEST_BY_COLUMN
+from gpufraud.model.parsing import Transaction, by_row
 from gpufraud.rules.rule_set import Hits, RuleSet
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.versions import Served

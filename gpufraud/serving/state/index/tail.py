@@ -13,7 +13,7 @@ import numpy as np
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
 from gpufraud.features.history.keyed_lists import ALL, Layer, Stacked
-from gpufraud.features.history.live import Event, LiveHistory, View
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, LiveHistory, View
 from gpufraud.model.parsing import Transaction, by_row
 from gpufraud.model.row import RowScorer
 from gpufraud.serving.rules.live import LiveRules
@@ -29,7 +29,6 @@ from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.versions import Served
 
 _ROWS_A_LABEL_COSTS, _NEAR = 4, 128
-_FEWEST_TOGETHER = 16  # from this many rows on, arrays are quicker than one row at a time
 
 
 class Answer(NamedTuple):
@@ -102,7 +101,7 @@ class Index:
 
     def find_all(self, asked: Sequence[Row]) -> list[Row | None]:
         in_segments = self._stored_ids([own.id_hash for own in asked])
-        if len(in_segments) >= _FEWEST_TOGETHER:
+        if len(in_segments) >= FEWEST_BY_COLUMN:
             self._fetched = self._sole_rows(np.sort([*in_segments]))
         return [
             self.find(own) if own.id_hash in in_segments or own.id_hash in self._rows else None
@@ -325,7 +324,7 @@ class Index:
 
     def _stored_ids(self, hashes: list[int]) -> set[int]:
         """Those that have a row or a label in the segments."""
-        if len(hashes) < _FEWEST_TOGETHER:
+        if len(hashes) < FEWEST_BY_COLUMN:
             return set(filter(self._layers_of, hashes))
         ids = np.sort(hashes)  # neighbours share most of their search
         return {own for layer in self._ids for own in ids[layer.codes(ids) >= 0].tolist()}
@@ -389,7 +388,7 @@ class Index:
         """`_row` for each."""
         layout, size = self.layout, len(columns["id"])
         own = {name: values.tolist() for name, values in columns.items()}
-        if size < _FEWEST_TOGETHER or any(
+        if size < FEWEST_BY_COLUMN or any(
             n not in own or stored.lacks(columns[n]).any() for n in fields
         ):
             rows = map(dict, map(zip, repeat(own), zip(*own.values(), strict=True)))

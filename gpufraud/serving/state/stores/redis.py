@@ -183,7 +183,10 @@ class RedisStore:
         if not client.exists(key := f"{self._log}:archive"):
             client.set(key, archive.new_token(), nx=True)
         if not archive.has_token(client.get(key).decode()):
-            raise StoreError(f"{archive.folder} is not the archive of {self}; mount that one there")
+            raise StoreError(
+                f"{archive.folder} is not the archive of {self}; mount that one there. If a host "
+                "without the mount began an archive, copy its files here"
+            )
 
     def _fetched(self, block: Block, files: bool) -> Block:
         is_whole = len(block.data) != HEADER_BYTES or block.origin == Origin.CALL
