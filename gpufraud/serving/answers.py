@@ -18,7 +18,8 @@ from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.calls import Label
 from gpufraud.serving.lookup.stored import explanation_tables
 from gpufraud.serving.state.clear_values import clear_table
-from gpufraud.serving.state.index.tail import Answer, Index, Row
+from gpufraud.serving.state.index.decoding import Answer, Row
+from gpufraud.serving.state.index.tail import Index
 from gpufraud.serving.state.records import DECLINED_VERDICT, Tables, heading, table
 from gpufraud.serving.state.report_times import follows, not_before_others
 from gpufraud.serving.versions import Served

@@ -24,7 +24,8 @@ from gpufraud.serving.answers import (
     row_tables,
 )
 from gpufraud.serving.state.follower import Follower
-from gpufraud.serving.state.index.tail import Answer, Index, Row
+from gpufraud.serving.state.index.decoding import Answer, Row
+from gpufraud.serving.state.index.tail import Index
 from gpufraud.serving.state.stores import StoreError
 from gpufraud.serving.versions import Served
 

@@ -19,8 +19,9 @@ from gpufraud.serving.fair_lock import FairLock, time_slices
 from gpufraud.serving.recorder import Outcome, Part, Recorder
 from gpufraud.serving.rules.stored import StoredRules, rule_name
 from gpufraud.serving.state.follower import Follower
+from gpufraud.serving.state.index.decoding import Row
 from gpufraud.serving.state.index.folder import IndexFolder
-from gpufraud.serving.state.index.tail import Behind, Index, Row
+from gpufraud.serving.state.index.tail import Behind, Index
 from gpufraud.serving.state.logged_columns import own_columns
 from gpufraud.serving.state.reading import pages
 from gpufraud.serving.state.records import Tables

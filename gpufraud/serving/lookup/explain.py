@@ -20,8 +20,9 @@ from gpufraud.serving.lookup.results import (
 )
 from gpufraud.serving.lookup.source import Source
 from gpufraud.serving.lookup.stored import StoredExplanation
+from gpufraud.serving.state.index.decoding import Row
 from gpufraud.serving.state.index.rows import Columns
-from gpufraud.serving.state.index.tail import Index, Row
+from gpufraud.serving.state.index.tail import Index
 
 MOST_PAYMENTS = 20  # under one id
 

@@ -13,8 +13,9 @@ from gpufraud.serving.lookup.payments import FRAUD, PaymentReader
 from gpufraud.serving.lookup.pseudonyms import hashes_of_entity, pseudonym
 from gpufraud.serving.lookup.results import EntityHistory, Link, Links
 from gpufraud.serving.lookup.source import Source
+from gpufraud.serving.state.index.decoding import Row
 from gpufraud.serving.state.index.rows import IDS, Columns, joined, read_lists, rows_where, take
-from gpufraud.serving.state.index.tail import Index, Row
+from gpufraud.serving.state.index.tail import Index
 
 MOST_PAYMENTS = 10_000  # a large merchant's would take a worker's memory
 MOST_LINKS = 100  # by column

@@ -16,8 +16,9 @@ from gpufraud.model.policy import DECISIONS, DECLINE
 from gpufraud.serving.lookup.pseudonyms import pseudonym
 from gpufraud.serving.lookup.results import Payment, Time
 from gpufraud.serving.rules.stored import rule_name, rulebook
+from gpufraud.serving.state.index.decoding import Answer, Row
 from gpufraud.serving.state.index.rows import Columns, blank_labels, blank_rows, value_names
-from gpufraud.serving.state.index.tail import Answer, Index, Row
+from gpufraud.serving.state.index.tail import Index
 from gpufraud.serving.state.reading import block_at
 from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT, Records
 from gpufraud.serving.state.stores import Store

@@ -1,63 +1,31 @@
 """One worker's index: the host's segments, and the blocks since, applied in order."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import repeat
+from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
-from gpufraud.data.rows.identity import RETRY_WINDOW, is_repeat, labelled_rows
+from gpufraud.data.rows.identity import RETRY_WINDOW, labelled_rows
 from gpufraud.features.history.keyed_lists import ALL, Layer, Stacked
 from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, LiveHistory, View
-from gpufraud.model.parsing import Transaction, by_row
+from gpufraud.model.parsing import Transaction
 from gpufraud.model.row import RowScorer
 from gpufraud.serving.rules.live import LiveRules
 from gpufraud.serving.state.index import rows as stored
+from gpufraud.serving.state.index.decoding import Answer, Row, as_row, as_rows, labels_of, outcome
 from gpufraud.serving.state.index.layout import Layout
-from gpufraud.serving.state.index.rows import AMOUNT, IDS, NO_HASH, NO_NUMBER, NO_ROW
+from gpufraud.serving.state.index.rows import IDS, NO_HASH, NO_NUMBER, NO_ROW
 from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.logged_columns import LoggedColumns
 from gpufraud.serving.state.reading import calls_in
-from gpufraud.serving.state.records import DECLINED_VERDICT, FRAUD_VERDICT
 from gpufraud.serving.state.report_times import TrafficClock
 from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.versions import Served
 
 _ROWS_A_LABEL_COSTS, _NEAR = 4, 128
-
-
-class Answer(NamedTuple):
-    version: int
-    score: float
-    decision: int
-    rule: int = 0  # the number of the one that decided
-
-
-@dataclass(slots=True)
-class Row:
-    """One transaction in history."""
-
-    id_hash: int
-    event: Event
-    amount: float
-    position: int  # of its first record; 0 for a training row
-    lacking: Sequence[str] = ()  # the columns that were not logged
-    serial: int = 0
-    nth: int = 0  # how many came before it with its id and its time
-    answer: Answer | None = None
-    answered: int = 0  # the answer's position
-    labels: list[tuple[int, int]] = field(default_factory=list)  # time, verdict
-
-    def is_repeated_by(self, other: "Row", ignoring: Sequence[str]) -> bool:
-        if not is_repeat(other.event, self.event, (*self.lacking, *other.lacking, *ignoring)):
-            return False
-        own, others = (Event(0, {}, {AMOUNT: row.amount}) for row in (self, other))
-        return NO_NUMBER in (self.amount, other.amount) or is_repeat(others, own)
 
 
 class Behind(Exception):
@@ -153,7 +121,9 @@ class Index:
 
     def waiting_labels(self, id_hash: int) -> list[tuple[int, int, bool]]:
         """Those of an id that has no row yet: time, verdict, and whether the time is a stamp."""
-        found = [label for own in self._stored(id_hash, "labels") for label in _labels(own, NO_ROW)]
+        found = [
+            label for own in self._stored(id_hash, "labels") for label in labels_of(own, NO_ROW)
+        ]
         return found + self._waiting.get(id_hash, [])
 
     def place(self, row: Row) -> None:
@@ -305,7 +275,7 @@ class Index:
 
     def _judge(self, row: Row, time: int, verdict: int, stamped: bool) -> None:
         row.labels.append((int(stored.counts_from(time, stamped, row.event.time)), verdict))
-        self.history.rejudge(row.event, *_outcome(row.labels, row.event.declined))
+        self.history.rejudge(row.event, *outcome(row.labels, row.event.declined))
 
     def kept(self, row: Row) -> Row:
         """The one copy of a row that changes are made to."""
@@ -356,7 +326,7 @@ class Index:
         codes = [layer.codes(ids) for layer in layers]
         sizes, labels = (Stacked(layers, name, codes).sizes for name in ("rows", "labels"))
         rows = stored.read_lists(layers, "rows", ids[(sizes == 1) & (labels == 0)])[1]
-        found = list(self._as_rows(rows, stored.value_names(self.layout)))
+        found = list(as_rows(self.layout, rows, stored.value_names(self.layout)))
         details = (rows[name].tolist() for name in ("serial", "answered", *Answer._fields))
         for row, serial, answered, *answer in zip(found, *details, strict=True):
             row.serial, row.answered = serial, answered
@@ -365,7 +335,7 @@ class Index:
 
     def _stored_row(self, id_hash: int, columns: Mapping[str, np.ndarray], place: int) -> Row:
         own = {name: values.item(place) for name, values in columns.items()}
-        row = self._row(id_hash, own, stored.value_names(self.layout))
+        row = as_row(self.layout, id_hash, own, stored.value_names(self.layout))
         row.serial, row.answered = own["serial"], own["answered"]
         row.nth = int((self.times_of(id_hash) == own["time"]).sum()) - 1
         if row.nth:
@@ -373,8 +343,8 @@ class Index:
             row.nth = sum(int((serials < row.serial).sum()) for serials in tied)
         row.answer = Answer(*map(own.__getitem__, Answer._fields)) if own["version"] else None
         for labels in self._stored(id_hash, "labels"):
-            row.labels += (label[:2] for label in _labels(labels, row.serial))
-        row.event.verdicts, row.event.declined = _outcome(row.labels, row.event.declined)
+            row.labels += (label[:2] for label in labels_of(labels, row.serial))
+        row.event.verdicts, row.event.declined = outcome(row.labels, row.event.declined)
         return row
 
     def _logged(self, records: np.ndarray) -> Iterator[Row]:
@@ -382,35 +352,7 @@ class Index:
         if layout.trained_until is not None:
             records = records[~layout.is_in_training_data(records["time"], records["version"])]
         columns = {name: records[name] for name in records.dtype.names or ()}
-        return self._as_rows(columns, [*layout.hashes.values(), *layout.numbers.values()])
-
-    def _as_rows(self, columns: stored.Columns, fields: Sequence[str]) -> Iterator[Row]:
-        """`_row` for each."""
-        layout, size = self.layout, len(columns["id"])
-        own = {name: values.tolist() for name, values in columns.items()}
-        if size < FEWEST_BY_COLUMN or any(
-            n not in own or stored.lacks(columns[n]).any() for n in fields
-        ):
-            rows = map(dict, map(zip, repeat(own), zip(*own.values(), strict=True)))
-            return (self._row(row["id"], row, fields) for row in rows)
-        values, hashed = [columns[name] for name in fields], len(layout.hashes)
-        hashes = by_row([*layout.hashes], values[:hashed], size)
-        numbers = by_row([*layout.numbers], values[hashed:], size)
-        events = map(Event, own["time"], hashes, numbers, own["declined"])
-        return map(Row, own["id"], events, own.get("amount", repeat(NO_NUMBER)), own["position"])
-
-    def _row(self, id_hash: int, own: Mapping[str, Any], fields: Sequence[str]) -> Row:
-        """`fields` has the names in `own` of the layout's columns."""
-        values, hashed = list(map(own.get, fields)), len(self.layout.hashes)
-        lacking = []
-        for place, name in enumerate(self.layout.columns):
-            if values[place] in (None, NO_HASH if place < hashed else NO_NUMBER):
-                values[place] = NOBODY if place < hashed else math.nan
-                lacking.append(name)
-        hashes = dict(zip(self.layout.hashes, values, strict=False))
-        numbers = dict(zip(self.layout.numbers, values[hashed:], strict=True))
-        event = Event(own["time"], hashes, numbers, own["declined"])  # type: ignore[arg-type]
-        return Row(id_hash, event, own.get("amount", NO_NUMBER), own["position"], lacking)
+        return as_rows(self.layout, columns, [*layout.hashes.values(), *layout.numbers.values()])
 
     def _earlier_ties(self, event: Event, row: Row) -> list[Event]:
         """The rows of the same time that arrived earlier, and may share a key."""
@@ -428,7 +370,7 @@ class Index:
         found = stored.rows_where(covering, choose) if covering else {"serial": np.zeros(0, int)}
         for place, serial in enumerate(found["serial"].tolist()):
             own = {name: values.item(place) for name, values in found.items()}
-            ties[serial] = self._row(NOBODY, own, names).event
+            ties[serial] = as_row(self.layout, NOBODY, own, names).event
         return [ties[serial] for serial in sorted(ties) if serial < row.serial]
 
 
@@ -445,15 +387,3 @@ def _place(hashes: Sequence[int], wanted: int) -> int:
 
 def _position(row: Row) -> int:
     return row.position
-
-
-def _labels(columns: Mapping[str, np.ndarray], serial: int) -> Iterator[tuple[int, int, bool]]:
-    is_own = columns["serial"] == serial
-    return zip(*(columns[n][is_own].tolist() for n in ("time", "verdict", "stamped")), strict=True)
-
-
-def _outcome(labels: list[tuple[int, int]], declined: bool) -> tuple[list[tuple[int, bool]], bool]:
-    """An event's verdicts, and whether it was declined. Of that, the last word stands."""
-    verdicts = [(time, own == FRAUD_VERDICT) for time, own in labels if own < DECLINED_VERDICT]
-    marks = [own == DECLINED_VERDICT for _, own in labels if own >= DECLINED_VERDICT]
-    return verdicts, marks[-1] if marks else declined
