@@ -158,7 +158,7 @@ def test_a_long_history_is_read_only_as_far_back_as_the_report_goes(live_scorer,
     scores(live_scorer, new := days(100, 102), size=1000)
     with monkeypatch.context() as patch:
         patch.setattr(LiveHistory, "record", lambda *_: None)
-        scores(live_scorer, last := days(102, 103), size=1000)
+        scores(live_scorer, last := days(102, 103))
     health, whole = gpufraud.monitor("pay"), gpufraud.monitor("pay", since="400d")
     assert health.since and health.answered == len(new) + len(last) + 20
     assert whole.answered == health.answered + len(old)

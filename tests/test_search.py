@@ -155,3 +155,10 @@ def test_calibration_finds_the_true_curve_and_never_reverses_the_ranking(scored)
     reversed_ = calibrate(-margin, label)
     assert reversed_.slope > 0
     assert reversed_.score(-margin).mean() == pytest.approx(label.mean(), rel=0.02)
+
+
+def test_small_data_gets_its_trial_however_slow_the_small_models_seemed(monkeypatch):
+    monkeypatch.setattr("gpufraud.training.final.FinalFits.trial_seconds", lambda *_: 1e6)
+    monkeypatch.setattr("gpufraud.training.search.tuner.PATIENCE", 1)
+    card = trained(payments(), FEW_FEATURES | {"search.trials": None, "search.budget": "60s"}).card
+    assert card.cv.folds > 0

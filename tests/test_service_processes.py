@@ -51,7 +51,9 @@ def test_services_keep_apart_from_each_other_and_from_the_users_files(home, tmp_
         (worker,) = psutil.Process(first._process.pid).children()
         worker.kill()
         kit.wait_until(lambda: kit.is_dead(worker))
-        assert first.client.post("/score", json={"transactions": rows[4:]}).is_success
+        # A new connection, since the old one may outlive its worker by a moment.
+        url, body = f"{client.base_url}/score", {"transactions": rows[4:]}
+        assert httpx.post(url, json=body, timeout=60, trust_env=False).is_success
     assert not (tmp_path / "queue.py.ran").exists() and list((tmp_path / "relative").iterdir())
     assert gpufraud.delete_model("pay:2").model == "pay:2"
 

@@ -178,14 +178,17 @@ def _search(
         cards = to_host(inputs.key(next(iter(feature_table.entities.values()))))
     validator = Validator(examples, folds, search, config.decision.false_positive_rate, cards)
     most_for_finals = FINAL_SHARE * (budget.left() - closing_seconds)
+    is_deep = examples.label.sum() >= boosting.FRAUDS_FOR_DEEP_TREES
 
     def deadline(trial: Trial | None) -> float:
         if budget.seconds == math.inf:
             return math.inf
         fullest = finals.seconds(trial, math.inf) + finals.resampling_seconds()
-        wanted = max(finals.seconds(trial), min(fullest, most_for_finals))
-        ends = budget.deadline - closing_seconds - wanted
-        # A first trial that cannot finish would only cost the averaged models their time.
+        wanted, ends = min(fullest, most_for_finals), budget.deadline - closing_seconds
+        if not trial and not is_deep:  # the first gets longer: it gives the trees, and their speed
+            return ends - max(finals.seconds(None), 0.8 * wanted)
+        ends -= max(finals.seconds(trial), wanted)
+        # A long first trial that cannot finish would only cost the averaged models their time.
         needed = 0 if trial else finals.trial_seconds(sum(len(fold.train) for fold in folds))
         return ends if needed < max(ends - time.monotonic(), BRIEF_SECONDS) else -math.inf
 
