@@ -27,6 +27,7 @@ SPACE: dict[str, tuple[Any, Any, bool]] = {
 }
 PATIENCE = 10  # trials without a gain
 SMALLEST_GAIN = 0.002
+HARD_SHRINKAGE = 10
 
 
 def first_settings(usual: dict[str, Any]) -> list[dict[str, Any]]:
@@ -115,6 +116,12 @@ def _bars(trials: Sequence[Trial]) -> list[float]:
     return [float(np.median([trial.score(done) for trial in complete])) for done in folds]
 
 
+def _shrinkages(usual: float) -> tuple[float, float, bool]:
+    """Where frauds are many, the folds would choose almost none, and so memorise stolen cards."""
+    lowest, highest, log = SPACE["reg_lambda"]
+    return usual / 3 if usual >= HARD_SHRINKAGE else lowest, highest, log
+
+
 class _Sampler:
     """Known good settings first, then Optuna, which is only loaded if the search gets that far."""
 
@@ -122,7 +129,8 @@ class _Sampler:
         self._first = first_settings(usual)
         # A resumed study with the first seed would suggest its first trials again.
         self._seed = (search.seed + 7919 * len(trials)) % 2**32
-        self._space = {name: ends for name, ends in SPACE.items() if name not in search.xgboost}
+        space = SPACE | {"reg_lambda": _shrinkages(usual["reg_lambda"])}
+        self._space = {name: ends for name, ends in space.items() if name not in search.xgboost}
         self._untold = list(trials)
         self._study: Any = None
 
