@@ -116,7 +116,7 @@ def _bars(trials: Sequence[Trial]) -> list[float]:
     return [float(np.median([trial.score(done) for trial in complete])) for done in folds]
 
 
-def _shrinkages(usual: float) -> tuple[float, float, bool]:
+def _shrinkages(usual: float) -> tuple[Any, Any, bool]:
     """Where frauds are many, the folds would choose almost none, and so memorise stolen cards."""
     lowest, highest, log = SPACE["reg_lambda"]
     return usual / 3 if usual >= HARD_SHRINKAGE else lowest, highest, log
