@@ -132,13 +132,18 @@ def measure_empty(served, traffic, folder):
     return figures | {"expiry ms": caller.longest * 1000}
 
 
-def one_row_ms(served, traffic):
-    model, times = gpufraud.load(served.ref), []
-    for _ in range(12):
-        row, began = traffic.take(1), time.perf_counter()
-        model.score(row)
-        times.append(time.perf_counter() - began)
-    return pd.Series(times).median() * 1000
+def score_ms(served, traffic):
+    """Of a model that has been in use for a while. The rows are not stored, so none is used up."""
+    model, used, figures = gpufraud.load(served.ref), traffic.used, {}
+    for size, calls in (1, 40), (1000, 9), (100, 9), (10, 9):
+        times = []
+        for _ in range(calls):
+            rows, began = traffic.take(size), time.perf_counter()
+            model.score(rows)
+            times.append(time.perf_counter() - began)
+        figures[f"Model.score of {size:,}, ms"] = pd.Series(times[calls // 2 :]).median() * 1000
+        traffic.used = used
+    return figures
 
 
 def main():
@@ -171,7 +176,7 @@ def main():
                 figures |= {"log MB": size_of(state / f"{served.name}.sqlite") / 1e6}
                 figures |= {"index MB": size_of(index.path) / 1e6, "segments": len(index.paths())}
                 if not arguments.only_fill:
-                    figures["Model.score ms"] = one_row_ms(served, traffic)
+                    figures |= score_ms(served, traffic)
                     figures |= measure(served, traffic, folder, millions in arguments.promote_at)
             finally:
                 note.write_text(str(traffic.used))

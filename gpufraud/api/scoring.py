@@ -19,7 +19,7 @@ from gpufraud.errors import InputError
 from gpufraud.evaluation.figures import labelled_figures
 from gpufraud.evaluation.labels import LeftOut, labels_to_measure
 from gpufraud.evaluation.outcomes import Outcomes
-from gpufraud.model.batch import Scores, score_table
+from gpufraud.model.batch import Scores, score_table, score_with_history
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.card import Card, Figures
 from gpufraud.model.policy import DECISIONS
@@ -167,9 +167,21 @@ class Model:
     def _decide(self, loaded: Loaded) -> tuple[Scores, list[str]]:
         """The scores and decisions, and notes on the history behind them. `evaluate` measures
         these, so whatever changes a decision here is measured too."""
-        log, notes = self._history.of(loaded.table)
-        scores = score_table(replace(self.bundle, log=log), loaded.table)
-        scores, about_rules = self._rules.applied(loaded, scores)
+        table, featurizer = loaded.table, self.bundle.featurizer
+        if loaded.rules.statistics:  # the service's index then has these too, after the model's
+            featurizer.log(table)  # it refuses values that rules take as missing
+            indexed = self._rules.history_for(loaded.rules).features(loaded.for_rules)
+        else:
+            indexed = self._history.features(table)
+        if indexed:
+            history, notes = indexed
+            scores = score_with_history(
+                self.bundle, table, history[: len(featurizer.history_places)]
+            )
+        else:
+            history, (log, notes) = None, self._history.of(table)
+            scores = score_table(replace(self.bundle, log=log), table)
+        scores, about_rules = self._rules.applied(loaded, scores, history)
         return scores, notes + about_rules
 
     @cached_property

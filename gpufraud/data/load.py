@@ -15,7 +15,7 @@ from gpufraud.data.rows.arrange import arranged
 from gpufraud.data.schema import Schema
 from gpufraud.data.sides import Joined, join_sides
 from gpufraud.data.spelling import Spellings, learn_spelling
-from gpufraud.data.table import DECLINED, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
+from gpufraud.data.table import DECLINED, FEW_ROWS, ID, INPUT_ROW, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Array, Engine, map_threads, to_host
 
@@ -120,7 +120,8 @@ def read_rows(
     frame, row_of_input = engine.frame(arrays), np.arange(len(main.table))
     ids = columns.whole_if_possible(main.column(schema.id)) if schema.id else None
     reports = labels.read_reports(inputs.reports, schema, hasher) if inputs.reports else None
-    return Table(frame, levels, schema, engine, ids, row_of_input, reports), joined
+    kept = (frame, arrays) if len(row_of_input) <= FEW_ROWS and engine.xp is np else None
+    return Table(frame, levels, schema, engine, ids, row_of_input, reports, (), kept), joined
 
 
 def _role_columns(raw: Raw, schema: Schema, hasher: Hasher) -> dict[str, np.ndarray]:

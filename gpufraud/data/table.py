@@ -37,7 +37,7 @@ class Transformer(Protocol):
     def matrix(self, inputs: Any, size: int, history: Any, logged_rows: Array) -> Array: ...
 
 
-_FEW_ROWS = 100
+FEW_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Table:
     row_of_input: np.ndarray  # where each source row is in the frame; duplicates share a row
     reports: Reports | None = None
     remarks: tuple[str, ...] = ()  # on repeats and ties, for the user
+    # A small frame with its columns as arrays, since taking one out costs more than using it does.
+    arrays_of: tuple[Frame, Mapping[str, Array]] | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -65,15 +67,15 @@ class Table:
         return name in self.frame.columns
 
     def array(self, name: str) -> Array:
-        if len(self) > _FEW_ROWS:
+        if len(self) > FEW_ROWS:
             return self.engine.array(self.frame[name])
-        if name not in self._arrays:  # taking a column from a frame costs more than using it does
+        if name not in self._arrays:
             self._arrays[name] = self.engine.array(self.frame[name])
         return self._arrays[name]
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        return {}
+        return dict(self.arrays_of[1]) if self.arrays_of and self.arrays_of[0] is self.frame else {}
 
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]

@@ -129,9 +129,14 @@ class Featurizer:
         self, inputs: TableInputs, size: int, history: History, logged_rows: Array | None
     ) -> Array:
         """The features of `inputs`, whose rows are `logged_rows` in the history; one a row."""
+        out = self.without_history(inputs, size)
+        history.compute(self.history_features, logged_rows, [out[p] for p in self.history_places])
+        return out
+
+    def without_history(self, inputs: TableInputs, size: int) -> Array:
+        """The `matrix`, in which the history features are still to be written."""
         out = inputs.xp.empty((len(self.features), size), dtype="float32")
         inputs.engine.map(lambda job: self._fill(inputs, out, *job), self._jobs, size)
-        history.compute(self.history_features, logged_rows, [out[p] for p in self.history_places])
         return out
 
     def transform(self, table: Table, rows: Array | None = None) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufraud.data.rows.identity import match_rows
 from gpufraud.data.table import Table
-from gpufraud.engine import CPU, Array, to_host
+from gpufraud.engine import CPU, Array, Engine, to_host
 from gpufraud.features.featurizer import with_reports
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.history.related import related_rows
@@ -15,6 +15,7 @@ from gpufraud.model.money import amounts
 from gpufraud.model.policy import DecisionInput
 
 _FEW_ROWS = 0.01  # of history; for so few, picking their keys' rows beats sorting all
+_MOST_ROWS_WALKED = 10  # as the service does, which gives XGBoost's sums without loading it
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,24 @@ def table_features(bundle: FittedFeatures, table: Table, rows: Array | None = No
 
 def score_table(bundle: Bundle, table: Table, rows: Array | None = None) -> Scores:
     """Of these rows of the table; by default all."""
-    features, amount = table_features(bundle, table, rows), amounts(table, bundle.featurizer)
+    amount = amounts(table, bundle.featurizer)
     amount = amount if rows is None else amount[to_host(rows)]
-    score = bundle.policy.score(bundle.trees.margins(features, table.engine))
+    return _scores(bundle, table_features(bundle, table, rows), amount, table.engine)
+
+
+def score_with_history(bundle: Bundle, table: Table, history: np.ndarray) -> Scores:
+    """`history` has the table's history features, one a row."""
+    featurizer, engine = bundle.featurizer, table.engine
+    features = featurizer.without_history(featurizer.inputs(table), len(table))
+    for place, values in zip(featurizer.history_places, history, strict=True):
+        features[place] = engine.xp.asarray(values)
+    return _scores(bundle, features, amounts(table, featurizer), engine)
+
+
+def _scores(bundle: Bundle, features: Array, amount: np.ndarray, engine: Engine) -> Scores:
+    if 0 < len(amount) <= _MOST_ROWS_WALKED:
+        margins = bundle.trees.margins_of_rows(np.ascontiguousarray(to_host(features).T))
+    else:
+        margins = bundle.trees.margins(features, engine)
+    score = bundle.policy.score(margins)
     return Scores(score, bundle.policy.decision(DecisionInput(score, amount)), amount, features)

@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
@@ -122,13 +123,18 @@ def _from_frame(frame: Any, reading: Reading) -> pa.Table:
         return frame.select(reading.wanted(frame.column_names, "the data frame"))
     if not hasattr(frame, "columns"):
         raise InputError(f"expected a path or a data frame, not {type(frame).__name__}")
-    own, columns = {str(name): name for name in frame.columns}, {}
-    for name in reading.wanted(list(map(str, frame.columns)), "the data frame"):
-        try:
-            columns[name] = pa.array(frame[own[name]], from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # numbers and text in one column
-            columns[name] = pa.array(frame[own[name]].astype("string"), from_pandas=True)
-    return plain(pa.table(columns))
+    names = list(frame.columns)
+    own = {str(name): name for name in names}
+    wanted = reading.wanted(list(map(str, names)), "the data frame")
+    return plain(pa.table({name: _from_series(frame[own[name]]) for name in wanted}))
+
+
+def _from_series(series: Any) -> pa.Array:
+    is_numpy = isinstance(series.dtype, np.dtype)  # then Arrow is far quicker with the bare values
+    try:
+        return pa.array(series.values if is_numpy else series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers and text in one column
+        return pa.array(series.astype("string"), from_pandas=True)
 
 
 def check_output(path: Path, inputs: Sequence[str | Path] = ()) -> None:

@@ -38,8 +38,11 @@ class FileRules:
         except StoreError as error:
             raise StoreError(f"{error}. With --no-live, training's history alone is used") from None
 
-    def applied(self, loaded: Loaded, scores: Scores) -> tuple[Scores, list[str]]:
-        """With the rules' decisions; and notes on rules that cannot fire."""
+    def applied(
+        self, loaded: Loaded, scores: Scores, history: np.ndarray | None = None
+    ) -> tuple[Scores, list[str]]:
+        """With the rules' decisions; and notes on rules that cannot fire. `history` has the
+        features of `history_for`, if they are known."""
         rules = loaded.rules
         notes = [f"The rule {name} is left out: {why}" for name, why in rules.problems.items()]
         if not rules:
@@ -47,24 +50,27 @@ class FileRules:
         for name in loaded.absent:
             users = ", ".join(rule.name for rule, own in rules.conditions if name in own.fields)
             notes.append(f"The column {name!r} is absent, so it is missing in the rules {users}.")
-        decision, number = overruled(scores.decision, self.hits(loaded, scores.score))
+        decision, number = overruled(scores.decision, self.hits(loaded, scores.score, history))
         names = np.full(max(rule.number for rule, _ in rules.conditions) + 1, None)
         for rule, _ in rules.conditions:
             names[rule.number] = rule.name
         return replace(scores, decision=decision, rule=names[number.astype(int)]), notes
 
-    def hits(self, loaded: Loaded, score: np.ndarray) -> Hits:
+    def hits(self, loaded: Loaded, score: np.ndarray, history: np.ndarray | None = None) -> Hits:
         rules, table = loaded.rules, loaded.for_rules
         inputs = rules.featurizer.inputs(table)
-        if rules.statistics and len(table):
-            known = self._history_for(rules).of(table)[0]
+        if rules.statistics and history is not None:
+            for name, place in rules.places_among(rules.featurizer.history_features).items():
+                inputs.provide(name, history[place])
+        elif rules.statistics and len(table):
+            known = self.history_for(rules).of(table)[0]
             hashes = {name: own * ~lacks(own) for name, own in known.hashes.items()}
             numbers = {n: np.where(lacks(own), np.nan, own) for n, own in known.numbers.items()}
             known = replace(known, hashes=hashes, numbers=numbers)
             provide_statistics(inputs, rules, known, rules.featurizer.log(table), table)
         return rules.hits(inputs, score) if len(table) else []
 
-    def _history_for(self, rules: RuleSet) -> ScoringHistory:
+    def history_for(self, rules: RuleSet) -> ScoringHistory:
         if not (kept := self._history) or kept[0] is not rules:
             history = ScoringHistory(self._ref, tracked(rules), self._state, self._live)
             kept = self._history = rules, history

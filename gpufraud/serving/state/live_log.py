@@ -98,24 +98,31 @@ def _always_logged(layout: Layout, store: Store) -> bool:
 class StoredHistory:
     """Reads only what is new each time that it is asked. Not thread-safe."""
 
-    def __init__(self, bundle: Bundle, number: int | None, store: Store) -> None:
+    def __init__(
+        self, bundle: Bundle, number: int | None, store: Store, timelines: bool = False
+    ) -> None:
         self._bundle, self.store, self.layout = bundle, store, Layout.of(bundle, number)
+        self._timelines = timelines
         self._folder = IndexFolder(store, self.layout, bundle.log)
         self._base: list[Segment] = []
         self._later: list[Segment] = []
 
     def segments(self) -> list[Segment]:
-        """Up to the end of the log. The last ones may be in memory, and have no timelines."""
-        segments = self._base + self._later
+        """Up to the end of the log. The last ones may be in memory; those have `timelines` only if
+        they were asked for."""
+        segments, on_disk = self._base + self._later, self._folder.segments(mend=False)
         is_valid = segments and holds(self.store, segments[-1].summary.cursor)
+        if is_valid and on_disk:  # which an ingest may have taken far ahead
+            is_valid = on_disk[-1].summary.position < segments[-1].summary.position
         if not is_valid or len(self._later) > _MOST_IN_MEMORY:
-            in_memory = [own for own in self._base if not own.path]
-            self._base, self._later = self._folder.segments(mend=False) or in_memory, []
-            self._base = self._base or [first_segment(self.layout, self._bundle.log, False)]
+            self._base, self._later = on_disk or [own for own in self._base if not own.path], []
+            if not self._base:
+                self._base = [first_segment(self.layout, self._bundle.log, self._timelines)]
         segments = self._base + self._later
         for blocks in pages(self.store, segments[-1].summary.cursor, 4 * CHUNK_BYTES):
             records = Records.decode(blocks, segments[-1].summary.position)
-            own = next_segment(segments, self.layout, records, blocks[-1].cursor.mark, False)
+            mark = blocks[-1].cursor.mark
+            own = next_segment(segments, self.layout, records, mark, self._timelines)
             LoggedColumns(self._bundle).learn(own.summary.recipes, own.summary.documents)
             segments.append(own)
             self._later.append(own)
