@@ -7,7 +7,7 @@ from typing import Any
 
 from gpufraud.engine.core import Engine
 
-LOADING_SECONDS = 0.5  # to import Numba and read its cache
+LOADING_SECONDS = 0.3  # to import Numba and read its cache
 COMPILING_SECONDS = 4.0  # once after installation, when there is no cache
 SMALL_JOB_SECONDS = 0.005
 

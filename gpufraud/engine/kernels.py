@@ -4,19 +4,10 @@ None defines a feature. Each gives what its caller would otherwise get from arra
 jobs and GPUs still use, and tests hold the two equal.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 from numba import uint64 as at  # an unsigned index spares the test for a negative one
 
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(nogil=True, cache=True)(function)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(nogil=True)(function)
+from gpufraud.engine.jit import compiled as _compiled
 
 
 @_compiled

@@ -4,11 +4,11 @@ address and length, since passing hundreds of arrays would take longer than a ro
 from inspect import isfunction
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
+from gpufraud.engine.jit import compiled
 from gpufraud.features.history import live_steps
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -78,12 +78,5 @@ for _name, _function in vars(live_steps).items():
         register_jitable(**_OPTIONS)(_function)
 
 
-def _compiled(function: Any, signature: str) -> Any:
-    try:
-        return numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(signature, nogil=True, **_OPTIONS)(function)
-
-
-run = _compiled(live_steps.run, "int64(int64, int64[::1], int64[::1], int64, int64)")
-undo = _compiled(live_steps.undo, "none(int64, int64)")
+run = compiled(live_steps.run, "int64(int64, int64[::1], int64[::1], int64, int64)", **_OPTIONS)
+undo = compiled(live_steps.undo, "none(int64, int64)", **_OPTIONS)
