@@ -108,6 +108,13 @@ entities:
 history:
   - {of: label, stats: mean}
   - {of: label, by: cardholder, stats: [count, since_last]}
+  # Where every key fails, a cardholder's payments still agree in most of these.
+  - of: label
+    by: [card, card_address]
+    stats: [fraud_likeness, fraud_mismatch, legit_mismatch]
+    comparing:
+      [TransactionAmt, ProductCD, addr1, P_emaildomain, R_emaildomain, D1_date, id_17, id_20,
+       C1, C5, C6, C9, C11, C13, C14, V13, V19, V306]
   # Most cardholders are new since training, so frozen tables cannot describe them.
   - {by: cardholder, stats: [count, since_last]}
   - {of: [amount, D4, D9, D10, D11, D15], by: cardholder, stats: [mean, std]}

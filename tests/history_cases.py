@@ -37,6 +37,7 @@ _SUBJECTS = {
     "number": [("amount",)],
     "category": [("country",), ("amount",)],
     "coordinates": [("latitude", "longitude")],
+    "compared": [("country", "amount", "online")],
 }
 _PLAIN = tuple(
     Feature(kind, name, of, by, over=over, where=where)
@@ -55,6 +56,7 @@ FEATURES = (
     *(replace(f, seen_as=("shop",)) for f in _BY_CARD if not f.where),
     Feature("history", "count", by=("card", "shop"), seen_as=("shop", "card")),
     Feature("history", "distinct", ("card",), ("card",), seen_as=("shop",), where="online"),
+    Feature("label", "fraud_likeness", ("shop", "country"), ("card",), over="3h"),
     Feature("label", "mean", by=("card",), seen_as=("shop",), besides="country"),
     *(replace(f, besides="shop") for f in _BY_CARD if STATISTICS[f.kind][f.stat].allows_besides),
 )

@@ -10,6 +10,7 @@ MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NAN = math.nan
+MOST_OUTCOMES = 256
 
 
 def reference(feature, row, others, delay):
@@ -21,6 +22,8 @@ def reference(feature, row, others, delay):
     if feature.besides and row[feature.besides] is not None:
         same = [other for other in same if other[feature.besides] != row[feature.besides]]
     same = [other for other in same if other["time"] <= row["time"] and _passes(feature, other)]
+    if feature.kind == "label" and feature.of:
+        return _of_likeness(feature, row, same, delay)
     if feature.kind == "label":
         return _of_labels(feature, row["time"], same, delay)
     earlier = [other for other in same if _in_window(feature, row["time"], other["time"])]
@@ -123,6 +126,33 @@ def _changes(time, verdicts, delay):
             changes.append((moment, state, new))
         state = new
     return changes
+
+
+def _of_likeness(feature, row, rows, delay):
+    changes = [
+        (*change, sum(other[column] != row[column] for column in feature.of))
+        for other in rows
+        if not other["declined"]
+        for change in _changes(other["time"], tuple(other["verdicts"]), delay)
+        if _in_window(feature, row["time"], change[0])
+    ]
+
+    def weight(side, state):
+        own = sorted((change for change in changes if change[side] == state), reverse=True)
+        latest = [
+            change
+            for change in own
+            if len(own) <= MOST_OUTCOMES or change[0] > own[MOST_OUTCOMES][0]
+        ]
+        return sum(Fraction(1, 16 ** min(change[3], 13)) for change in latest)
+
+    fraud, legit = (weight(2, state) - weight(1, state) for state in ("fraud", "legit"))
+    from_fraud, from_legit = (-math.log2(net) / 4 if net > 0 else 13 for net in (fraud, legit))
+    return {
+        "fraud_mismatch": from_fraud if fraud > 0 else NAN,
+        "legit_mismatch": from_legit if legit > 0 else NAN,
+        "fraud_likeness": from_legit - from_fraud if max(fraud, legit) > 0 else NAN,
+    }[feature.stat]
 
 
 def _of_labels(feature, now, rows, delay):

@@ -178,3 +178,18 @@ def test_a_keys_age_is_no_feature_where_it_only_tells_the_date(home):
     assert "grows with the date" in run.card.dropped["days_since_first_by_TERMINAL_ID"]
     decisions = gpufraud.load(run.model).score(rows[is_later]).decision
     assert (decisions[rows.TX_FRAUD == 0] != "approve").mean() < 0.04
+
+
+def test_people_under_one_key_are_recognised_by_likeness():
+    random, size = np.random.default_rng(0), 9000
+    person = random.integers(500, size=size)
+    frame = pd.DataFrame({"t": pd.Timestamp("2024-05-01") + pd.to_timedelta(np.arange(size), "h")})
+    frame["x"], frame["y"] = random.lognormal(4, 1, size).round(2), person < 75
+    frame["issuer"] = [f"i{number % 75}" for number in person]
+    for name in "abcdefg":  # each is the person's own value, but only seven times in ten
+        own = np.where(random.random(size) < 0.7, random.integers(9, size=500)[person], person * 0)
+        frame[name] = np.where(own == 0, random.integers(9, size=size), own)
+    frame["noise"] = random.integers(9, size=size)
+    features = feature_table(frame, UNAIDED).featurizer.features
+    [likeness] = [feature for feature in features if feature.stat == "fraud_likeness"]
+    assert likeness.by == ("issuer",) and sorted(likeness.of) == [*"abcdefg"]

@@ -19,7 +19,9 @@ from history_cases import (
 )
 from history_reference import reference
 
+from gpufraud.durations import HOUR
 from gpufraud.engine import CPU, compiling, kernels_for
+from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch, shards
 
 
@@ -126,3 +128,18 @@ def test_later_rows_and_labels_not_yet_known_change_nothing(engine, seed):
     ]
     changed = [*map(with_other_future_verdicts, rows[:cut]), *later]
     assert_same(batch_features(changed, engine)[:cut], batch_features(rows, engine)[:cut])
+
+
+def test_likeness_by_hand():
+    def row(hour, country, amount, *verdicts):
+        own = {"time": hour * HOUR, "country": country, "amount": amount, "verdicts": verdicts}
+        return {**random_rows(0, 1)[0], "id": hour, "card": "A", "declined": False, **own}
+
+    withdrawn = (HOUR + 2, True), (8 * HOUR, False)
+    rows = [row(0, "fr", 5), row(1, "de", 9, *withdrawn), row(2, "de", 7, (None, True))]
+    rows += [row(7, "de", 9), row(9, "de", 9)]
+    stats = "fraud_mismatch", "legit_mismatch", "fraud_likeness"
+    features = [Feature("label", stat, ("country", "amount"), ("card",)) for stat in stats]
+    before, after = batch_features(rows, features=features)[3:]
+    assert before == pytest.approx([0, 2, 2], abs=0.03)
+    assert after == pytest.approx([1, 0, -1], abs=0.03)

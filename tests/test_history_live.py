@@ -2,9 +2,11 @@
 
 import random
 
+import history_reference
 import numpy as np
 import pytest
 from history_cases import (
+    DELAY,
     FEATURES,
     assert_same,
     batch_features,
@@ -16,6 +18,7 @@ from history_cases import (
 
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.featurizer import with_reports
+from gpufraud.features.history import statistics
 from gpufraud.features.history.batch import History
 from gpufraud.features.history.keyed_lists import merged
 from gpufraud.features.history.layers import SORTING, filings, new_segment
@@ -227,3 +230,20 @@ def test_hashes_that_differ_only_in_their_last_bits_are_different_keys():
     hashes = np.array([2**62 + 3, 0, 2**62 + 1, 2**63 - 1, 2**62 + 3, 2**62 + 1, 5])
     codes, distinct = SORTING.factorize(hashes)
     assert distinct.tolist() == sorted(set(hashes.tolist())) and (distinct[codes] == hashes).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_the_latest_outcomes_are_compared_and_ties_at_the_limit_have_no_order(
+    seed, monkeypatch
+):
+    monkeypatch.setattr(statistics, "MOST_OUTCOMES", 3)
+    monkeypatch.setattr(history_reference, "MOST_OUTCOMES", 3)
+    features = [f for f in FEATURES if f.kind == "label" and f.of]  # so programs are compiled anew
+    rows = in_time_order(random_rows(seed, 70))
+    expected = [
+        [history_reference.reference(f, row, rows[:at], DELAY) for f in features]
+        for at, row in enumerate(rows)
+    ]
+    assert_same(found := batch_features(rows, features=features), expected, features, exactly=False)
+    service = Service(rows[:30], featurizer_of(features))
+    assert_same([service.features(row) for row in rows[30:]], found[30:], features)

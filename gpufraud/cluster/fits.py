@@ -82,7 +82,7 @@ class ClusterFits(FinalFits):
             ]
         )
         label, weight = (dask.array.from_array(v[order], (sizes,)) for v in (label, weight))
-        client, kinds = features.client, boosting.feature_kinds(self._held.categories)
+        client, kinds = features.client, boosting.feature_kinds(self._categories(known))
         with client.as_current():
             train = xgboost.dask.DaskQuantileDMatrix(
                 client, matrix, label, weight=weight, max_bin=params["max_bin"], **kinds

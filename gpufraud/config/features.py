@@ -26,6 +26,7 @@ class HistorySpec(Section):
     where: str | None = None
     seen_as: str | None = None  # the key's history in this other role: a sender's as a receiver
     besides: str | None = None  # leave out the rows that share this column's value
+    comparing: Names = []  # the columns in which a row is compared with those of known outcome
 
 
 class Discovery(Section):

@@ -143,7 +143,7 @@ class Scalars:
 
     sqrt, sin, cos, arcsin = math.sqrt, math.sin, math.cos, math.asin
     maximum, minimum, isnan = max, min, math.isnan
-    floor, rint = math.floor, round
+    floor, rint, log2 = math.floor, round, math.log2
 
     @staticmethod
     def where(condition: Any, chosen: Any, otherwise: Any) -> Any:

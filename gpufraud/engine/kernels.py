@@ -196,6 +196,24 @@ def range_maxima(
 
 
 @_compiled
+def weigh_differences(
+    rows: np.ndarray, own: np.ndarray, starts: np.ndarray, ends: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """For each `own` row, the total over a range of `rows` of the weight for the number of columns
+    in which the two differ."""
+    totals = np.zeros(len(own), np.int64)
+    for query in range(len(own)):
+        total = 0
+        for row in range(starts[query], ends[query]):
+            differences = 0
+            for column in range(own.shape[1]):
+                differences += rows[at(row), at(column)] != own[query, at(column)]
+            total += weights[at(differences)]
+        totals[query] = total
+    return totals
+
+
+@_compiled
 def both_ways(
     rows: np.ndarray, limits: np.ndarray, first_code: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -77,8 +77,9 @@ class Feature:
         if self.stat == "frequency":
             return f"frequency_of_{key}"
         stat = (_LABEL_NAMES if self.kind == "label" else _NAMES).get(self.stat, self.stat)
-        window = [self.over] if self.uses_history and (self.window or self.of) else []
+        subject = () if self.kind == "label" else self.of  # compared columns are too many to name
+        window = [self.over] if self.uses_history and (self.window or subject) else []
         condition = ["when", self.where] if self.where else []
         role = ["as", "+".join(self.seen_as)] if self.seen_as else []
         others = ["besides", self.besides] if self.besides else []
-        return "_".join([*self.of, stat, "by", key, *role, *others, *window, *condition])
+        return "_".join([*subject, stat, "by", key, *role, *others, *window, *condition])

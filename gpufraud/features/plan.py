@@ -162,6 +162,13 @@ class Plan:
         for spec in specs:
             keys = [self._key(name) for name in spec.by] or list(entities.items())
             features += [f for f in self._expand(spec, keys) if self._available(f.columns, f.name)]
+        compared: dict[str, tuple[str, ...]] = {}
+        for feature in features:
+            if (
+                feature.kind == "label"
+                and compared.setdefault(feature.name, feature.of) != feature.of
+            ):
+                raise InputError(f"history: {feature.name} is declared with two lists of columns")
         return list(dict.fromkeys(features))
 
     def _expand(
@@ -184,7 +191,12 @@ class Plan:
                 raise InputError("history: besides needs of: label, with sum, count, mean or rate")
             if seen_as and len(seen_as) != len(by):
                 raise InputError(f"history: seen_as needs a key of as many columns as {list(by)}")
-            for of in self._subjects(stat, known[stat].takes, spec.of):
+            if bool(spec.comparing) != (known[stat].takes == "compared"):
+                raise InputError(
+                    "history: `comparing` lists the columns for fraud_mismatch, legit_mismatch and "
+                    "fraud_likeness; those need it, and no other statistic takes it"
+                )
+            for of in self._subjects(stat, known[stat].takes, spec.comparing or spec.of):
                 feature = Feature(kind, stat, of, by, entity, over, spec.where, seen_as, besides)
                 yield self.in_one_currency(feature)
 
@@ -198,6 +210,9 @@ class Plan:
         names = tuple(map(self._column, of))
         if takes == "nothing":
             return [()]
+        if takes == "compared":
+            present = [n for n in dict.fromkeys(names) if self._available([n], f"comparing {n}")]
+            return [tuple(present)] if present else []
         if takes == "coordinates":
             if len(names) != 2:
                 raise InputError(f"history: {stat} needs of: [latitude, longitude]")
@@ -218,6 +233,8 @@ class Plan:
         """A statistic of the amount is of the converted one, or else for each currency apart."""
         currencies = self._table.schema.currencies
         if not currencies or not feature.by or currencies.amount not in feature.of:
+            return feature
+        if feature.kind == "label":  # amounts are only compared
             return feature
         if currencies.conversion:
             return replace(feature, of=tuple(map(self._column, feature.of)))

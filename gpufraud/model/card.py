@@ -91,7 +91,6 @@ class Card(Record):
     policy: dict[str, Any]  # the fields of the bundle's `Policy`
     xgboost: dict[str, Any]
     averaged_models: int = 1  # each has `xgboost`'s settings and trees
-    category_splits: bool = False  # whether trees split categories in any way, or by their rank
     legit_share: float
     feature_search: FeatureSearch | None = None
     search: list[dict[str, Any]]  # the fields of each `Trial`

@@ -146,6 +146,19 @@ WORDS = {
         "streak": Words(
             "the number of frauds on {who} since its last legitimate payment",
             "{frauds} in a row on {who}", dull=_NONE),
+        "fraud_mismatch": Words(
+            "in how many of {compared} it differs from the closest known fraud on {who}",
+            "it differs from a known fraud on {who} in {whole} of {compared}", _NO_FRAUD),
+        "legit_mismatch": Words(
+            "in how many of {compared} it differs from the closest legitimate payment by {who}",
+            "it differs from the closest legitimate payment by {who} in {whole} of {compared}",
+            "no payment by {who} is known to be legitimate yet"),
+        "fraud_likeness": Words(
+            "how many more of {compared} it shares with a known fraud on {who} than with a "
+            "legitimate payment",
+            "it is {like} like the known frauds on {who} than like its legitimate payments",
+            _NO_OUTCOME, (0, "it is as like the known frauds on {who} as its other payments"),
+            (-math.inf, 0)),
     },
 }
 # fmt: on
@@ -153,6 +166,8 @@ WORDS = {
 _VALUES: dict[str, Callable[[float], str]] = {
     "number": number,
     "size": lambda value: number(abs(value)),
+    "whole": lambda value: f"{max(math.ceil(value), 0)}",
+    "like": lambda value: "less" if value < 0 else "more",
     "side": lambda value: "below" if value < 0 else "above",
     "share": lambda value: f"{value:.0%}" if value >= 0.1 else f"{value:.1%}",
     "payments": lambda value: counted(value, "payment"),
@@ -178,6 +193,7 @@ class Wording:
             "key": key,
             "who": f"this {key}{names.scope(feature)}",
             "of": " and ".join(map(names.column, feature.of)),
+            "compared": counted(len(feature.of), "field"),
         }
         if feature.of:
             self._fields |= {"thing": names.thing(feature.of[0])}

@@ -32,7 +32,9 @@ _ORDER = {
     ast.Gt: (operator.gt, operator.le),
     ast.GtE: (operator.ge, operator.lt),
 }
-_STATISTICS = {*STATISTICS["history"], *STATISTICS["label"]}
+_STATISTICS = {
+    name for kind in STATISTICS.values() for name, own in kind.items() if own.takes != "compared"
+}
 _WORDS = ("of", "by", "over", "where", "seen_as", "besides")
 
 

@@ -33,7 +33,6 @@ class FeatureTable:
     bursts: np.ndarray | None = None
     seconds_per_cell: float = 0.0
     hurried: bool = False  # whether the budget cut discovery or selection short
-    category_splits: bool = True  # whether trees split categories in any way, or by their rank
     found: FeatureSearch | None = None
 
     def inputs(self, rows: Array) -> TableInputs:
@@ -57,9 +56,7 @@ class FeatureTable:
         def is_short(feature: Feature) -> bool:
             return feature.is_category and len(self.featurizer.lookups[feature.by].keys) <= 256
 
-        return np.array(
-            [self.category_splits and is_short(f) for f in self.featurizer.features], bool
-        )
+        return np.array([*map(is_short, self.featurizer.features)], bool)
 
     def union(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Of two lists of rows. `np.union1d` takes seconds on millions."""

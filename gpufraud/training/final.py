@@ -1,7 +1,7 @@
 """The final fits: the holdout's model, and the refit on all rows with the same recipe.
 
-Each is the mean of several XGBoost models, its members, which differ in their legitimate rows and
-in their depth.
+Each is the mean of several XGBoost models, its members, which differ in their legitimate rows, in
+their depth, and in how they split categories.
 """
 
 import math
@@ -46,7 +46,6 @@ class Recipe:
     members: int = 1
     # Whether members draw on all rows. If not, they share the sample that trials use.
     resampled: bool = True
-    category_splits: bool = True
 
 
 class FinalFits:
@@ -138,18 +137,11 @@ class FinalFits:
         trees = max(1, int(plain.trees * slowing + 1e-6))
         if seconds < math.inf and search.final == "refit":  # the deadline will settle how many
             members = max(members, min(search.max_models, search.max_trees // trees))
-        return Recipe(
-            settings,
-            trees,
-            members,
-            resampled,
-            self._feature_table.category_splits,
-        )
+        return Recipe(settings, trees, members, resampled)
 
     def fit_both(self, recipe: Recipe, deadline: float = math.inf) -> tuple[Trees, Trees]:
         """The holdout's model and the refit. Members are fitted in pairs, one for each, so that the
         two stay alike if the deadline leaves some out."""
-        self._held = replace(self._held, category_splits=recipe.category_splits)
         sampler, models = self.sampler(recipe), list[Trees]()
         alignment = Alignment(self._periods, self._config.search.seed)
         engine, rows = self._held.table.engine, len(self._periods.sample)
@@ -210,6 +202,12 @@ class FinalFits:
             settings["reg_lambda"] *= factor
         return boosting.parameters(settings, engine, search.seed + sample.member)
 
+    def _categories(self, sample: Sample) -> np.ndarray | None:
+        """Splits on any set of a category's values fit better than splits on their rank, and
+        overfit more. A small test cannot tell which wins, and their mean is as good as either."""
+        turn, place = divmod(sample.member, len(VARIATIONS))
+        return self._held.categories if (turn + place) % 2 else None
+
     def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
         """A model for each sample."""
         engine, rows = self._held.table.engine, max(map(len, samples))
@@ -219,7 +217,8 @@ class FinalFits:
         def fit(sample: Sample) -> Trees:
             params = self._parameters(recipe, sample, engine)
             params["nthread"] = recipe.settings.get("nthread", threads)
-            examples = replace(self._held.examples(sample.rows), label=sample.label)
+            examples = self._held.examples(sample.rows)
+            examples = replace(examples, label=sample.label, categories=self._categories(sample))
             engine.xp.minimum(examples.features, highest, out=examples.features)
             train = examples.quantized(params["max_bin"], weight=sample.weight)
             trees = boosting.as_trees(boosting.fit(params, train, recipe.trees))

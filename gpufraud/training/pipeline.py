@@ -115,7 +115,6 @@ def train(
         policy=asdict(policy),
         xgboost={**recipe.settings, "trees": recipe.trees},
         averaged_models=len(trees) // recipe.trees,
-        category_splits=recipe.category_splits,
         legit_share=periods.legit_share,
         feature_search=feature_table.found,
         search=without_nan([asdict(trial) for trial in trials]),

@@ -86,7 +86,7 @@ def listed_columns(config: Config, names: list[str]) -> set[str]:
     listed = kept_columns(config)
     listed.update(*config.entities.values(), *config.frequencies, *(g.of + g.by for g in groups))
     for group in (*(config.history or ()), *config.extra_history):
-        listed.update(filter(None, (group.where, group.seen_as, group.besides)))
+        listed.update(filter(None, (group.where, group.seen_as, group.besides)), group.comparing)
     sources = " ".join([*config.derived.values(), *config.helpers.values()])
     used = (
         n for n in names if n in sources and re.search(rf"(?<!\w){re.escape(n)}(?!\w)", sources)

@@ -22,11 +22,12 @@ from gpufraud.features.history.batch_past import RANK_BITS, RANK_MASK, Askers, B
 from gpufraud.features.history.log import OUTCOMES, EventLog, outcome_events
 from gpufraud.features.history.past import ROWS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import logged_columns, statistic
-from gpufraud.features.history.terms import Term, term_of
+from gpufraud.features.history.terms import HASH, Term, term_of
 
 BLOCK_ROWS = 1 << 15
 SECONDS_SAVED_PER_VALUE = 25e-9  # by the kernels, roughly
 VALUES_PER_SORTED_ROW = 10  # what laying out a key's streams costs
+VALUES_PER_COMPARED_COLUMN = 5
 
 
 class History:
@@ -80,6 +81,8 @@ class History:
         return self._once(name, lambda: (compute(), rows))[0]
 
     def terms(self, term: Term) -> Array:
+        if term.part == HASH:
+            return self.log.hashes[term.column]
         number, scale = self.log.numbers[term.column], self.scales[term.column]
 
         def compute() -> Array:
@@ -89,6 +92,9 @@ class History:
             return terms
 
         return self._once(term, compute)
+
+    def hashes(self, columns: tuple[str, ...], rows: Array) -> Array:
+        return self.xp.stack([self.log.hashes[name].take(rows) for name in columns], axis=1)
 
     def has(self, column: str) -> Array:
         return self._once(("has", column), lambda: self.log.hashes[column] != NOBODY)
@@ -134,6 +140,8 @@ class History:
         # Streams cover the whole log, however few rows ask.
         values = (len(self.log) + len(self.log if rows is None else rows)) * len(features)
         values += VALUES_PER_SORTED_ROW * len(self.log) * len(by_key)
+        compared = sum(len(f.of) for f in features if statistic(f).takes == "compared")
+        values += VALUES_PER_COMPARED_COLUMN * compared * len(self.log if rows is None else rows)
         self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 
         def write(keying: Keying) -> None:
@@ -184,6 +192,7 @@ class Stream:
     offsets: Array  # by code, where a key's events start; then their number
     terms: set[Term] = field(default_factory=set)  # those that a statistic has asked for
     _totals: dict[Term, Array] = field(default_factory=dict)
+    _hashes: dict[tuple[str, ...], Array] = field(default_factory=dict)
     _times: Array | None = None
 
     @property
@@ -195,6 +204,17 @@ class Stream:
             times[-1:] = 0
             self._times = times
         return self._times
+
+    def rows(self) -> Array:
+        """The log's row behind each event."""
+        ranks, kind = self.events & RANK_MASK, self.source.kind
+        return self.history.outcomes(kind)[0].take(ranks) if kind in OUTCOMES else ranks
+
+    def hashes(self, columns: tuple[str, ...]) -> Array:
+        """Of these columns, with a row for each event."""
+        if columns not in self._hashes:
+            self._hashes[columns] = self.history.hashes(columns, self.rows())
+        return self._hashes[columns]
 
     def running_total(self, term: Term) -> Array:
         """It may wrap around, which leaves the difference of two totals right."""

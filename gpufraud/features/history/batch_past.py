@@ -9,7 +9,7 @@ from gpufraud.features.feature import Feature
 from gpufraud.features.history.log import OUTCOMES
 from gpufraud.features.history.past import Source, belongs
 from gpufraud.features.history.statistics import statistic
-from gpufraud.features.history.terms import Term
+from gpufraud.features.history.terms import CLOSEST_POWER, HASH, POWER_STEP, Term
 
 if TYPE_CHECKING:
     from gpufraud.features.history.batch import Entity, Stream
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # An event is its key's code above its rank in time.
 RANK_BITS = 32
 RANK_MASK = 2**RANK_BITS - 1
+_CPU_COMPARING, _GPU_COMPARING = 1 << 9, 1 << 14  # asking rows at once
 
 
 class Askers:
@@ -110,9 +111,11 @@ class BatchTimeline:
         # Only what it needs of `past`: a cycle would keep an entity's arrays alive.
         self._history, self._stream, self._xp = past.history, stream, past.xp
         self._asked, self._places, self._now = past.asked, past.places, past.now
+        self._rows = past.rows
         self._codes = past.codes(stream.source.same)
         self._since: dict[int | None, Array] = {}
         self._totals: dict[tuple[Term, int, int], tuple[Array, Array, Array]] = {}
+        self._closeness: dict[tuple[str, ...], tuple[Array, Array, Array]] = {}
         if stream is past.own_stream:
             self.end = self._xp.arange(past.block.start, past.block.stop)
         elif stream.source.kind in OUTCOMES:
@@ -175,3 +178,34 @@ class BatchTimeline:
             found[rows] = best(spans[start[rows]], spans[end[rows] - width])
             spans, width = best(spans[:-width], spans[width:]), 2 * width
         return found
+
+    def closeness(self, columns: tuple[str, ...], start: Array, end: Array) -> Array:
+        self._stream.terms.update(Term(name, HASH) for name in columns)
+        known = self._closeness.get(columns)  # several statistics ask the same
+        if not (known and known[1] is end and (known[0] == start).all()):
+            known = self._closeness[columns] = start, end, self._compared(columns, start, end)
+        return known[2]
+
+    def _compared(self, columns: tuple[str, ...], start: Array, end: Array) -> Array:
+        xp, history = self._xp, self._history
+        totals, asking = xp.zeros(len(end), dtype="int64"), xp.flatnonzero(end > start)
+        if not len(asking):
+            return totals
+        theirs, own = self._stream.hashes(columns), history.hashes(columns, self._rows[asking])
+        weights = xp.asarray(
+            [1 << max(0, CLOSEST_POWER - POWER_STEP * n) for n in range(len(columns) + 1)]
+        )
+        start, end = start[asking], end[asking]
+        if history.kernels:
+            totals[asking] = history.kernels.weigh_differences(theirs, own, start, end, weights)
+            return totals
+        step = _GPU_COMPARING if history.engine.on_gpu else _CPU_COMPARING
+        for part in (slice(first, first + step) for first in range(0, len(own), step)):
+            ends = xp.cumsum(end[part] - start[part])
+            pairs = xp.arange(int(ends[-1]))
+            asker = xp.searchsorted(ends, pairs, side="right")
+            differs = theirs[(end[part] - ends)[asker] + pairs] != own[part][asker]
+            running = xp.cumsum(weights[differs.sum(axis=1)])[ends - 1]  # it may wrap
+            running[1:] = running[1:] - running[:-1]
+            totals[asking[part]] = running
+        return totals

@@ -53,6 +53,7 @@ class Step(NamedTuple):
     a: Any = 0
     b: Any = 0
     term: int = 0
+    staged: tuple[Any, ...] = ()  # what it needs for each of the stream's terms
 
 
 class Symbol:
@@ -130,8 +131,9 @@ class Compiler:
 
     def read(self, step: Step) -> Symbol:
         """The result of a step, as it is before any of the program's changes."""
-        step = step._replace(a=self._as_symbol(step.a), b=self._as_symbol(step.b))
-        name = step.operation, step.stream, id(step.key), id(step.a), id(step.b), step.term
+        a, b, *staged = operands = list(map(self._as_symbol, (step.a, step.b, *step.staged)))
+        step = step._replace(a=a, b=b, staged=tuple(staged))
+        name = step.operation, step.stream, id(step.key), step.term, *map(id, operands)
         return self._symbols.setdefault(name, Symbol(self, step, ()))
 
     def program(self, results: Sequence[Any] = (), changes: Iterable[Step] = ()) -> Program:
@@ -214,6 +216,8 @@ class _Steps:
         if is_new or step.operation == live_steps.CUT:
             hashed = self.register(step.key)
             self.words += live_steps.FIND, step.keys, key, 0, hashed, 0, 0
+        for place, register in enumerate([*map(self.register, step.staged)]):
+            self.words += live_steps.STAGE, 0, 0, 0, register, 0, place
         self.words += step.operation, step.stream, key, out, a, b, step.term
 
 

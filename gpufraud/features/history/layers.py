@@ -119,8 +119,9 @@ class _Rewrite:
         for side, codes in zip(self._sides, self.codes_of_sides, strict=True):
             stream = side.stream(source)
             values = np.empty((len(stream.events), len(terms)), np.int64)
+            rows = stream.rows() if terms else None
             for place, term in enumerate(terms):
-                values[:, place] = side.history.terms(term)[stream.events & batch.RANK_MASK]
+                values[:, place] = side.history.terms(term)[rows]
             found.append(
                 _Events(np.repeat(codes, np.diff(stream.offsets)), stream.times[:-1], values)
             )

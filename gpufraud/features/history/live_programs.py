@@ -13,12 +13,12 @@ from gpufraud.features.feature import Feature
 from gpufraud.features.history import batch, live_steps
 from gpufraud.features.history.compiler import Compiler, Step
 from gpufraud.features.history.layers import Filing, pairs_of
-from gpufraud.features.history.live_steps import CUT, INSERT, REMOVE
+from gpufraud.features.history.live_steps import CUT, INSERT, REMOVE, UNCOMPARED
 from gpufraud.features.history.live_timeline import stream_places
 from gpufraud.features.history.log import LEGIT, OUTCOMES
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
-from gpufraud.features.history.terms import Term, term_of
+from gpufraud.features.history.terms import HASH, Term, term_of
 
 
 class Programs:
@@ -93,7 +93,8 @@ class _Past:
             first = next(own for own in filing.streams if own.same == source.same)
             step = Step(0, self._places[filing.by, source], self._places[filing.by, first], key)
             end = self.now - self._less if self._less and source.kind not in OUTCOMES else self.now
-            self._timelines[source] = _Timeline(self._compiler, step, filing.streams[source], end)
+            terms = {term: self.term(term) for term in filing.streams[source]}
+            self._timelines[source] = _Timeline(self._compiler, step, terms, end)
         return self._timelines[source]
 
     def belongs(self, source: Source) -> Any:
@@ -103,6 +104,8 @@ class _Past:
         return self._hashes[column] != NOBODY
 
     def term(self, term: Term) -> Any:
+        if term.part == HASH:
+            return self._hashes[term.column]
         operands = term_of, self._numbers[term.column], term.part, self.scale(term.column)
         return self._compiler.symbol("{}({}, {}, {}, xp)", *operands)
 
@@ -115,14 +118,11 @@ class _Past:
         for source in self._of_kind(RUN_STARTS):
             yield from self._run_recorded(source)
         for source in self._of_kind(ROWS):
-            timeline = self.timeline(source)
-            for place, term in enumerate(timeline.terms):
-                yield timeline.step(live_steps.STAGE, self.term(term), 0, place)
-            yield timeline.step(INSERT, self.now, self.belongs(source))
+            yield self.timeline(source).change(INSERT, self.now, self.belongs(source))
 
     def judged(self, change: int, kind: str, time: Any, condition: Any = True) -> Iterator[Step]:
         for source in self._of_kind(kind):
-            yield self.timeline(source).step(change, time, self.belongs(source) & condition)
+            yield self.timeline(source).change(change, time, self.belongs(source) & condition)
 
     def ties(self) -> Iterator[Any]:
         """For a recorded row, whether each timeline has another row of its time."""
@@ -159,13 +159,18 @@ class _Timeline:
 
     start = 0
 
-    def __init__(self, compiler: Compiler, blank: Step, terms: list[Term], end: Any) -> None:
-        self._compiler, self._blank, self.terms = compiler, blank, terms
+    def __init__(self, compiler: Compiler, blank: Step, own: dict[Term, Any], end: Any) -> None:
+        """`own` has the asking row's value of each of the stream's terms."""
+        self._compiler, self._blank, self._own, self.terms = compiler, blank, own, [*own]
         self._now: Any = compiler.now
         self.end = self.after(end)
 
     def step(self, operation: int, a: Any, b: Any = 0, term: int = 0) -> Step:
         return self._blank._replace(operation=operation, a=a, b=b, term=term)
+
+    def change(self, operation: int, time: Any, condition: Any) -> Step:
+        """Inserts or removes the asking row's event."""
+        return self.step(operation, time, condition)._replace(staged=tuple(self._own.values()))
 
     def since(self, window: int | None) -> Any:
         return 0 if window is None else self.after(self._now - window)
@@ -182,3 +187,8 @@ class _Timeline:
     def extreme(self, term: Term, start: Any, end: Any, largest: bool) -> Any:
         operation = live_steps.LARGEST if largest else live_steps.SMALLEST
         return self._compiler.read(self.step(operation, start, end, self.terms.index(term)))
+
+    def closeness(self, columns: tuple[str, ...], start: Any, end: Any) -> Any:
+        own = (value if term.column in columns else UNCOMPARED for term, value in self._own.items())
+        step = self.step(live_steps.CLOSENESS, start, end)._replace(staged=tuple(own))
+        return self._compiler.read(step)

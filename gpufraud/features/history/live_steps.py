@@ -11,11 +11,14 @@ and `live_kernel` compiles. `memory` holds numbered arrays, which `live_timeline
 from bisect import bisect_right
 from typing import Any
 
+from gpufraud.features.history.terms import CLOSEST_POWER, POWER_STEP
+
 # A step is its operation, a stream, a key's number in FOUND, the registers of its result and of
 # two operands, and a term's place.
 STEP_WORDS = 7
-FIND, AFTER, TIME, TOTAL, LARGEST, SMALLEST, STAGE, INSERT, REMOVE, CUT = range(10)
-ADD, SUBTRACT, MAXIMUM, MINIMUM, AND, OR, EQUAL, GREATER, AT_LEAST = range(10, 19)
+FIND, AFTER, TIME, TOTAL, LARGEST, SMALLEST, CLOSENESS, STAGE, INSERT, REMOVE, CUT = range(11)
+ADD, SUBTRACT, MAXIMUM, MINIMUM, AND, OR, EQUAL, GREATER, AT_LEAST = range(11, 20)
+UNCOMPARED = -1  # staged in place of a hash
 
 TAIL, STREAMS, FOUND, STAGED, EXTREMES, FIRST_STORED = range(6)  # the arrays in `memory`
 # Of each stream in STREAMS. The arrays of its keys, one for each layer, start at `_KEYS`; those of
@@ -35,6 +38,7 @@ FIRST_FREE = _FIRST_BUCKET + (1 << _BUCKET_BITS)
 # A piece is its first position, its size and its room; then that many times, and rows of totals.
 _ENTRY_WORDS, _PIECE_WORDS, _NOTE_WORDS = 4, 3, 3
 _SPAN, REMEMBERED_SPANS = 1024, 1 << 16  # the extremes of whole spans of stored events are kept
+_HASH_BITS = 2**63 - 1
 END = 2**62  # a position or a time after every other
 
 
@@ -123,6 +127,8 @@ def _read(memory: Any, operation: int, stream: int, key: int, a: int, b: int, te
         return 0
     if operation == TOTAL:
         return _total(memory, stream, key, a, b, term)
+    if operation == CLOSENESS:
+        return _closeness(memory, stream, key, a, b)
     return _extreme(memory, stream, key, a, b, term, 1 if operation == LARGEST else -1)
 
 
@@ -316,17 +322,53 @@ def _largest_step(memory: Any, array: int, low: int, high: int, width: int, sign
     return best
 
 
+def _closeness(memory: Any, stream: int, key: int, start: int, end: int) -> int:
+    """Of the STAGED hashes to those of each event between two positions, in total."""
+    layer, width = words(memory, STREAMS)[stream + _LAYERS], words(memory, STREAMS)[stream + _WIDTH]
+    staged, total = words(memory, STAGED), 0
+    while start < end and layer >= 0:
+        base, size, _, _, array, first = _piece(memory, stream, key, layer)
+        if base < end <= base + size:
+            own, totals = start if start > base else base, words(memory, array)
+            total += _closeness_of(_differences(memory, stream, key, own))  # needs the piece before
+            for at in range(first + (own + 1 - base) * width, first + (end - base) * width, width):
+                differences = 0
+                for term in range(width):
+                    hashed = (totals[at + term] - totals[at + term - width]) & _HASH_BITS
+                    differences += (hashed != staged[term]) & (staged[term] != UNCOMPARED)
+                total += _closeness_of(differences)
+            end = own
+        layer -= 1
+    return total
+
+
+def _closeness_of(differences: int) -> int:
+    power = CLOSEST_POWER - POWER_STEP * differences
+    return 1 << power if power > 0 else 1
+
+
+def _differences(memory: Any, stream: int, key: int, position: int) -> int:
+    """How many of the STAGED hashes are not an event's."""
+    staged, count = words(memory, STAGED), 0
+    for term in range(words(memory, STREAMS)[stream + _WIDTH]):
+        own = _total(memory, stream, key, position, position + 1, term)
+        count += staged[term] != UNCOMPARED and staged[term] != own
+    return count
+
+
 def _change(memory: Any, operation: int, stream: int, key: int, time: int) -> bool:
-    """Insert an event with the STAGED terms, remove one that has no terms, or cut the timeline
+    """Insert an event with the STAGED terms, remove one with those hashes, or cut the timeline
     before a time. Returns false, with nothing changed, if the tail lacks room."""
     if not words(memory, FOUND)[key]:  # a missing key is nobody
         return True
     position = _after(memory, stream, key, time if operation == INSERT else time - 1)
     size = position if operation == CUT else _after(memory, stream, key, END)
-    if operation == REMOVE and (
-        position == size or _value(memory, stream, key, position, -1) != time
-    ):
-        return True
+    while operation == REMOVE:
+        if position == size or _value(memory, stream, key, position, -1) != time:
+            return True
+        if not _differences(memory, stream, key, position):
+            break
+        position += 1
     piece = _own_piece(memory, stream, key, position, size)
     if not piece:
         return False
@@ -336,6 +378,9 @@ def _change(memory: Any, operation: int, stream: int, key: int, time: int) -> bo
     if operation == REMOVE:
         for at in range(times + place, times + held - 1):
             tail[at] = tail[at + 1]
+        for at in range(place * width, (held - 1) * width):
+            own = words(memory, STAGED)[at % width]
+            tail[totals + at] = wrapped(tail[totals + at + width] - own)
         held -= 1
     elif operation == INSERT:
         for at in range(times + held, times + place, -1):

@@ -53,6 +53,10 @@ class Timeline(Protocol):
     def extreme(self, term: Term, start: Array, end: Array, largest: bool) -> Array:
         """The largest, or smallest, term between two positions; anything, where there is none."""
 
+    def closeness(self, columns: tuple[str, ...], start: Array, end: Array) -> Array:
+        """The total closeness, as `terms` defines it, of the asking row to the rows of the events
+        between two positions. It reads every one of those."""
+
 
 class Past(Protocol):
     """The past of one entity, seen from the rows being scored."""

@@ -13,10 +13,11 @@ from gpufraud.features.feature import Feature
 from gpufraud.features.geography import great_circle_km
 from gpufraud.features.history.log import FRAUD, LEGIT, NOT_FRAUD, NOT_LEGIT
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Past, Source
-from gpufraud.features.history.terms import SQUARE_SPLIT, Term
+from gpufraud.features.history.terms import CLOSEST_POWER, POWER_STEP, SQUARE_SPLIT, Term
 
 # A fixed prior: one learnt from the labels would let later labels into earlier features.
 PRIOR_RATE, PRIOR_ROWS = 0.02, 5
+MOST_OUTCOMES = 256  # of one kind that a row is compared with: the latest of its key
 
 
 def _divide(past: Past, top: Array, bottom: Array) -> Array:
@@ -248,9 +249,41 @@ def streak(past: Past, feature: Feature) -> Array:
     return xp.minimum(reports.end - since, _standing(past, feature, FRAUD, NOT_FRAUD, None))
 
 
+def _closeness(past: Past, feature: Feature, kind: str) -> Array:
+    timeline = past.timeline(Source(kind, feature.where))
+    first, end = timeline.since(feature.window), timeline.end
+    # Outcomes of one moment have no order, so the limit leaves out all of them or none.
+    cut = timeline.after(timeline.time(past.xp.maximum(end - (MOST_OUTCOMES + 1), first)))
+    if_too_many = 0 - (end - first > MOST_OUTCOMES)  # a mask, since `live_steps` cannot choose
+    return timeline.closeness(feature.of, first + ((cut - first) & if_too_many), end)
+
+
+def _mismatch(past: Past, feature: Feature, begun: str, ended: str) -> tuple[Array, Array]:
+    """The columns in which the closest row in a state differs, and whether there is such a row.
+    The closest outweighs all others in a sum, and from a sum a withdrawn report can be taken."""
+    net = _closeness(past, feature, begun) - _closeness(past, feature, ended)
+    return (CLOSEST_POWER - past.xp.log2(past.xp.maximum(net, 1) * 1.0)) / POWER_STEP, net > 0
+
+
+def fraud_mismatch(past: Past, feature: Feature) -> Array:
+    columns, exists = _mismatch(past, feature, FRAUD, NOT_FRAUD)
+    return _if(past, exists, columns)
+
+
+def legit_mismatch(past: Past, feature: Feature) -> Array:
+    columns, exists = _mismatch(past, feature, LEGIT, NOT_LEGIT)
+    return _if(past, exists, columns)
+
+
+def fraud_likeness(past: Past, feature: Feature) -> Array:
+    fraud, has_fraud = _mismatch(past, feature, FRAUD, NOT_FRAUD)
+    legit, has_legit = _mismatch(past, feature, LEGIT, NOT_LEGIT)
+    return _if(past, has_fraud | has_legit, legit - fraud)
+
+
 class Statistic(NamedTuple):
     compute: Callable[[Past, Feature], Array]
-    takes: Literal["nothing", "number", "category", "coordinates"] = "nothing"
+    takes: Literal["nothing", "number", "category", "coordinates", "compared"] = "nothing"
     allows_besides: bool = False
 
 
@@ -285,6 +318,9 @@ STATISTICS: dict[str, dict[str, Statistic]] = {
         "since_first": Statistic(since_first_fraud),
         "since_last": Statistic(since_last_fraud),
         "streak": Statistic(streak),
+        "fraud_mismatch": Statistic(fraud_mismatch, "compared"),
+        "legit_mismatch": Statistic(legit_mismatch, "compared"),
+        "fraud_likeness": Statistic(fraud_likeness, "compared"),
     },
 }
 
@@ -300,5 +336,6 @@ def logged_columns(features: Iterable[Feature]) -> tuple[list[str], list[str]]:
     for feature in features:
         hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
         numbers += [feature.where] if feature.where else []
-        (hashes if statistic(feature).takes == "category" else numbers).extend(feature.of)
+        is_hashed = statistic(feature).takes in ("category", "compared")
+        (hashes if is_hashed else numbers).extend(feature.of)
     return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))

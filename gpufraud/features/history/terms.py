@@ -8,11 +8,14 @@ from gpufraud.engine import Array, as_integers
 _TYPICAL_LIMIT = 2.0**34
 _CLIP = 2.0**44
 SQUARE_SPLIT = 2.0**32  # a square needs two int64
+# Two rows' closeness is 2 to a power, which falls by a step for each column that they differ in.
+CLOSEST_POWER, POWER_STEP = 52, 4
+HASH = "hash"
 
 
 class Term(NamedTuple):
     column: str
-    part: str  # "present", "value", "square high" or "square low"
+    part: str  # of a number: "present", "value", "square high" or "square low"; or else HASH
 
 
 def choose_scale(numbers: Array, xp: Any) -> float:

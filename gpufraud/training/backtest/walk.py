@@ -161,7 +161,7 @@ def _recipe(card: Card, affordable_trees: float) -> Recipe:
     if fewer < trees:
         settings["learning_rate"] = min(settings["learning_rate"] * trees / fewer, 0.5)
     members = int(np.clip(affordable_trees / trees, 1, card.averaged_models))
-    return Recipe(settings, fewer, members, category_splits=card.category_splits)
+    return Recipe(settings, fewer, members)
 
 
 class _PeriodProgress(Progress):

@@ -142,6 +142,11 @@ class Candidates:
         numbers = [name for name in self._columns.quantities if importance.get(name, 0) > 0]
         return sorted(numbers, key=lambda name: -importance[name])[: 2 * MOST_NUMBERS]
 
+    def likeness(self, key: str, columns: tuple[str, ...]) -> list[Feature]:
+        """The first says most by itself."""
+        stats = "fraud_likeness", "fraud_mismatch", "legit_mismatch"
+        return self._plan.computable(Feature("label", stat, columns, (key,)) for stat in stats)
+
     def tests_of(self, key: Key) -> list[Feature]:
         """The features by which a key that is no entity yet is judged."""
         keys = _keys({"+".join(key): key})

@@ -70,6 +70,7 @@ def _history_specs(
             # A currency, which the plan adds to both keys, is not a part of either's name.
             "seen_as": "+".join(f.seen_as[: len(keys.get(f.entity, f.by))]) or None,
             "besides": f.besides,
+            "comparing": f.of if f.kind == "label" else (),
         }
         for f in features
     ]

@@ -60,7 +60,6 @@ def search_features(
         selector.add_if_it_helps(part, features, declared=True)
     for part, features in _on_trial(feature_table, space).items():
         selector.drop_if_it_harms(part, features)
-    selector.choose_category_splits()
     if rounds and not config.search.is_quick:
         rounds.run()
     has_grown = len(selector.feature_table.features) > pruned

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -110,20 +109,6 @@ class Selector:
         self.findings.append(
             Finding(part=part, round=0, features=names, gain=gain and -gain, kept=not dropped)
         )
-
-    def choose_category_splits(self) -> None:
-        """Splits on any set of a category's values fit better than splits on their rank, and can
-        overfit more."""
-        features = self.feature_table.featurizer.features
-        names = [feature.name for feature in features if feature.is_category]
-        if names and self._can_test():
-            by_rank = replace(self.feature_table, category_splits=False)
-            gain, dropped = self.try_instead(by_rank, lambda gain, error: gain > error / 2)
-            self.findings.append(
-                Finding(
-                    part="category splits", round=0, features=names, gain=-gain, kept=not dropped
-                )
-            )
 
     def _can_test(self) -> bool:
         wanted = self._config.cleaning.min_group_gain and not self._config.search.is_quick

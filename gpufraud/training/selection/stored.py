@@ -18,7 +18,6 @@ class StoredSelection:
     notes: list[str]
     seconds_per_cell: float
     hurried_by: float | None  # the budget that cut the choice short; a larger one looks again
-    category_splits: bool = False
     found: FeatureSearch | None = None
 
     @classmethod
@@ -32,7 +31,6 @@ class StoredSelection:
             notes,
             feature_table.seconds_per_cell,
             budget if feature_table.hurried else None,
-            feature_table.category_splits,
             feature_table.found,
         )
 
@@ -47,6 +45,5 @@ class StoredSelection:
             replace(blank, entities=self.entities).plus(self.features),
             dropped=self.dropped,
             seconds_per_cell=self.seconds_per_cell,
-            category_splits=self.category_splits,
             found=self.found,
         )
