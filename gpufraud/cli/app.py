@@ -14,6 +14,7 @@ from gpufraud.cli import (
     data,
     doctor,
     evaluation,
+    importing,
     init_config,
     live,
     lookup,
@@ -77,7 +78,7 @@ def _without_sklearn() -> Iterator[None]:
 def run() -> None:
     words = sys.argv[1:]
     if words[:1] in (["tune"], ["backtest"]) and "--help" not in words:
-        with _without_sklearn():  # only now, since an anomaly score needs it
+        with importing(), _without_sklearn():  # only now, since an anomaly score needs it
             import xgboost  # noqa: F401
     # These import XGBoost late, and for a large file not at all.
     only_scores = words[:1] in (["score"], ["evaluate"]) or words[:2] == ["rules", "test"]

@@ -24,15 +24,15 @@ def kernels_for(engine: Engine, seconds: float) -> Any | None:
     if engine.on_gpu or seconds < SMALL_JOB_SECONDS:
         return None
     _seconds_asked += seconds
-    if _seconds_asked < _seconds_to_load():
+    if _seconds_asked < seconds_to_load(Path(__file__).with_name("kernels.py")):
         return None
     return importlib.import_module("gpufraud.engine.kernels")
 
 
 @cache
-def _seconds_to_load() -> float:
-    source = Path(__file__).with_name("kernels.py")
-    indexes = (source.parent / "__pycache__").glob("kernels.*.nbi")
+def seconds_to_load(source: Path) -> float:
+    """For the compiled functions that this file defines."""
+    indexes = (source.parent / "__pycache__").glob(f"{source.stem}.*.nbi")
     # An upgrade leaves the old version's cache behind.
     is_cached = any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
     return LOADING_SECONDS if is_cached else COMPILING_SECONDS

@@ -1,10 +1,12 @@
 """Compiling with Numba, and reading its cache quickly. Importing this imports Numba."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
@@ -19,6 +21,21 @@ class _QuickCache(FunctionCache):
             return self._load_overload(signature, context)
         except (AttributeError, OSError, TypeError):  # another Numba may be laid out otherwise
             return super().load_overload(signature, context)
+
+
+class _GivingUp(event.Listener):
+    """Ends a background compile between two of its passes, once the process is waiting to exit.
+    A daemon thread could be in LLVM while that is unloaded, and crash the exit."""
+
+    def on_start(self, _: Any) -> None:
+        if threading.current_thread().name == "compile" and not threading.main_thread().is_alive():
+            raise SystemExit
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:run_pass", _GivingUp())
 
 
 def compiled(function: Callable[..., Any], signature: str | None = None, **options: Any) -> Any:

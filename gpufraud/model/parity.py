@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpufraud.engine import map_threads
+from gpufraud.features.feature import Keying
 from gpufraud.features.history.batch import entity_key
 from gpufraud.features.history.log import EventLog
 from gpufraud.features.history.related import among
@@ -64,13 +66,19 @@ def _history_for(bundle: Bundle, first: int) -> tuple[EventLog, np.ndarray]:
     log, features = bundle.log, bundle.featurizer.features
     is_kept, is_whole = np.zeros(first, bool), np.ones((len(features), len(log) - first), bool)
     asking = {name: hashes[first:] for name, hashes in log.hashes.items()}
-    for keying in {feature.keying for feature in bundle.featurizer.history_features}:
+
+    def keep(keying: Keying) -> None:
         filed = entity_key(log.hashes, keying.filed, None)[:first]
         asked = entity_key(asking, keying.asked, None)
-        keys, counts = np.unique(filed[among(filed, asked)], return_counts=True)
-        order = np.argsort(counts)
-        fitting = max(1, int((counts[order].cumsum() <= MOST_HISTORY_ROWS).sum()))
-        is_kept[among(filed, keys[order[:fitting]])] = True
+        rows, left_out = among(filed, asked), asked[:0]
+        if len(rows) > MOST_HISTORY_ROWS:
+            keys, counts = np.unique(filed[rows], return_counts=True)
+            order = np.argsort(counts)
+            fitting = max(1, int((counts[order].cumsum() <= MOST_HISTORY_ROWS).sum()))
+            rows, left_out = rows[among(filed[rows], keys[order[:fitting]])], keys[order[fitting:]]
+        is_kept[rows] = True
         own = [feature.uses_history and feature.keying == keying for feature in features]
-        is_whole[own] = ~np.isin(asked, keys[order[fitting:]])
+        is_whole[own] = ~np.isin(asked, left_out)
+
+    map_threads(keep, {feature.keying for feature in bundle.featurizer.history_features}, first)
     return log.take(np.flatnonzero(is_kept), np), is_whole

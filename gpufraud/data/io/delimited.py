@@ -187,7 +187,7 @@ class Delimited:
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=self.delimiter,
-                    newlines_in_values=True,
+                    newlines_in_values=_has_quotes(content),  # which takes a fifth longer
                     invalid_row_handler=None if quickly else on_ragged,
                 ),
                 arrow_csv.ConvertOptions(
@@ -221,6 +221,11 @@ class Delimited:
             rows = map(self._filled_up, self._rows(stream)) if self.trimmed else self._rows(stream)
             csv.writer(text, delimiter=self.delimiter).writerows(rows)
         return pa.py_buffer(text.getvalue().encode()), "utf-8"
+
+
+def _has_quotes(content: Path | pa.Buffer) -> bool:
+    with pa.input_stream(content) as stream:
+        return any(b'"' in piece for piece in iter(partial(stream.read, 1 << 18), b""))
 
 
 def _is_row(cells: list[str]) -> bool:

@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpufraud.engine.compiling import LOADING_SECONDS
+from gpufraud.engine.compiling import seconds_to_load
 from gpufraud.features.history import live_steps
 from gpufraud.features.history.layers import Filing, Segment
 from gpufraud.features.history.live_steps import FLOOR, JOURNAL, TAIL, USED, WANTED
@@ -30,7 +31,7 @@ class _Kernel:
 
     def count(self, seconds: float) -> None:
         self._seconds += seconds
-        if self._seconds > LOADING_SECONDS:
+        if self._seconds > seconds_to_load(Path(live_steps.__file__)):
             self.load(wait=0)
 
     def load(self, wait: float | None = None) -> None:

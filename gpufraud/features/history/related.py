@@ -10,7 +10,7 @@ from gpufraud.features.history.batch import entity_key
 from gpufraud.features.history.keyed_lists import distinct
 
 _COMPARED_ONE_BY_ONE = 4
-_SIEVE = 2**22 - 1
+_LARGEST_SIEVE = 2**22
 
 
 def related_rows(
@@ -35,8 +35,9 @@ def among(hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     wanted = distinct(np.sort(wanted[wanted != NOBODY]))
     if len(wanted) <= _COMPARED_ONE_BY_ONE:
         return np.concatenate([wanted[:0], *(np.flatnonzero(hashes == own) for own in wanted)])
-    sieve = np.zeros(_SIEVE + 1, bool)
-    sieve[wanted & _SIEVE] = True
-    rows = np.flatnonzero(sieve[hashes & _SIEVE])
+    mask = min(2 ** (256 * len(wanted)).bit_length(), _LARGEST_SIEVE) - 1  # small, for the cache
+    sieve = np.zeros(mask + 1, bool)
+    sieve[wanted & mask] = True
+    rows = np.flatnonzero(sieve.take(hashes & mask))
     sieved = hashes[rows]
     return rows[wanted[np.searchsorted(wanted, sieved, "right") - 1] == sieved]
