@@ -65,7 +65,7 @@ class Plan:
         self._config, self._table, self._columns = config, table, table.schema.columns
         self.skipped: dict[str, str] = {}
         self._added: set[str] = set()
-        self._spans_delays = table.span >= 2 * config.delay
+        self.spans_delays = table.span >= 2 * config.delay
         shown, hidden = _built_in(table)
         declared = {**config.helpers, **config.derived}
         for name in set(declared).intersection(self._columns):
@@ -153,7 +153,7 @@ class Plan:
 
     def computable(self, features: Iterable[Feature]) -> list[Feature]:
         """Without fraud history, if the data is too short for a model to learn from it."""
-        return [feature for feature in features if feature.kind != "label" or self._spans_delays]
+        return [feature for feature in features if feature.kind != "label" or self.spans_delays]
 
     def _history(
         self, specs: list[HistorySpec], entities: Mapping[str, tuple[str, ...]]

@@ -24,7 +24,7 @@ LEADING_KEYS = 6  # these get the standard set; others get their fraud share
 WIDER_KEYS = 4
 MOST_KEYS, MOST_NUMBERS, MOST_AGREEMENTS = 12, 14, 10
 BUSY_ROWS = 10
-LIFETIME = "lifetime totals"
+LIFETIME, RECENT_FRAUD = "lifetime totals", "recent fraud"
 HABITS = 8  # categories in which a key's habits are followed
 
 
@@ -56,7 +56,7 @@ class Candidates:
             ],
             "links": _history(keys, ["is_new", "distinct"], of=_lone_columns(keys)),
             "known frauds": _labels(keys, ["sum", "since_last"]),
-            "recent fraud": [
+            RECENT_FRAUD: [
                 *_labels(busy, ["streak"]),
                 *_labels(busy, ["since_first"], ["30d", "60d"]),
                 *_labels(busy, ["sum", "mean"], ["1d", "7d", "14d", "30d"]),
@@ -105,7 +105,8 @@ class Candidates:
                 *_history(keys, ["since_last", "since_first"]),
             ],
             "known frauds": [
-                *_labels([*keys, *groups], ["sum", "mean"], days),
+                *_labels(keys, ["sum", "mean"], days),
+                *_labels(groups, ["mean"], days),  # a category's number of frauds tells the date
                 *_labels(keys, ["count", "rate", "streak", "since_first", "since_last"]),
             ],
             "spending": [
@@ -141,11 +142,6 @@ class Candidates:
     def _strongest(self, importance: Mapping[str, float]) -> list[str]:
         numbers = [name for name in self._columns.quantities if importance.get(name, 0) > 0]
         return sorted(numbers, key=lambda name: -importance[name])[: 2 * MOST_NUMBERS]
-
-    def likeness(self, key: str, columns: tuple[str, ...]) -> list[Feature]:
-        """The first says most by itself."""
-        stats = "fraud_likeness", "fraud_mismatch", "legit_mismatch"
-        return self._plan.computable(Feature("label", stat, columns, (key,)) for stat in stats)
 
     def tests_of(self, key: Key) -> list[Feature]:
         """The features by which a key that is no entity yet is judged."""

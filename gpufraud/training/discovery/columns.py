@@ -85,6 +85,11 @@ class Columns:
                 self.keys.append(name)
         self.keys.sort(key=lambda name: -self.values[name].recurring)
 
+    @property
+    def codes(self) -> list[str]:
+        """The keys, and then the possible ones."""
+        return [*self.keys, *self.possible_keys]
+
     def _kind(self, name: str) -> str:
         inputs, xp = self._inputs, self._xp
         if name not in self.texts and (inputs.numbers(name) % 1 > 0).any():

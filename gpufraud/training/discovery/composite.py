@@ -34,7 +34,7 @@ class KeySearch:
     ) -> None:
         self._columns, self._dates, self._settings = columns, dates, settings
         self._candidates, self._bins = candidates, bins
-        starts = [(name,) for name in (*columns.keys, *columns.possible_keys)]
+        starts = [(name,) for name in columns.codes]
         self._tried: dict[frozenset[str], Key] = {frozenset(key): key for key in starts}
 
     def best_keys(
@@ -49,10 +49,10 @@ class KeySearch:
         columns, used = self._columns, set(map(frozenset, taken))
         others = [n for n in columns.names if importance.get(n) and n not in columns.same_as]
         others = sorted(others, key=lambda name: -importance[name])[:MOST_PARTS]
-        parts = list(dict.fromkeys([*columns.keys, *columns.possible_keys, *self._dates, *others]))
+        parts = list(dict.fromkeys([*columns.codes, *self._dates, *others]))
         self._tried |= {frozenset(key): key for key in taken}
         # Coarse columns together describe a kind of payment, which trees can learn by themselves.
-        starts = [*columns.keys, *columns.possible_keys][:STARTS]
+        starts = columns.codes[:STARTS]
         while True:
             gains = self._gains(list(self._tried.values()), residuals, deadline)
             for size in range(1, self._settings.max_columns):
@@ -89,7 +89,7 @@ def dates_behind_counts(columns: Columns, inputs: TableInputs, plan: Plan) -> li
     """Add a helper for each column that counts the days since something, such as a card's first
     use. The count grows, but the date stays the same for one card, so it can be part of a key."""
     day = inputs.xp.floor(inputs.numbers(SECONDS) / 86400).astype("int64")
-    anchors = [inputs.hashes(name) for name in [*columns.keys, *columns.possible_keys][:2]]
+    anchors = [inputs.hashes(name) for name in columns.codes[:2]]
     counts = [n for n in columns.quantities if len(columns.values.get(n, ())) >= FEWEST_VALUES]
     found = inputs.engine.map(
         lambda n: _counts_days(inputs.numbers(n), day, anchors, inputs), counts

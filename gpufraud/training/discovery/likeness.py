@@ -1,4 +1,4 @@
-"""The columns in which a key's rows are compared with its known frauds.
+"""Likeness to a key's known frauds: for which key, and in which columns.
 
 Where one key covers many people, as a card's issuer does, no fixed list of columns tells them
 apart, but one person's payments agree in most of them. So, as in record linkage, a column is worth
@@ -11,15 +11,33 @@ import numpy as np
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.engine import to_host
+from gpufraud.features.feature import Feature
+from gpufraud.training.discovery.columns import Columns
+from gpufraud.training.discovery.space import MOST_ROWS
 from gpufraud.training.feature_table import FeatureTable
 
+LIKENESS = "likeness to known frauds"
+STATS = "fraud_likeness", "fraud_mismatch", "legit_mismatch"
+MOST_KEYS = 3
 FEWEST_COLUMNS, MOST_COLUMNS = 5, 16  # fewer are as well served by a key of those columns
 FEWEST_PAIRS, MOST_PAIRS = 100, 5000  # of each kind
 SMALLEST_Z = 3
 MOST_CORRELATION = 0.75  # columns that agree together would count one likeness twice
 
 
-def compared_columns(
+def likeness_features(feature_table: FeatureTable, columns: Columns) -> list[Feature]:
+    """For the first key that has enough telling columns, in the rows before the holdout."""
+    end = feature_table.periods.holdout_start
+    names = [name for name in columns.names if name not in columns.same_as]
+    for key in columns.codes[:MOST_KEYS] if feature_table.plan.spans_delays else ():
+        if of := _compared(feature_table, slice(max(0, end - MOST_ROWS), end), key, names):
+            # A busy key's latest outcomes cover only days. A finer key's reach further back.
+            finer = [(key, name) for name in of if name in columns.codes][:1]
+            return [Feature("label", stat, of, by) for by in [(key,), *finer] for stat in STATS]
+    return []
+
+
+def _compared(
     feature_table: FeatureTable, period: slice, key: str, names: Sequence[str]
 ) -> tuple[str, ...]:
     """The most telling of the `names`, judged on the rows of the `period`; or else none."""

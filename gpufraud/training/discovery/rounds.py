@@ -15,8 +15,7 @@ from gpufraud.config import Config
 from gpufraud.features.feature import Feature
 from gpufraud.model.findings import Finding
 from gpufraud.training.discovery.candidates import Key
-from gpufraud.training.discovery.composite import STARTS, KeySearch, dates_behind_counts
-from gpufraud.training.discovery.likeness import compared_columns
+from gpufraud.training.discovery.composite import KeySearch, dates_behind_counts
 from gpufraud.training.discovery.screening import CandidateBins, Residuals
 from gpufraud.training.discovery.space import Space, finds_entities
 from gpufraud.training.feature_table import FeatureTable
@@ -29,8 +28,6 @@ BARREN_ROUNDS = 2  # in a row, and the search ends
 SHORTLIST = 80  # only these are screened again after each pick
 SMALLEST_GAIN = 0.0007  # of the loss, for a candidate
 CHANCE_GAIN = 3.0  # the best of a thousand useless candidates gains about this much
-NO_HARM = -2  # standard errors; the splits' models have seen too little fraud history to gain by it
-LIKENESS = "likeness to known frauds"
 
 
 class Rounds:
@@ -73,8 +70,7 @@ class Rounds:
             # A round leaves time to confirm what it finds, and for later rounds.
             now = time.monotonic()
             seconds = ROUND_SHARE * (selector.deadline - now - selector.probe_seconds)
-            gained = self.done == 1 and self._add_likeness(now + seconds / 4)
-            gained |= finds_entities(self._config) and self._add_keys(now + seconds / 2)
+            gained = finds_entities(self._config) and self._add_keys(now + seconds / 2)
             gained = self._add_features(time.monotonic() + seconds / 2) or gained
             self._barren = 0 if gained else self._barren + (not self._bins.was_late)
             self.candidates, self.screening_seconds = len(self._bins.of), self._bins.seconds
@@ -108,23 +104,6 @@ class Rounds:
             total[name] += self._selector.probed.importance.get(feature.name, 0)
         return total
 
-    def _add_likeness(self, deadline: float) -> bool:
-        """To the known frauds of the one key for which that gains most."""
-        feature_table, columns = self._selector.feature_table, self._space.columns
-        names = [name for name in columns.names if name not in columns.same_as]
-        options: dict[Feature, list[Feature]] = {}
-        for key in [*columns.keys, *columns.possible_keys][:STARTS]:
-            if self._space.candidates.likeness(key, ()) and (
-                not options or time.monotonic() < deadline
-            ):
-                compared = compared_columns(feature_table, self._period, key, names)
-                features = self._space.candidates.likeness(key, compared) if compared else []
-                options |= dict.fromkeys(self._bins.build(features[:1], np.inf), features)
-        for best, gain in islice(self._best(list(options), set(), 0) if options else (), 1):
-            parts = {LIKENESS: options[best]}
-            return self._confirm(feature_table, parts, {LIKENESS: gain}, errors=NO_HARM)
-        return False
-
     def _add_keys(self, deadline: float) -> bool:
         feature_table, candidates = self._selector.feature_table, self._space.candidates
         found = len(feature_table.entities) - len(self._space.entities)
@@ -144,8 +123,9 @@ class Rounds:
             for name, key in entities.items()
         }
         larger = replace(feature_table, entities=feature_table.entities | entities)
+        # The splits' models have seen little fraud history, so it is enough that keys do no harm.
         kept = self._confirm(
-            larger, parts, dict(zip(parts, gains.values(), strict=True)), errors=NO_HARM
+            larger, parts, dict(zip(parts, gains.values(), strict=True)), errors=-2
         )
         self._refused_keys += [] if kept else gains
         return kept

@@ -9,7 +9,7 @@ from gpufraud.features.feature import Feature
 from gpufraud.model.findings import FeatureSearch
 from gpufraud.progress import Progress
 from gpufraud.training.budget import Budget
-from gpufraud.training.discovery.candidates import Families
+from gpufraud.training.discovery.candidates import RECENT_FRAUD, Families
 from gpufraud.training.discovery.rounds import Rounds
 from gpufraud.training.discovery.space import Space, finds_entities
 from gpufraud.training.feature_table import FeatureTable
@@ -17,7 +17,7 @@ from gpufraud.training.selection.selector import MANY_FRAUDS, Selector
 
 # Time for one or two averaged models, which gain more at first than a search does, and for four,
 # which gain more than testing the declared groups does.
-PROBES_BEFORE_SEARCH, PROBES_BEFORE_TESTS = 15, 40
+PROBES_BEFORE_SEARCH, PROBES_BEFORE_TESTS = 10, 40
 SEARCH_SHARE = 0.5  # of the time beyond that
 RATIOS_TOGETHER = 10
 IDENTIFYING = "identifying numbers"
@@ -46,6 +46,8 @@ def search_features(
     selector.deadline = time.monotonic() + SEARCH_SHARE * spare
     for part, features in (space.wider if space else {}).items():
         selector.add_if_it_helps(part, features, declared=False)
+    if selector.has_plenty:  # then it can drop much, and every later fit is quicker
+        _test_standard_set(selector, feature_table, space)
     if space and rounds:
         rounds.run(most=1)
         if (
@@ -58,8 +60,8 @@ def search_features(
             selector.add_if_it_helps("ratios", ratios, declared=False)
     for part, features in fitted.items():
         selector.add_if_it_helps(part, features, declared=True)
-    for part, features in _on_trial(feature_table, space).items():
-        selector.drop_if_it_harms(part, features)
+    if not selector.has_plenty:
+        _test_standard_set(selector, feature_table, space)
     if rounds and not config.search.is_quick:
         rounds.run()
     has_grown = len(selector.feature_table.features) > pruned
@@ -90,15 +92,19 @@ def search_for_export(
     return list(selector.feature_table.featurizer.features[len(feature_table.features) :])
 
 
-def _on_trial(feature_table: FeatureTable, space: Space | None) -> Families:
-    """The standard set, and the numbers with which trees could tell single cards apart."""
+def _test_standard_set(
+    selector: Selector, feature_table: FeatureTable, space: Space | None
+) -> None:
+    """Each part of it, and the numbers with which trees could tell single cards apart."""
     if not space or not space.standard:
-        return {}
+        return
     keys = [key[0] for key in space.entities.values() if key[0] in space.columns.values]
     names = {*keys, *(name for key in keys[:2] for name in space.columns.fixed_for(key))}
     features = feature_table.featurizer.features
     identifying = [f for f in features if f.kind == "row" and f.name in names]
-    return {IDENTIFYING: identifying, **space.standard}
+    memorising = {RECENT_FRAUD: space.standard.get(RECENT_FRAUD, []), IDENTIFYING: identifying}
+    for part, own in (memorising | space.standard).items():
+        selector.drop_if_it_harms(part, own, memorises=part in memorising)
 
 
 def _note(

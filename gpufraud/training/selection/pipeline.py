@@ -18,6 +18,7 @@ from gpufraud.progress import Progress
 from gpufraud.training.boosting import Examples
 from gpufraud.training.budget import Budget
 from gpufraud.training.discovery.candidates import LIFETIME
+from gpufraud.training.discovery.likeness import LIKENESS, likeness_features
 from gpufraud.training.discovery.search import search_features, search_for_export
 from gpufraud.training.discovery.space import Space, finds_entities, survey
 from gpufraud.training.feature_table import FeatureTable
@@ -139,6 +140,8 @@ def _surveyed(
     if not space:
         return feature_table, space
 
+    if config.history is None and (alike := likeness_features(feature_table, space.columns)):
+        space = replace(space, standard=space.standard | {LIKENESS: alike})
     entities, raw = space.entities, blank.table.schema.columns
     lone = {key[0] for key in entities.values() if len(key) == 1}
     pairs = [pair for names in space.columns.same_as.items() for pair in (names, names[::-1])]

@@ -15,6 +15,7 @@ from gpufraud.training.selection.splits import ForwardSplits, Probed
 
 MANY_FRAUDS = 300  # among the later rows; with fewer, "no gain" only means "not shown"
 PLENTY_OF_FRAUDS = 1500
+LARGE_GAIN = 0.02  # of the loss
 PROBE_SECONDS_PER_VALUE = 1e-7  # on two cores, until a probe has been timed
 
 
@@ -27,6 +28,10 @@ class Selector:
         values = len(feature_table.periods.development) * len(feature_table.features)
         self.probe_seconds = PROBE_SECONDS_PER_VALUE * values
         self._seconds_per_cell = 0.0
+
+    @property
+    def has_plenty(self) -> bool:
+        return self.splits.frauds >= PLENTY_OF_FRAUDS
 
     @cached_property
     def probed(self) -> Probed:
@@ -89,9 +94,11 @@ class Selector:
         if reason and declared:  # the user will look for them
             self.feature_table = present.without(dict.fromkeys(names, reason))
 
-    def drop_if_it_harms(self, part: str, features: Sequence[Feature]) -> None:
+    def drop_if_it_harms(self, part: str, features: Sequence[Feature], memorises: bool) -> None:
         """A part of the standard set stays unless later rows show that it is better left out. With
-        plenty of frauds it must show a gain, since useless features dilute the useful ones."""
+        plenty of frauds it must show a gain, since useless features dilute the useful ones. A part
+        with which trees can learn one period or card by heart, which the splits flatter, must show
+        a large one."""
         present, keep = self.feature_table, self._config.keep
         names = [f.name for f in features if f.name in present.featurizer.names]
         names = [name for name in names if name not in keep]
@@ -100,11 +107,11 @@ class Selector:
             return
         if len(names) < len(present.features) and self._can_test():
             reason = f"{part} features gain nothing on later rows"
-            must_gain = self.splits.frauds >= PLENTY_OF_FRAUDS and features[0].kind == "history"
-            errors = -1 if must_gain else 1
+            must_gain = self.has_plenty and (memorises or features[0].kind == "history")
+            least = LARGE_GAIN if memorises else 0
             gain, dropped = self.try_instead(
                 present.without(dict.fromkeys(names, reason)),
-                lambda gain, error: gain > errors * error,
+                lambda gain, error: -gain < max(error, least) if must_gain else gain > error,
             )
         self.findings.append(
             Finding(part=part, round=0, features=names, gain=gain and -gain, kept=not dropped)
