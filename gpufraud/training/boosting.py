@@ -219,7 +219,9 @@ def small_model(
     fast = {"learning_rate": 0.25, "max_depth": min(6, usual["max_depth"]), "max_bin": FEW_BINS}
     fast |= {"reg_lambda": min(20, usual["reg_lambda"]), "gamma": 0, "colsample_bynode": 1}
     fast["colsample_bytree"] = _within(30 / len(examples.features), 0.25, 0.6)
-    fast |= {"max_depth": 5, "subsample": 1, "colsample_bytree": 1} if steady else {}
+    if steady:
+        fast |= {"max_depth": 5, "subsample": 1, "colsample_bytree": 1}
+        fast["reg_lambda"] = usual["reg_lambda"]
     fast["nthread"] = threads = threads or cores()
     train, began = examples.quantized(FEW_BINS), time.monotonic()
     booster = fit(parameters(usual | fast, examples.engine, seed), train, PROBE_TREES)
