@@ -358,7 +358,7 @@ def test_a_limit_is_met_by_that_very_number_in_a_float32_column():
     written = [Rule(name=own, expression=own, action="review") for own in expressions]
     rules, [row] = RuleSet(bundle, written, {}), as_requests(later(1))
     for fee, expected in {19.99: [0, 1, 3], 0.1: [2], -0.1: [], None: []}.items():
-        inputs = rules.inputs_of(TransactionParser(bundle).parse(row | {"fee": fee}))
+        inputs = rules.inputs_of(TransactionParser(bundle).parse_many([row | {"fee": fee}]), 0)
         assert [written.index(rule) for rule, _ in rules.hits(inputs, 0.0)] == expected
 
 

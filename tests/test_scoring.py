@@ -17,6 +17,7 @@ from gpufraud.model.bundle import Bundle
 from gpufraud.model.parity import ParityError, check_parity
 from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.row import RowScorer
+from gpufraud.model.transactions import Transactions
 
 PAYMENTS = simulate_awkward(days=70, customers=40, seed=1)
 TRAINED_ROWS = len(PAYMENTS) * 3 // 4
@@ -91,11 +92,11 @@ def test_a_large_call_is_parsed_by_column_as_its_rows_are_alone(bundle, seed):
     for name, values in list(odd.items())[:seed]:
         for row in rows[::3]:
             row[name] = values[random.integers(len(values))]
-    for ours, alone in zip(parser._parse_by_column(rows), map(parser.parse, rows), strict=True):
-        np.testing.assert_equal(*(asdict(each.event) for each in (ours, alone)))
-        np.testing.assert_equal(*([t.id, t.id_hash, t.amount] for t in (ours, alone)))
-        places = bundle.featurizer.history_places
-        np.testing.assert_equal(*(np.delete(t.own_features, places) for t in (ours, alone)))
+    ours, alone = parser._parse_by_column(rows), Transactions.of([*map(parser.parse, rows)])
+    np.testing.assert_equal(*([*map(asdict, each.events)] for each in (ours, alone)))
+    np.testing.assert_equal(*([t.ids, t.id_hashes, t.times, t.amounts] for t in (ours, alone)))
+    places = bundle.featurizer.history_places
+    np.testing.assert_equal(*(np.delete(t.own_features, places, 1) for t in (ours, alone)))
     rows[150]["amount"] = [1]
     with pytest.raises(InputError, match=r"transactions\[150\]: the field 'amount'"):
         parser.parse_many(rows)

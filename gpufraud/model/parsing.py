@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from gpufraud.data.columns import Coded, join_time_fields
+from gpufraud.data.hashing import Hasher
 from gpufraud.data.io.raw import loose
 from gpufraud.data.schema import ColumnSpec, Schema
 from gpufraud.data.spelling import Spelling
@@ -17,29 +16,17 @@ from gpufraud.data.values import LARGEST, Level, canonical, na_as_code, parse_nu
 from gpufraud.durations import SECOND
 from gpufraud.engine import CPU, Array, Engine
 from gpufraud.errors import InputError
+from gpufraud.features.expressions import Expression
 from gpufraud.features.featurizer import Featurizer
-from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Events
 from gpufraud.features.inputs import SECONDS, Category, Inputs, RowInputs, TableInputs
 from gpufraud.model.bundle import Bundle
+from gpufraud.model.transactions import Fields, Transaction, Transactions
 
 LONGEST_FIELD = 1024  # characters; a pattern's time and a cache's size grow with them
 _EXACT_IN_FLOAT64 = 2.0**53
 _PLAIN_NUMBERS = {float, int, type(None)}
 _HASHABLE = {str, bool, *_PLAIN_NUMBERS}
-Fields = Mapping[str, Any]
-
-
-@dataclass(slots=True)
-class Transaction:
-    given: Fields
-    id: Level
-    id_hash: int  # NOBODY if the model has no ids
-    amount: float  # in the user's currency; NaN where it is unknown
-    event: Event
-    own_features: np.ndarray  # all but those of history
-    history: Any = ()  # its history features as last computed, then rules' statistics
-    read: Mapping[str, Any] | None = None  # the model's fields, if it was parsed alone
-    for_rules: Any = None  # its fields, once rules have read them
 
 
 class FieldReader:
@@ -160,39 +147,37 @@ class TransactionParser:
         event.declined = declined
         amount = inputs.numbers(self._schema.amount) if self._schema.amount else math.nan
         id_hash = featurizer.hasher.level(own_id)
-        return Transaction(given, own_id, id_hash, amount, event, features, read=fields)
+        return Transaction(given, own_id, id_hash, amount, event, features, fields)
 
-    def parse_many(self, rows: Sequence[Any]) -> list[Transaction]:
+    def parse_many(self, rows: Sequence[Any]) -> Transactions:
         """A call's transactions. An error names the first bad one's place."""
         if len(rows) >= FEWEST_BY_COLUMN and set(map(type, rows)) == {dict}:
             try:
                 return self._parse_by_column(rows)
             except InputError:
                 pass  # row by row finds the place
-        return read_each(rows, "transactions", self.parse)
+        return Transactions.of(read_each(rows, "transactions", self.parse))
 
-    def _parse_by_column(self, rows: Sequence[Fields]) -> list[Transaction]:
-        featurizer, rows = self._featurizer, self._completed(rows)
+    def _parse_by_column(self, rows: Sequence[Fields]) -> Transactions:
+        featurizer, rows, size = self._featurizer, self._completed(rows), len(rows)
         columns, (times, ids, declined) = self._reader.read_columns(rows), self._roles(rows)
-        inputs = CallInputs(columns, times, featurizer)
-        features = np.empty((len(featurizer.features), len(rows)), np.float32)
+        inputs = CallInputs(columns, times, featurizer.expressions, featurizer.hasher)
+        features = np.empty((len(featurizer.features), size), np.float32)
         featurizer.fill_rows(inputs, features)
-        hashes, numbers = (
-            by_row(names, map(read, names), len(rows))
-            for names, read in zip(featurizer.logged, (inputs.hashes, inputs.numbers), strict=True)
-        )
+        hashes = {name: inputs.hashes(name) for name in featurizer.logged[0]}
+        numbers = {name: inputs.numbers(name) for name in featurizer.logged[1]}
+        events = Events(np.array(times, np.int64), hashes, numbers, np.array(declined, bool))
         amount = self._schema.amount
-        amounts = inputs.numbers(amount) if amount else np.full(len(rows), math.nan)
-        events = map(Event, times, hashes, numbers, declined)
-        id_hashes = featurizer.hasher.levels(_as_array(ids)).tolist()
-        return list(map(Transaction, rows, ids, id_hashes, amounts, events, features.T.copy()))
+        amounts = inputs.numbers(amount).tolist() if amount else [math.nan] * size
+        id_hashes, own = featurizer.hasher.levels(_as_array(ids)).tolist(), features.T.copy()
+        return Transactions(rows, ids, id_hashes, times, amounts, events, own, [None] * size)
 
-    def _completed(self, rows: Sequence[Fields]) -> Sequence[Fields]:
+    def _completed(self, rows: Sequence[Fields]) -> list[Fields]:
         """A call's rows mostly have the same fields in the same order, and need one check."""
         names = list(rows[0])
         is_alike = not self._currency_checks and all(map(names.__eq__, map(list, rows)))
         if is_alike and self._complete(rows[0]) is rows[0]:
-            return rows
+            return list(rows)
         return list(map(self._complete, rows))
 
     def _complete(self, given: Fields) -> Fields:
@@ -229,9 +214,13 @@ class CallInputs(TableInputs):
     """The batch code's inputs, from columns that are in no table."""
 
     def __init__(
-        self, columns: Mapping[str, Any], times: list[int], featurizer: Featurizer
+        self,
+        columns: Mapping[str, Any],
+        times: list[int],
+        derived: Mapping[str, Expression],
+        hasher: Hasher,
     ) -> None:
-        Inputs.__init__(self, featurizer.expressions, featurizer.hasher)
+        Inputs.__init__(self, derived, hasher)
         self.engine, self.xp = _WITHOUT_FRAMES, np
         self._given = {**columns, SECONDS: np.array(times) / SECOND}
 
@@ -279,11 +268,6 @@ def _as_array(levels: Sequence[Level]) -> np.ndarray:
     numbers: Any = levels
     is_whole = {int}.issuperset(map(type, levels)) and max(map(abs, numbers), default=0) < 2**63
     return np.array(levels, np.int64 if is_whole else object)
-
-
-def by_row(names: list[str], columns: Iterable[Array], size: int) -> list[dict[str, Any]]:
-    rows = zip(*(column.tolist() for column in columns), strict=True) if names else [()] * size
-    return list(map(dict, map(zip, repeat(names), rows)))
 
 
 def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:

@@ -2,14 +2,16 @@
 here."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpufraud.features.history.live import LiveHistory
 from gpufraud.features.history.log import EventLog
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import Transaction, TransactionParser
+from gpufraud.model.parsing import TransactionParser
 from gpufraud.model.policy import DECISIONS, DecisionInput
+from gpufraud.model.transactions import Transaction
 
 
 class RowScorer:
@@ -26,39 +28,28 @@ class RowScorer:
     def features(self, transaction: Transaction, record: bool) -> np.ndarray:
         """Of a transaction that history does not have yet."""
         view = self.history.view(transaction.event)
-        features = self.with_history(transaction, self.history.features(view))
+        features = self.with_history(transaction.own_features, self.history.features(view))
         if record:
             self.history.record(view)
         return features
 
-    def with_history(self, transaction: Transaction, history: Sequence[float]) -> np.ndarray:
-        features = transaction.own_features.copy()
-        features[self.history_places] = history[: len(self.history_places)]
-        transaction.history = history
-        return features
-
-    def with_histories(
-        self, transactions: Sequence[Transaction], history: np.ndarray
-    ) -> np.ndarray:
-        """`with_history` for each, with a row of `history` and of the result for each."""
-        features = np.array([own.own_features for own in transactions])
-        features[:, self.history_places] = history[:, : len(self.history_places)]
-        for transaction, own in zip(transactions, history, strict=True):
-            transaction.history = own
+    def with_history(self, own_features: np.ndarray, history: Any) -> np.ndarray:
+        """Of one transaction, or with a row for each. Rules' statistics may follow in `history`."""
+        features, places = own_features.copy(), self.history_places
+        features[..., places] = np.asarray(history)[..., : len(places)]
         return features
 
     def decide(self, transaction: Transaction, features: np.ndarray) -> tuple[float, str]:
-        [score], [decision] = self.decide_many([transaction], features[None])
+        [score], [decision] = self.decide_many(features[None], [transaction.amount])
         return score, DECISIONS[decision]
 
     def decide_many(
-        self, transactions: Sequence[Transaction], features: np.ndarray
+        self, features: np.ndarray, amounts: Sequence[float]
     ) -> tuple[list[float], list[int]]:
         """Their scores, and their decisions as places in `DECISIONS`."""
         policy, trees = self.bundle.policy, self.bundle.trees
-        if len(transactions) == 1:
+        if len(amounts) == 1:
             score = float(policy.score(trees.margin(features[0])))
-            return [score], [int(policy.decision(DecisionInput(score, transactions[0].amount)))]
+            return [score], [int(policy.decision(DecisionInput(score, amounts[0])))]
         scores = policy.score(trees.margins_of_rows(features))
-        amounts = np.array([transaction.amount for transaction in transactions])
-        return scores.tolist(), policy.decision(DecisionInput(scores, amounts)).tolist()
+        return scores.tolist(), policy.decision(DecisionInput(scores, np.array(amounts))).tolist()

@@ -2,7 +2,7 @@
 all evaluate rules here."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,8 +14,9 @@ from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
 from gpufraud.features.featurizer import Featurizer
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import FieldReader, Fields, Transaction
+from gpufraud.model.parsing import FieldReader
 from gpufraud.model.policy import DECISIONS, DECLINE, REVIEW
+from gpufraud.model.transactions import Fields, Transactions
 from gpufraud.rules.inputs import PaymentInputs, PaymentsInputs, RuleFeaturizer, RuleInputs
 from gpufraud.rules.language import Condition
 from gpufraud.rules.lists import ValueList
@@ -61,13 +62,14 @@ class RuleSet:
         places = {replace(feature, entity=""): place for place, feature in enumerate(features)}
         return {name: places[own] for name, own in self.statistics.items() if own in places}
 
-    def inputs_of(self, transaction: Transaction) -> PaymentInputs:
-        if (read := transaction.read) is None:
-            fields = self._read(self._reader, transaction.given)
+    def inputs_of(self, transactions: Transactions, place: int) -> PaymentInputs:
+        given, read = transactions.given[place], transactions.read[place]
+        if read is None:
+            fields = self._read(self._reader, given)
         else:
             fields = {name: read[name] for name in self._shared}
-            fields |= self._read(self._more, transaction.given) if self._more else {}
-        return PaymentInputs(fields, transaction.event.time, self.featurizer)
+            fields |= self._read(self._more, given) if self._more else {}
+        return PaymentInputs(fields, transactions.times[place], self.featurizer)
 
     def _read(self, reader: FieldReader, given: Fields) -> dict[str, Any]:
         try:
@@ -79,14 +81,24 @@ class RuleSet:
                     fields |= own.read(given)
             return fields
 
-    def inputs_of_many(self, transactions: Sequence[Transaction]) -> PaymentsInputs:
+    def inputs_of_many(self, transactions: Transactions) -> PaymentsInputs:
         """Unlike `inputs_of`, it refuses a field that cannot be read."""
-        rows = [self._reader.in_own_spelling(own.given) for own in transactions]
-        times = [own.event.time for own in transactions]
-        return PaymentsInputs(self._reader.read_columns(rows), times, self.featurizer)
+        columns = self._reader.read_columns(
+            [*map(self._reader.in_own_spelling, transactions.given)]
+        )
+        featurizer = self.featurizer
+        return PaymentsInputs(
+            columns, transactions.times, featurizer.expressions, featurizer.hasher
+        )
 
-    def hits(self, inputs: RuleInputs, score: Array) -> Hits:
-        """The rules in force that fire on the payment; for a table, all in force."""
+    def hits(
+        self,
+        inputs: RuleInputs,
+        score: Array,
+        failed: Callable[[str, Exception], None] | None = None,
+    ) -> Hits:
+        """The rules in force that fire on the payment; for a table, all in force. With `failed`,
+        a rule that raises an error is reported there, and does not fire."""
         inputs.provide(SCORE, score)
         inputs.lists, inputs.now = self.lists, (now := time.time())
         hits, is_table = [], inputs.is_table
@@ -96,9 +108,10 @@ class RuleSet:
                     fires = test(inputs)
                     if (is_table or fires) and until > now:
                         hits.append((rule, fires))
-                except Exception:  # whatever a payment holds, it must get an answer
-                    if is_table:
+                except Exception as error:
+                    if not failed:
                         raise
+                    failed(rule.name, error)
         return hits
 
     def _compiled(self, rule: Rule) -> Condition:

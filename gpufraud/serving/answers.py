@@ -3,8 +3,9 @@
 import math
 import time
 import zlib
-from collections.abc import Sequence
-from itertools import compress, repeat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,31 +14,37 @@ import orjson
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import SECOND
 from gpufraud.model.drift import bins
-from gpufraud.model.parsing import Transaction
+from gpufraud.model.transactions import ByColumn, Transactions
 from gpufraud.rules.rule_set import overruled
 from gpufraud.serving.calls import Label
 from gpufraud.serving.lookup.stored import explanation_tables
 from gpufraud.serving.state.clear_values import clear_table
-from gpufraud.serving.state.index.decoding import Answer, Row
+from gpufraud.serving.state.index.decoding import Answer, Row, Rows
 from gpufraud.serving.state.index.tail import Index
-from gpufraud.serving.state.records import DECLINED_VERDICT, Tables, heading, table
+from gpufraud.serving.state.records import DECLINED_VERDICT, Tables, heading, table, table_of
 from gpufraud.serving.state.report_times import follows, not_before_others
 from gpufraud.serving.versions import Served
 
 _SAMPLED_AT_FIRST, _SAMPLED_ONE_IN = 1000, 16
 
 
-class Scored(NamedTuple):
-    transaction: Transaction
-    row: Row
+@dataclass(slots=True)
+class Scored(ByColumn):
+    answers: list[Answer]
+    transactions: Transactions
+    rows: list[Row | None]  # in history; None for a new id's that has no `Row`
     features: np.ndarray
-    answer: Answer
-    hits: Sequence[tuple[int, int]] = ()  # each rule that fired, with the model's own decision
+    history: np.ndarray  # the history features, then rules' statistics
+    hits: list[Sequence[tuple[int, int]]]  # each rule that fired, with the model's own decision
 
     @property
-    def name(self) -> tuple[int, int, int]:
-        """How records name the transaction."""
-        return self.row.id_hash, self.row.event.time, self.row.nth
+    def names(self) -> tuple[list[int], list[int], list[int]]:
+        """How records name the transactions: by id, time and `nth`."""
+        rows, own = self.rows, self.transactions
+        if not any(rows):
+            return own.id_hashes, own.times, [0] * len(rows)
+        times = [row.event.time if row else time for row, time in zip(rows, own.times, strict=True)]
+        return own.id_hashes, times, [row.nth if row else 0 for row in rows]
 
 
 class Written(NamedTuple):
@@ -45,7 +52,7 @@ class Written(NamedTuple):
 
     served: Served
     position: int  # of their rows
-    rows: list[Scored]
+    scored: Scored
 
 
 def checksum(history_features: np.ndarray) -> int:
@@ -63,55 +70,58 @@ def is_drawn(id_hash: Any) -> Any:
 
 
 def decided(
-    index: Index, transactions: Sequence[Transaction], rows: Sequence[Row], features: np.ndarray
-) -> list[Scored]:
-    """`features` has a row for each transaction."""
-    scores, by_model = index.scorer.decide_many(transactions, features)
+    index: Index, transactions: Transactions, rows: list[Row | None], history: np.ndarray
+) -> Scored:
+    """`history` has a row of the index's features for each transaction."""
+    features = index.scorer.with_history(transactions.own_features, history)
+    scores, by_model = index.scorer.decide_many(features, transactions.amounts)
     answers = list(map(Answer, repeat(index.served.number), scores, by_model))
-    scored = list(map(Scored, transactions, rows, features, answers))
-    for place, hits in index.rules.hits(index.summary.documents, transactions, scores).items():
+    scored = Scored(answers, transactions, rows, features, history, [()] * len(rows))
+    fired = index.rules.hits(index.summary.documents, transactions, history, scores)
+    for place, hits in fired.items():
         decision, rule = map(int, overruled(by_model[place], hits))
-        scored[place] = scored[place]._replace(
-            answer=answers[place]._replace(decision=decision, rule=rule),
-            hits=[(own.number, by_model[place]) for own, _ in hits],
-        )
+        answers[place] = answers[place]._replace(decision=decision, rule=rule)
+        scored.hits[place] = [(own.number, by_model[place]) for own, _ in hits]
     return scored
 
 
-def features_of(
-    index: Index,
-    transactions: Sequence[Transaction],
-    rows: Sequence[Row],
-    is_new: Sequence[bool],
-    history: np.ndarray,
+def with_known(
+    index: Index, transactions: Transactions, known: Mapping[int, Row], of_new: np.ndarray
 ) -> np.ndarray:
-    """A row for each transaction. `history` has the history features of the new ones."""
-    if known := [place for place, own in enumerate(is_new) if not own]:
-        new, history = history, np.empty((len(rows), history.shape[1]))
-        history[np.array(is_new)] = new
-        history[known] = index.history_in_place(
-            [transactions[at] for at in known], [rows[at] for at in known]
-        )
-    return index.scorer.with_histories(transactions, history)
+    """The index's features of all the transactions, given those of the new ones. `known` has the
+    others' rows by place, in order."""
+    if not known:
+        return of_new
+    places, history = list(known), np.empty((len(transactions), of_new.shape[1]))
+    history[np.isin(np.arange(len(history)), places, invert=True)] = of_new
+    history[places] = index.history_in_place(transactions.take(places).events, [*known.values()])
+    return history
 
 
-def rehearse(
-    index: Index, transactions: Sequence[Transaction], rehearsed: list[Row] | None = None
-) -> list[Scored]:
+def turns(times: Sequence[int], found: Mapping[int, Row]) -> list[list[int]]:
+    """The places of transactions in time order, in groups that can be scored together. A row that
+    is sent again with an earlier time than its own must not see the new rows that follow it."""
+    ends = [
+        place + 1
+        for place, row in found.items()
+        if place + 1 < len(times) and times[place + 1] < row.event.time and not row.answer
+    ]
+    return [list(range(*span)) for span in pairwise([0, *ends, len(times)])]
+
+
+def rehearse(index: Index, asked: Transactions, rehearsed: list[Rows] | None = None) -> Scored:
     """Score distinct transactions in time order as if they were recorded, and record nothing. To
     go on with a rehearsal later, give the same `rehearsed` again."""
-    if not transactions:
-        return []
+    transactions, rehearsed = index.rules.completed(asked), [] if rehearsed is None else rehearsed
     own = index.rows_for(transactions)
-    found = index.find_all(own)
-    rows = [first or row for first, row in zip(found, own, strict=True)]
-    is_new, rehearsed = [first is None for first in found], [] if rehearsed is None else rehearsed
-    new = list(compress(own, is_new))
+    found, parts, done = index.find_all(own), [], 0
     with index.history.rehearsal():
-        history = index.rehearse(rehearsed, new)
-        features = features_of(index, transactions, rows, is_new, history)
-    rehearsed += new
-    return decided(index, transactions, rows, features)
+        for places in turns(own.times, found):
+            rehearsed.append(own.take([at for at in places if at not in found]))
+            of_new, done = index.rehearse(rehearsed, done), len(rehearsed)
+            known = {at - places[0]: found[at] for at in places if at in found}
+            parts.append(with_known(index, transactions.take(places), known, of_new))
+    return decided(index, transactions, [*map(found.get, range(len(own)))], np.concatenate(parts))
 
 
 def label_records(index: Index, labels: Sequence[Label]) -> tuple[Tables, list[Any]]:
@@ -134,37 +144,37 @@ def label_records(index: Index, labels: Sequence[Label]) -> tuple[Tables, list[A
     return table(heading("labels"), records), unknown
 
 
-def row_tables(index: Index, transactions: Sequence[Transaction]) -> Tables:
-    columns, number = index.logged_columns, index.served.number
-    rows = [
-        (own.id_hash, own.event.time, own.event.declined, number, own.amount, *columns.values(own))
-        for own in transactions
-    ]
-    return table(columns.heading, rows)
+def row_tables(index: Index, transactions: Transactions) -> Tables:
+    return index.logged_columns.table(transactions, index.served.number)
 
 
-def answer_tables(index: Index, scored: Sequence[Scored], seen: int, earlier: int) -> Tables:
+def answer_tables(index: Index, scored: Scored, seen: int, earlier: int) -> Tables:
     """`seen` is the last position that the index had. The worker has given `earlier` answers."""
     bundle, now = index.served.bundle, int(time.time() * SECOND)
     policy, edges = bundle.policy, bundle.distributions.get("edges")
     limits = policy.review_above, math.nan if policy.decline_above is None else policy.decline_above
     seen = min(seen, index.skipped - 1) if index.skipped else seen
-    features, names = np.array([own.features for own in scored]), [own.name for own in scored]
+    features, names, own = scored.features, scored.names, scored.transactions
     history = features.take(index.scorer.history_places, axis=1)
-    ids = [orjson.dumps(own.transaction.id) for own in scored]
-    answers = [
-        (*name, *own.answer, *limits, own.transaction.amount, now, seen, digest, given_id)
-        for name, own, digest, given_id in zip(names, scored, _checksums(history), ids, strict=True)
-    ]
-    tables = table(heading("answers", max(map(len, ids))), answers)
-    first = _SAMPLED_AT_FIRST - earlier
-    if drawn := [at for at, name in enumerate(names) if at < first or is_drawn(name[0])]:
+    ids, answers = list(map(orjson.dumps, own.ids)), zip(*scored.answers, strict=True)
+    details = *limits, own.amounts, now, seen, _checksums(history), ids
+    tables = table_of(heading("answers", max(map(len, ids))), (*names, *answers, *details))
+    first, hashes, times, nth = _SAMPLED_AT_FIRST - earlier, *names
+    if drawn := [at for at, id_hash in enumerate(hashes) if at < first or is_drawn(id_hash)]:
         binned = features[drawn, :0] if edges is None else bins(features[drawn].T, edges).T
         samples = [
-            (*names[at], index.served.number, history[at].tobytes(), own.tobytes())
-            for at, own in zip(drawn, binned, strict=True)
+            (
+                hashes[at],
+                times[at],
+                nth[at],
+                index.served.number,
+                history[at].tobytes(),
+                b.tobytes(),
+            )
+            for at, b in zip(drawn, binned, strict=True)
         ]
         tables |= table(heading("samples", history[0].nbytes, features.shape[1]), samples)
-    hits = table(heading("hits"), [(*own.name, *hit) for own in scored for hit in own.hits])
-    clear = clear_table(index.served, ((own.name, own.transaction.given) for own in scored))
-    return tables | hits | explanation_tables(index, scored) | clear
+    if any(scored.hits):
+        each = zip(*names, scored.hits, strict=True)
+        tables |= table(heading("hits"), [(*name, *hit) for *name, hits in each for hit in hits])
+    return tables | explanation_tables(index, scored) | clear_table(index.served, names, own.given)

@@ -14,8 +14,9 @@ from gpufraud.data.values import canonical, parse_label
 from gpufraud.durations import DAY, SECOND
 from gpufraud.errors import InputError
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import Transaction, read_each, read_field
+from gpufraud.model.parsing import read_each, read_field
 from gpufraud.model.row import RowScorer
+from gpufraud.model.transactions import Transactions
 from gpufraud.serving.state.records import (
     ACCEPTED_VERDICT,
     DECLINED_VERDICT,
@@ -50,23 +51,26 @@ def implausible(bundle: Bundle, times: range) -> str:
     return f"is outside {describe(times.start)} to {describe(times.stop)}, which history can hold"
 
 
-def read_transactions(items: list[Any], scorer: RowScorer) -> list[Transaction]:
-    bundle = scorer.bundle
-    schema, times = bundle.schema, plausible_times(bundle)
-    parsed = iter(scorer.parser.parse_many(items))
+def read_transactions(items: list[Any], scorer: RowScorer) -> Transactions:
+    bundle, parsed = scorer.bundle, scorer.parser.parse_many(items)
+    schema, times, own_times = bundle.schema, plausible_times(bundle), iter(parsed.times)
 
-    def read(_: Mapping[str, Any]) -> Transaction:
-        transaction = next(parsed)
-        if transaction.event.time not in times:
+    def check(given: Mapping[str, Any]) -> None:
+        if next(own_times) not in times:
             raise InputError(f"the field {' '.join(schema.time)!r} {implausible(bundle, times)}")
         if schema.id:
-            transaction.id = read_field(schema.id, transaction.given[schema.id], _echoed)
-        else:
-            transaction.id = str(uuid.uuid4())
-            transaction.id_hash = bundle.featurizer.hasher.level(transaction.id)
-        return transaction
+            read_field(schema.id, given[schema.id], _echoed)
 
-    return read_each(items, "transactions", read)
+    if schema.id:
+        parsed.ids = [given[schema.id] for given in parsed.given]
+    else:
+        parsed.ids = [str(uuid.uuid4()) for _ in items]
+        parsed.id_hashes = list(map(bundle.featurizer.hasher.level, parsed.ids))
+    if items and not (
+        min(parsed.times) in times and max(parsed.times) in times and _can_echo(parsed.ids)
+    ):
+        read_each(parsed.given, "transactions", check)  # it names the place
+    return parsed
 
 
 def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
@@ -93,9 +97,13 @@ def read_labels(items: list[Any], bundle: Bundle) -> list[Label]:
 
 
 def _echoed(given_id: Any) -> Any:
+    if not _can_echo([given_id]):
+        raise ValueError(f"must be a number, or valid text of under {LONGEST_ID} bytes")
+    return given_id
+
+
+def _can_echo(ids: list[Any]) -> bool:
     try:
-        if len(orjson.dumps(given_id)) <= LONGEST_ID:
-            return given_id
+        return max(map(len, map(orjson.dumps, ids))) <= LONGEST_ID
     except TypeError:
-        pass
-    raise ValueError(f"must be a number, or valid text of under {LONGEST_ID} bytes")
+        return False

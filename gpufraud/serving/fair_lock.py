@@ -1,5 +1,6 @@
 """One thread at a time works on a worker's index, in the order in which they asked."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -9,7 +10,7 @@ from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
 
-_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.02, 64, 500
+_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.025, 64, 1000
 Result = TypeVar("Result")
 
 
@@ -41,11 +42,19 @@ class FairLock:
             return work()
 
 
-def time_slices(size: int, whole: bool = False) -> Iterator[slice]:
-    """Parts of a long call that each hold the lock briefly, so that short calls can go between."""
-    start, step = 0, size if whole else _FEWEST_ITEMS
-    while start < size:
-        began = time.perf_counter()
-        yield slice(start, start + step)
-        fitting = int(step * _SLICE_SECONDS / (time.perf_counter() - began))
-        start, step = start + step, max(_FEWEST_ITEMS, min(fitting, _MOST_ITEMS))
+class TimeSlices:
+    """Parts of a long call that each hold the lock briefly, so that short calls can go between.
+    Each part has a fixed cost, so a call starts with the size that suited the last one."""
+
+    def __init__(self) -> None:
+        self._fitting = _FEWEST_ITEMS
+
+    def of(self, size: int, whole: bool = False) -> Iterator[slice]:
+        start = 0
+        while start < size:
+            parts = 1 if whole else math.ceil((size - start) / self._fitting)
+            step, began = math.ceil((size - start) / parts), time.perf_counter()
+            yield slice(start, start := start + step)
+            if 2 * step >= _FEWEST_ITEMS:
+                fitting = int(step * _SLICE_SECONDS / (time.perf_counter() - began))
+                self._fitting = max(_FEWEST_ITEMS, min(fitting, _MOST_ITEMS))

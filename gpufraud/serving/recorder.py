@@ -9,38 +9,38 @@ scored first, and written with its answer on condition that nobody has written m
 
 import time
 from collections import deque
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpufraud.model.parsing import Transaction
+from gpufraud.model.transactions import Transactions
 from gpufraud.serving.answers import (
     Scored,
     Written,
     answer_tables,
     decided,
-    features_of,
     rehearse,
     row_tables,
+    turns,
+    with_known,
 )
 from gpufraud.serving.state.follower import Follower
-from gpufraud.serving.state.index.decoding import Answer, Row
-from gpufraud.serving.state.index.tail import Index
+from gpufraud.serving.state.index.decoding import Answer, Row, Rows
+from gpufraud.serving.state.index.tail import Added, Index
 from gpufraud.serving.state.stores import StoreError
 from gpufraud.serving.versions import Served
 
-
-class Outcome(NamedTuple):
-    answer: Answer
-    is_repeat: bool
-    features: np.ndarray | None  # if they were asked for, or known anyway
+# The answer, whether it is a repeat, and the features if they were asked for.
+Outcome = tuple[Answer, bool, np.ndarray | None]
 
 
 class Part(NamedTuple):
     """Some distinct transactions of one call, in time order."""
 
     served: Served  # the version that read them
-    transactions: list[Transaction]
+    transactions: Transactions
     explain: bool
 
 
@@ -58,128 +58,139 @@ class Recorder:
 
     def answer(self, parts: list[Part], wait: bool) -> list[list[Outcome]]:
         """A part that another version has read gets no outcomes."""
-        follower = self.follower
         if not self._is_remote:
-            follower.catch_up(wait)
-        current = [part for part in parts if part.served is self.index.served]
-        asked = sorted((t for part in current for t in part.transactions), key=_time)
-        outcomes = self._answer_alone(asked[0], wait) if len(asked) == 1 else None
-        outcomes = outcomes or self._answer_together(asked, wait)
+            self.follower.catch_up(wait)
+        served = self.index.served
+        current = [part.transactions for part in parts if part.served is served]
+        outcomes, explain = [], any(part.explain for part in parts)
+        if len(current) == 1:
+            outcomes = self._answer_in_order(current[0], explain, wait)
+        elif current:
+            order = (asked := Transactions.joined(current)).time_order()
+            outcomes = self._answer_in_order(asked.take(order), explain, wait)
+            outcomes = [outcomes[at] for at in sorted(range(len(order)), key=order.__getitem__)]
         self.last_exchange = time.monotonic()
-        answered = []
-        for served, transactions, explain in parts:
-            own = [outcomes[id(t)] for t in transactions] if served is self.index.served else []
-            answered.append([*map(self._explained, transactions, own)] if explain else own)
-        return answered
+        sizes = (len(part.transactions) if part.served is served else 0 for part in parts)
+        return [outcomes[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
-    def _answer_alone(self, transaction: Transaction, wait: bool) -> dict[int, Outcome] | None:
+    def _answer_in_order(self, asked: Transactions, explain: bool, wait: bool) -> list[Outcome]:
+        asked = self.index.rules.completed(asked)
+        if len(asked) == 1 and (outcome := self._answer_alone(asked, wait)):
+            return [outcome]
+        found = self.index.find_all(self.index.rows_for(asked))
+        if len(groups := turns(asked.times, found)) == 1:
+            return self._answer_together(asked, found, explain, wait)
+        outcomes = list[Outcome]()
+        for own in map(asked.take, groups):
+            found = self.index.find_all(self.index.rows_for(own))
+            outcomes += self._answer_together(own, found, explain, wait or bool(outcomes))
+        return outcomes
+
+    def _answer_alone(self, asked: Transactions, wait: bool) -> Outcome | None:
         """In one append, if the transaction is new and nobody else writes."""
         index, follower = self.index, self.follower
-        row = index.row_for(transaction)
+        row = index.rows_for(asked)[0]
         if (self._is_remote and follower.is_contended) or index.find(row):
             return None
         index.place(row)
         view = index.history.view(row.event)
-        features = index.scorer.with_history(transaction, index.history.features(view))
-        [scored] = decided(index, [transaction], [row], features[None])
-        answers = answer_tables(index, [scored], index.cursor.position + 1, self._answered)
-        if not (block := follower.append_next(row_tables(index, [transaction]) | answers, wait)):
+        scored = decided(index, asked, [row], np.array([index.history.features(view)], np.float64))
+        answers = answer_tables(index, scored, index.cursor.position + 1, self._answered)
+        if not (block := follower.append_next(row_tables(index, asked) | answers, wait)):
             return None
         index.add(row, block.position, view)
-        index.set_answer(row, scored.answer, block.position, transaction.amount)
+        index.set_answer(row, scored.answers[0], block.position, row.amount)
         index.passed(block, row.event.time)
         self._answered += 1
-        self.written.append(Written(index.served, block.position, [scored]))
-        return {id(transaction): Outcome(scored.answer, False, features)}
+        self.written.append(Written(index.served, block.position, scored))
+        return scored.answers[0], False, scored.features[0]
 
-    def _answer_together(self, asked: list[Transaction], wait: bool) -> dict[int, Outcome]:
-        follower, index, block = self.follower, self.index, None
-        own = index.rows_for(asked)
-        # A training row is logged too, for the versions that were not trained on it.
-        found = zip(asked, index.find_all(own), strict=True)
-        new = [t for t, row in found if not row or not (row.position or row.answer)]
+    def _answer_together(
+        self, asked: Transactions, found: dict[int, Row], explain: bool, wait: bool
+    ) -> list[Outcome]:
+        follower, block, new = self.follower, None, _to_log(asked, found)
         if new:
-            block = follower.append(logged := row_tables(index, new), wait)
+            block = follower.append(logged := row_tables(self.index, new), wait)
         elif self._is_remote:
             follower.catch_up()
-        if self.index is not index:
-            index, own = self.index, self.index.rows_for(asked)
+        index, own = self.index, self.index.rows_for(asked)
         position = block.position if block else index.cursor.position
-        for row in own:
-            row.position = position
-        rows, history = index.add_all(own, features=True)
+        own.positions = [position] * len(own)
+        added = index.add_all(own, features=True)
         if block:
-            index.passed(block, new[-1].event.time)
-        scored = self._write_answers(
-            _scored(index, asked, own, rows, history), position, wait or bool(new)
-        )
+            index.passed(block, max(new.times))
+        outcomes: list[Outcome | None] = [None] * len(asked)
+        if places := _unanswered(added):
+            scored = _scored(index, asked, added, places)
+            for at in self._write_answers(scored, position, wait or bool(new)):
+                features = scored.features[at] if explain else None
+                outcomes[places[at]] = scored.answers[at], False, features
         if new and self.index.logged_columns.heading not in logged:  # it has just learnt of more
             follower.write(row_tables(self.index, new))
-        outcomes = {}
-        for transaction, row in zip(asked, rows, strict=True):
-            first = scored.get(row.serial)
-            if first and first.transaction is transaction:
-                outcomes[id(transaction)] = Outcome(first.answer, False, first.features)
-            else:
-                answer = first.answer if first else row.answer or self._standing(transaction)
-                outcomes[id(transaction)] = Outcome(answer, True, None)
-        return outcomes
+        return [
+            outcome or self._repeated(asked, place, added.rows.get(place), explain)
+            for place, outcome in enumerate(outcomes)
+        ]
 
-    def _write_answers(self, scored: list[Scored], seen: int, wait: bool) -> dict[int, Scored]:
-        """By serial, those that no other worker has answered first."""
-        if not scored:
-            return {}
+    def _write_answers(self, scored: Scored, seen: int, wait: bool) -> list[int]:
+        """Returns the places of those that no other worker has answered first."""
         index = self.index
         block = self.follower.append(answer_tables(index, scored, seen, self._answered), wait)
+        asked = index.rows_for(scored.transactions)
         if block and self.index is index:
-            first = [
-                own
-                for own in scored
-                if index.set_answer(own.row, own.answer, block.position, own.transaction.amount)
-            ]
+            first = index.set_answers(asked, scored.rows, scored.answers, block.position)
             index.passed(block)
         else:
             self.follower.catch_up()
-            first = [own for own in scored if self._standing(own.transaction) == own.answer]
+            standing = (self._answered_row(own).answer for own in asked)
+            first = [at for at, own in enumerate(standing) if own == scored.answers[at]]
         self._answered += len(first)
-        self.written.extend([Written(index.served, seen, first)] if first else [])
-        return {own.row.serial: own for own in first}
+        self.written.extend([Written(index.served, seen, scored.take(first))] if first else [])
+        return first
 
-    def _standing(self, transaction: Transaction) -> Answer:
-        row = self.index.find(self.index.row_for(transaction))
-        if not row or not row.answer:
+    def _answered_row(self, asked: Row) -> Row:
+        if not (row := self.index.find(asked)) or not row.answer:
             raise StoreError(f"{self.follower.store} has lost an answer that it took; try again")
-        return row.answer
+        return row
 
-    def _explained(self, transaction: Transaction, outcome: Outcome) -> Outcome:
+    def _repeated(self, asked: Transactions, at: int, row: Row | None, explain: bool) -> Outcome:
         index = self.index
-        if outcome.features is not None or outcome.answer.version != index.served.number:
-            return outcome
-        row = index.find(index.row_for(transaction))
-        return outcome._replace(features=index.features_in_place(transaction, row) if row else None)
+        if explain or not row or not row.answer:
+            row = self._answered_row(index.rows_for(asked.take([at]))[0])
+        assert row.answer
+        if not explain or row.answer.version != index.served.number:
+            return row.answer, True, None
+        [history] = index.history_in_place([asked.events[at]], [row])
+        return row.answer, True, index.scorer.with_history(asked.own_features[at], history)
 
-    def rehearse(self, part: Part, rehearsed: list[Row], wait: bool) -> list[Outcome]:
+    def rehearse(self, part: Part, rehearsed: list[Rows], wait: bool) -> list[Outcome]:
         self.follower.catch_up(wait)
-        index, outcomes = self.index, []
-        if part.served is index.served:
-            for own in rehearse(index, part.transactions, rehearsed):
-                first = own.row.answer
-                outcomes.append(Outcome(first or own.answer, bool(first), own.features))
-        return outcomes
+        if part.served is not self.index.served:
+            return []
+        scored = rehearse(self.index, part.transactions, rehearsed)
+        firsts = (row.answer if row else None for row in scored.rows)
+        each = zip(firsts, scored.answers, scored.features, strict=True)
+        return [(first or answer, bool(first), features) for first, answer, features in each]
 
 
-def _scored(
-    index: Index, asked: list[Transaction], own: list[Row], rows: list[Row], history: np.ndarray
-) -> list[Scored]:
-    """Those without an answer; of two callers with one transaction, the first. A new one's place
-    in `rows` has its `own` row, and `history` has the new ones' features."""
-    firsts = {row.serial: at for at, row in reversed([*enumerate(rows)]) if not row.answer}
-    if not (places := sorted(firsts.values())):
-        return []
-    is_new = [rows[at] is own[at] for at in places]
-    asked, rows = [asked[at] for at in places], [rows[at] for at in places]
-    return decided(index, asked, rows, features_of(index, asked, rows, is_new, history))
+def _to_log(asked: Transactions, found: dict[int, Row]) -> Transactions:
+    """A training row is logged too, for the versions that were not trained on it. It has the time
+    that history has, so that a retry is measured from that in every index."""
+    if not found:
+        return asked
+    rows = list(map(found.get, range(len(asked))))
+    times = [row.event.time if row else own for row, own in zip(rows, asked.times, strict=True)]
+    places = [at for at, row in enumerate(rows) if not row or not (row.position or row.answer)]
+    return replace(asked, times=times).take(places)
 
 
-def _time(transaction: Transaction) -> int:
-    return transaction.event.time
+def _unanswered(added: Added) -> list[int]:
+    """Their places; of two callers with one transaction, the first's."""
+    firsts = {row.serial: at for at, row in reversed(added.rows.items()) if not row.answer}
+    return sorted({*added.new, *firsts.values()}) if firsts else added.new
+
+
+def _scored(index: Index, asked: Transactions, added: Added, places: list[int]) -> Scored:
+    new, rows, asked = set(added.new), list(map(added.rows.get, places)), asked.take(places)
+    known = {at: row for at, row in enumerate(rows) if row and places[at] not in new}
+    return decided(index, asked, rows, with_known(index, asked, known, added.history))

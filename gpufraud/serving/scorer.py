@@ -2,7 +2,7 @@
 worker writes in step with the others."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpufraud.model.parsing import Transaction
 from gpufraud.model.policy import DECISIONS
+from gpufraud.model.transactions import Transactions
 from gpufraud.serving.answers import label_records
 from gpufraud.serving.calls import Label, read_labels, read_transactions
-from gpufraud.serving.fair_lock import FairLock, time_slices
+from gpufraud.serving.fair_lock import FairLock, TimeSlices
 from gpufraud.serving.recorder import Outcome, Part, Recorder
 from gpufraud.serving.rules.stored import StoredRules, rule_name
 from gpufraud.serving.state.follower import Follower
-from gpufraud.serving.state.index.decoding import Row
+from gpufraud.serving.state.index.decoding import Row, Rows
 from gpufraud.serving.state.index.folder import IndexFolder
 from gpufraud.serving.state.index.tail import Behind, Index
 from gpufraud.serving.state.logged_columns import own_columns
@@ -45,6 +45,7 @@ class LiveScorer:
         self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
         self._lock, self._recorder = FairLock(), Recorder(self.follower)
+        self._row_slices, self._label_slices = TimeSlices(), TimeSlices()
         self.written = self._recorder.written
         self._parts: deque[tuple[Part, Future[list[Outcome]]]] = deque()
         self.announce(self.served)
@@ -67,17 +68,16 @@ class LiveScorer:
     ) -> dict[str, Any]:
         index = self.index
         parsed = read_transactions(transactions, index.scorer)
-        order, first = _distinct_in_time_order(parsed, index)
-        served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Row]()
-        for places in map(order.__getitem__, time_slices(len(order), whole=not wait)):
+        order, first = self._distinct_in_time_order(parsed, wait)
+        served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Rows]()
+        for places in map(order.__getitem__, self._row_slices.of(len(order), whole=not wait)):
             while True:
-                part = Part(served, [parsed[place] for place in places], explain)
+                part = Part(served, parsed.take(places), explain)
                 if answered := self._run(part, rehearsed if dry_run else None, wait):
                     break
                 index, earlier, rehearsed = self.index, parsed, []
                 served, parsed = index.served, read_transactions(transactions, index.scorer)
-                for own, old in zip(parsed, earlier, strict=True):  # they may have been generated
-                    own.id, own.id_hash = old.id, old.id_hash
+                parsed.ids, parsed.id_hashes = earlier.ids, earlier.id_hashes  # perhaps generated
             outcomes.update(zip(places, answered, strict=True))
         if not order and self.outage:
             raise StoreError(self.outage)
@@ -88,7 +88,7 @@ class LiveScorer:
         ends in `WouldWait` if another version has taken over meanwhile."""
         index, answer = self.index, Future[dict[str, Any]]()
         parsed = read_transactions(transactions, index.scorer)
-        order, first = _distinct_in_time_order(parsed, index)
+        order, first = self._distinct_in_time_order(parsed, wait=False)
         if not order:
             raise WouldWait
 
@@ -101,13 +101,13 @@ class LiveScorer:
                 answer.set_exception(error)
 
         answer.set_running_or_notify_cancel()  # a caller that hangs up does not undo the write
-        part = Part(index.served, [parsed[place] for place in order], explain)
+        part = Part(index.served, parsed.take(order), explain)
         self._queued(part).add_done_callback(finish)
         return answer
 
     def label(self, labels: list[Any], wait: bool = True) -> dict[str, Any]:
         parsed, unknown = read_labels(labels, self.served.bundle), []
-        for part in time_slices(len(parsed), whole=not wait):
+        for part in self._label_slices.of(len(parsed), whole=not wait):
             unknown += self._locked(partial(self._label, parsed[part], wait), wait)
         return {"accepted": len(parsed) - len(unknown), "unknown": unknown}
 
@@ -161,39 +161,50 @@ class LiveScorer:
             self.outage = str(error)
             raise
 
+    def _distinct_in_time_order(
+        self, parsed: Transactions, wait: bool
+    ) -> tuple[list[int], list[int]]:
+        """The places of the distinct rows, and for each row the place of its first copy."""
+        order, first = parsed.time_order(), list(range(len(parsed)))
+        if len(set(parsed.id_hashes)) < len(order):
+            first = self._locked(lambda: _first_copies(parsed, order, self.index), wait)
+            order = [place for place in order if first[place] == place]
+        return order, first
+
     def _results(
         self,
         served: Served,
-        parsed: list[Transaction],
+        parsed: Transactions,
         first: list[int],
         outcomes: dict[int, Outcome],
         explain: bool,
     ) -> dict[str, Any]:
         results, explained = [], dict[int, np.ndarray]()
-        for place, transaction in enumerate(parsed):
+        documents, number = self.index.summary.documents, served.number
+        for place, given_id in enumerate(parsed.ids):
             (version, score, decision, rule), is_repeat, features = outcomes[first[place]]
             result: dict[str, Any] = {
-                "id": transaction.id,
+                "id": given_id,
                 "score": score,
                 "decision": DECISIONS[decision],
-                "rule": rule_name(self.index.summary.documents, rule) if rule else None,
+                "rule": rule_name(documents, rule) if rule else None,
                 "repeat": is_repeat or first[place] != place,
                 "reasons": [],
             }
-            if version != served.number:
+            if version != number:
                 result["model"] = f"{served.name}:{version}"
             elif explain and features is not None:
                 explained[place] = features
             results.append(result)
         if explained:
-            rows, given = np.array([*explained.values()]), [parsed[at].given for at in explained]
+            rows, given = np.array([*explained.values()]), [parsed.given[at] for at in explained]
             for at, own in zip(
                 explained, served.explainer.reasons_of_rows(rows, given), strict=True
             ):
                 results[at]["reasons"] = own
         return {"model": served.ref, "results": results}
 
-    def _run(self, part: Part, rehearsed: list[Row] | None, wait: bool) -> list[Outcome]:
+    def _run(self, part: Part, rehearsed: list[Rows] | None, wait: bool) -> list[Outcome]:
         """No outcomes, if another version has taken over."""
         if rehearsed is not None:
             return self._locked(partial(self._recorder.rehearse, part, rehearsed, wait), wait)
@@ -210,12 +221,14 @@ class LiveScorer:
 
     def _answer_queued(self) -> None:
         """Those that came while the store was busy go together, so this often finds none left."""
-        parts, futures, rows = [], [], 0
-        while self._parts and rows < _MOST_ROWS_TOGETHER:
+        parts, futures, rows = list[Part](), [], 0
+        while self._parts:
+            rows += len(self._parts[0][0].transactions)
+            if parts and rows > _MOST_ROWS_TOGETHER:
+                break
             part, done = self._parts.popleft()
             parts.append(part)
             futures.append(done)
-            rows += len(part.transactions)
         try:
             answered = self._guarded(partial(self._recorder.answer, parts, True)) if parts else []
         except Exception as error:
@@ -232,21 +245,15 @@ class LiveScorer:
         return unknown
 
 
-def _distinct_in_time_order(parsed: list[Transaction], index: Index) -> tuple[list[int], list[int]]:
-    """As a file of these rows would be read: the places of the distinct ones, and for each row the
-    place of its first copy."""
-    if len(parsed) == 1:
-        return [0], [0]
-    first, times = list(range(len(parsed))), [own.event.time for own in parsed]
-    in_time_order = sorted(first, key=times.__getitem__)
-    if len({own.id_hash for own in parsed}) == len(parsed):
-        return in_time_order, first
-    order, by_id = [], dict[int, list[tuple[int, Row]]]()
-    for place in in_time_order:
-        row, earlier = index.row_for(parsed[place]), by_id.setdefault(parsed[place].id_hash, [])
-        copies = (at for at, own in earlier if own.is_repeated_by(row, index.layout.rule_columns))
-        first[place] = next(copies, place)
-        if first[place] == place:
-            order.append(place)
-            earlier.append((place, row))
-    return order, first
+def _first_copies(parsed: Transactions, order: list[int], index: Index) -> list[int]:
+    """A copy is measured from history's row if there is one, as it would be in a later call."""
+    first, by_id = list(range(len(order))), dict[int, list[tuple[int, Row]]]()
+    rows, copies = index.rows_for(parsed), Counter(parsed.id_hashes)
+    for place in order:
+        if copies[id_hash := parsed.id_hashes[place]] > 1:
+            row, earlier = rows[place], by_id.setdefault(id_hash, [])
+            same = (at for at, own in earlier if own.is_repeated_by(row, index.layout.rule_columns))
+            first[place] = next(same, place)
+            if first[place] == place:
+                earlier.append((place, index.find(row) or row))
+    return first

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from gpufraud.model.parsing import Transaction
-from gpufraud.serving.answers import Written, rehearse
+from gpufraud.model.transactions import Fields, Transactions
+from gpufraud.serving.answers import Scored, Written, rehearse
 from gpufraud.serving.state.follower import MOST_APPLIED, Follower
 from gpufraud.serving.state.index.tail import Behind
 from gpufraud.serving.state.reading import pages
@@ -35,18 +35,25 @@ class Shadow:
             except Behind:  # the rest are in the index then, and are scored in place
                 follower.catch_up()
                 blocks.clear()
-            read = [
-                (row.name, own) for row in request.rows if (own := self._reread(row.transaction))
-            ]
-            scored = rehearse(follower.index, [own for _, own in read])
-            scores += ((*name, *own.answer) for (name, _), own in zip(read, scored, strict=True))
+            scores += self._rescored(request.scored)
         follower.catch_up()
         return scores
 
-    def _reread(self, answered: Transaction) -> Transaction | None:
-        try:
-            transaction = self.follower.index.scorer.parse(answered.given)
-        except Exception:  # the monitor shows how many rows the shadow could score
-            return None
-        transaction.id_hash = answered.id_hash
-        return transaction
+    def _rescored(self, scored: Scored) -> list[tuple[Any, ...]]:
+        places, transactions = self._reread(scored.transactions.given)
+        if not places:
+            return []
+        names = scored.take(places).names
+        transactions.id_hashes = names[0]
+        answers = rehearse(self.follower.index, transactions).answers
+        return [(*name, *answer) for *name, answer in zip(*names, answers, strict=True)]
+
+    def _reread(self, given: list[Fields]) -> tuple[list[int], Transactions]:
+        """Those that this version can read. The monitor shows how many that are."""
+        parser, read = self.follower.index.scorer.parser, {}
+        with suppress(Exception):
+            return list(range(len(given))), parser.parse_many(given)
+        for place, fields in enumerate(given):
+            with suppress(Exception):
+                read[place] = parser.parse(fields)
+        return list(read), Transactions.of([*read.values()])

@@ -1,6 +1,6 @@
 """History for rows as they arrive: the layers of an index, and the changes made since."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
@@ -41,8 +41,9 @@ class Event:
         return {(kind, time) for kind, (_, times) in events.items() for time in times.tolist()}
 
 
-class _Columns(NamedTuple):
-    """Many events."""
+@dataclass(slots=True)
+class Events(Sequence[Event]):
+    """Many events without verdicts, by column. It is indexed as an array is."""
 
     time: np.ndarray
     hashes: Mapping[str, np.ndarray]
@@ -50,15 +51,33 @@ class _Columns(NamedTuple):
     declined: np.ndarray
 
     @classmethod
-    def of(cls, events: Sequence[Event]) -> "_Columns":
+    def of(cls, events: Sequence[Event]) -> "Events":
         def columns(rows: list[Mapping[str, Any]], kind: type) -> dict[str, np.ndarray]:
             return {n: np.fromiter(map(itemgetter(n), rows), kind, len(rows)) for n in rows[0]}
 
+        if isinstance(events, Events):
+            return events
         return cls(
             np.array([event.time for event in events], np.int64),
             columns([event.hashes for event in events], np.int64),
             columns([event.numbers for event in events], np.float64),
             np.array([event.declined for event in events], bool),
+        )
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __iter__(self) -> Iterator[Event]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, at: Any) -> Any:
+        is_one = isinstance(at, int)
+        read: Any = np.ndarray.item if is_one else np.ndarray.__getitem__
+        return (Event if is_one else Events)(
+            read(self.time, at),
+            {name: read(values, at) for name, values in self.hashes.items()},
+            {name: read(values, at) for name, values in self.numbers.items()},
+            read(self.declined, at),
         )
 
 
@@ -156,7 +175,7 @@ class LiveHistory:
             for place, event in enumerate(events):
                 values[place] = self._run(program, self.view(event))
             return values
-        columns, registers = _Columns.of(events), programs.blank.repeat(size).reshape(-1, size)
+        columns, registers = Events.of(events), programs.blank.repeat(size).reshape(-1, size)
         with np.errstate(all="ignore"):
             inputs = programs.inputs.of_many(columns, None)
             for register, own in zip(programs.input_registers, inputs, strict=True):

@@ -39,6 +39,7 @@ FIRST_FREE = _FIRST_BUCKET + (1 << _BUCKET_BITS)
 _ENTRY_WORDS, _PIECE_WORDS, _NOTE_WORDS = 4, 3, 3
 _SPAN, REMEMBERED_SPANS = 1024, 1 << 16  # the extremes of whole spans of stored events are kept
 _HASH_BITS = 2**63 - 1
+_NEAR = 128  # places, within which two guesses mostly come
 END = 2**62  # a position or a time after every other
 
 
@@ -157,14 +158,28 @@ def _approach(memory: Any, stream: int, key: int, turn: int) -> None:
         if not hashed or not count:
             found[at] = -1
         elif turn < _GUESSES:
-            guess += ((hashed >> 32) - (keys[guess] >> 32 if turn else 0)) * count >> 31
-            found[at] = guess = 0 if guess < 0 else guess if guess < count else count - 1
+            found[at] = guess = _guessed(count, hashed, guess, keys[guess] if turn else 0)
             prefetch(memory, array, 8 * guess)
         elif is_compiled():
             found[at] = _code(keys, count, hashed, guess, 4)
         else:
             found[at] = _code(keys, count, hashed, 0, count)
         array += 1
+
+
+def code_of(keys: Any, hashed: int) -> int:
+    """A hash's place among sorted ones, or -1. Two guesses spare most reads of a large file."""
+    count = len(keys)
+    if count <= _NEAR**2:
+        return _code(keys, count, hashed, 0, count)
+    guess = _guessed(count, hashed, 0, 0)
+    return _code(keys, count, hashed, _guessed(count, hashed, guess, keys[guess]), _NEAR)
+
+
+def _guessed(count: int, hashed: int, place: int, there: int) -> int:
+    """Where a hash should be among so many, judging by the one that is `there` at a place."""
+    place += ((hashed >> 32) - (there >> 32)) * count >> 31
+    return 0 if place < 0 else place if place < count else count - 1
 
 
 def _code(keys: Any, count: int, hashed: int, guess: int, reach: int) -> int:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufraud.errors import InputError
-from gpufraud.model.parsing import Transaction
 from gpufraud.serving.answers import checksum
 from gpufraud.serving.lookup.payments import PaymentReader, iso, shortest
 from gpufraud.serving.lookup.pseudonyms import hash_of_id
@@ -52,9 +51,8 @@ def _find(source: Source, given_id: Any, index: Index) -> _Found:
 
 
 def _history_features(index: Index, row: Row) -> np.ndarray:
-    no_fields = np.full(len(index.served.bundle.featurizer.features), np.nan, np.float32)
-    transaction = Transaction({}, None, row.id_hash, row.amount, row.event, no_fields)
-    return index.features_in_place(transaction, row).take(index.scorer.history_places)
+    own = index.history_in_place([row.event], [row])[0]
+    return own[: len(index.scorer.history_places)].astype(np.float32)
 
 
 def _explained(

@@ -1,7 +1,8 @@
 """An entity's payments, and the entities that share payments with it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from gpufraud.serving.lookup.payments import FRAUD, PaymentReader
 from gpufraud.serving.lookup.pseudonyms import hashes_of_entity, pseudonym
 from gpufraud.serving.lookup.results import EntityHistory, Link, Links
 from gpufraud.serving.lookup.source import Source
-from gpufraud.serving.state.index.decoding import Row
 from gpufraud.serving.state.index.rows import IDS, Columns, joined, read_lists, rows_where, take
 from gpufraud.serving.state.index.tail import Index
 
@@ -66,12 +66,12 @@ def _start(source: Source, entity: Mapping[str, Any], index: Index) -> _Start:
         PaymentReader(index, source.store),
         hashes_of_entity(index.served.indexed, entity),
     )
-    recent: Iterable[Row] = index.recent_rows()
-    for name, hashed in hashes.items():
-        recent = [row for row in recent if row.event.hashes[name] == hashed]
+    recent = index.recent_rows(
+        lambda event: reduce(and_, (event.hashes[name] == own for name, own in hashes.items()))
+    )
     lacking = dict(zip(index.layout.columns, index.summary.lacking, strict=True))
     layers = [segment.layers[IDS] for segment in index.segments]
-    return _Start(reader, hashes, layers, reader.as_columns(list(recent)), lacking)
+    return _Start(reader, hashes, layers, reader.as_columns(recent), lacking)
 
 
 def _rows(start: _Start) -> Columns:

@@ -4,8 +4,6 @@ It names its features and spells its rule out, so it outlasts both the version a
 """
 
 import zlib
-from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ import orjson
 
 from gpufraud.model.policy import APPROVE
 from gpufraud.serving.state.index.tail import Index
-from gpufraud.serving.state.records import Tables, heading, table
+from gpufraud.serving.state.records import Tables, heading, table_of
 
 if TYPE_CHECKING:
     from gpufraud.serving.answers import Scored
@@ -38,28 +36,17 @@ class StoredExplanation(NamedTuple):
         return packer.compress(text) + packer.flush() + _END
 
 
-def explanation_tables(index: Index, scored: Sequence["Scored"]) -> Tables:
-    flagged = [own for own in scored if own.answer.decision != APPROVE]
+def explanation_tables(index: Index, scored: "Scored") -> Tables:
+    flagged = [at for at, answer in enumerate(scored.answers) if answer.decision != APPROVE]
     if not flagged:
         return {}
-    features, given = (
-        np.array([own.features for own in flagged]),
-        [own.transaction.given for own in flagged],
-    )
-    reasons = index.served.explainer.reasons_of_rows(features, given)
-    explanations = map(
-        partial(_explanation, index, index.served.bundle.featurizer.names), flagged, reasons
-    )
-    records = [(*own.name, told.packed()) for own, told in zip(flagged, explanations, strict=True)]
-    width = max(len(record[-1]) for record in records) // _WIDTH_STEP * _WIDTH_STEP + _WIDTH_STEP
-    return table(heading("explanations", width), records)
-
-
-def _explanation(
-    index: Index, names: list[str], scored: "Scored", reasons: list[dict[str, Any]]
-) -> StoredExplanation:
-    bundle, transaction = index.served.bundle, scored.transaction
-    expression, statistics = index.rules.evidence(scored.answer.rule, transaction)
-    features = {name: np.float32(value) for name, value in statistics.items()}
-    features |= zip(names, scored.features, strict=True)
-    return StoredExplanation(reasons, features, expression, bundle.policy.review_by_expected_loss)
+    scored, bundle = scored.take(flagged), index.served.bundle
+    names, by_loss, packed = bundle.featurizer.names, bundle.policy.review_by_expected_loss, []
+    reasons = index.served.explainer.reasons_of_rows(scored.features, scored.transactions.given)
+    for place, answer in enumerate(scored.answers):
+        expression, statistics = index.rules.evidence(answer.rule, scored.history[place])
+        features = {name: np.float32(value) for name, value in statistics.items()}
+        features.update(zip(names, scored.features[place], strict=True))
+        packed.append(StoredExplanation(reasons[place], features, expression, by_loss).packed())
+    width = max(map(len, packed)) // _WIDTH_STEP * _WIDTH_STEP + _WIDTH_STEP
+    return table_of(heading("explanations", width), (*scored.names, packed))

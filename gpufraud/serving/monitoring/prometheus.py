@@ -9,6 +9,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from gpufraud.model.policy import DECISIONS
 from gpufraud.model.reasons import unseen_values
 from gpufraud.serving.answers import Written
+from gpufraud.serving.rules.failures import FAILURES
 from gpufraud.serving.throttle import throttled
 from gpufraud.serving.versions import Served
 
@@ -40,6 +41,7 @@ class Metrics:
             registry=None,
         )
         self.upkeep_failures = counter("upkeep_failures", "Failed background jobs", "job")
+        self._rule_failures = counter("rule_failures", "Errors in evaluating a rule", "rule")
         self._scores = _Histogram(
             "gpufraud_score", "Scores", ["model"], buckets=_SCORES, registry=None
         )
@@ -56,17 +58,20 @@ class Metrics:
 
     def count(self, requests: Sequence[Written], current: Served) -> None:
         self._version.labels(current.name).set(current.number)
+        for rule, count in FAILURES.drained().items():
+            self._rule_failures.labels(rule).inc(count)
         for _, group in groupby(requests, lambda request: request.served.number):
             self._count(list(group))
 
     def _count(self, requests: list[Written]) -> None:
         ref, featurizer = requests[0].served.ref, requests[0].served.bundle.featurizer
-        rows = [row for request in requests for row in request.rows]
-        self._scores.labels(ref).observe_all([row.answer.score for row in rows])
-        decided = np.bincount([row.answer.decision for row in rows], minlength=len(DECISIONS))
+        answers = [own for request in requests for own in request.scored.answers]
+        self._scores.labels(ref).observe_all([own.score for own in answers])
+        decided = np.bincount([own.decision for own in answers], minlength=len(DECISIONS))
         for decision, count in zip(DECISIONS, decided.tolist(), strict=True):
             self._decisions.labels(ref, decision).inc(count)
-        features, unseen = np.array([row.features for row in rows]), unseen_values(featurizer)
+        features = np.concatenate([request.scored.features for request in requests])
+        unseen = unseen_values(featurizer)
         # History and group statistics are often missing, and say nothing about the caller's data.
         is_field = ~np.isnan(unseen) | [feature.kind == "row" for feature in featurizer.features]
         for counter, found in (

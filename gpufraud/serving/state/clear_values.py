@@ -3,8 +3,9 @@
 A record has them as one text, in the columns' order. A blank is a value that is not known.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -14,19 +15,25 @@ from gpufraud.data.columns import Coded
 from gpufraud.data.infer.clear_columns import PERSONAL_VALUE
 from gpufraud.data.io.raw import loose
 from gpufraud.data.values import canonical
-from gpufraud.model.parsing import Fields
-from gpufraud.serving.state.records import Records, Tables, heading, table, transaction_keys
+from gpufraud.model.transactions import Fields
+from gpufraud.serving.state.records import Records, Tables, heading, table_of, transaction_keys
 from gpufraud.serving.versions import Served
 
 CLEAR = "clear"
 _SEPARATOR, _BLANK, _LONGEST = "\t", r"(^|\t)(\t|$)", 40
 
 
-def clear_table(served: Served, rows: Iterable[tuple[Sequence[int], Fields]]) -> Tables:
-    """Each row is how records name a transaction, and its fields."""
-    if not (names := served.bundle.card.clear_columns):
+def clear_table(served: Served, names: Sequence[Sequence[int]], given: Sequence[Fields]) -> Tables:
+    """`names` are the columns by which records name these transactions."""
+    if not (columns := served.bundle.card.clear_columns):
         return {}
-    return _table(served, [(name, _texts(names, fields)) for name, fields in rows])
+    try:  # a large call has few distinct values
+        keys: Sequence[object] = list(map(itemgetter(*columns), given))
+        distinct = dict(zip(keys, given, strict=True))
+    except (KeyError, TypeError):
+        keys, distinct = range(len(given)), dict(enumerate(given))
+    texts = {key: _joined(_texts(columns, fields)) for key, fields in distinct.items()}
+    return _table(served, names, list(map(texts.__getitem__, keys)))
 
 
 def completed_clear(
@@ -41,15 +48,16 @@ def completed_clear(
     has_blank = pc.match_substring_regex(had, _BLANK).to_numpy(zero_copy_only=False)
     if not has_blank.any():
         return {}
-    places, columns, rows = places[has_blank], served.bundle.card.clear_columns, []
+    places, columns = places[has_blank], served.bundle.card.clear_columns
+    rows: dict[tuple[int, ...], bytes] = {}
     names = transactions[["id", "time", "nth"]][places].tolist()
     for name, text, fields in zip(
         names, had.filter(has_blank).to_pylist(), fields_of(places), strict=True
     ):
         old = text.split(_SEPARATOR)
         new = [own or given for own, given in zip(old, _texts(columns, fields), strict=True)]
-        rows += [(name, new)] if new != old else []
-    return _table(served, rows)
+        rows |= {name: _joined(new)} if new != old else {}
+    return _table(served, [*zip(*rows, strict=True)], [*rows.values()]) if rows else {}
 
 
 def read_clear(served: Served, records: Records, answers: np.ndarray) -> dict[str, Coded]:
@@ -74,10 +82,12 @@ def _latest(served: Served, records: Records, wanted: np.ndarray) -> tuple[np.nd
     return places, pa.array(kept["values"][own].tolist(), pa.string())
 
 
-def _table(served: Served, rows: Sequence[tuple[Sequence[int], list[str]]]) -> Tables:
-    values = [_SEPARATOR.join(texts).encode() for _, texts in rows]
-    records = [(*name, served.number, own) for (name, _), own in zip(rows, values, strict=True)]
-    return table(heading(CLEAR, max(map(len, values), default=0)), records)
+def _table(served: Served, names: Sequence[Sequence[int]], values: list[bytes]) -> Tables:
+    return table_of(heading(CLEAR, max(map(len, values))), (*names, served.number, values))
+
+
+def _joined(texts: list[str]) -> bytes:
+    return _SEPARATOR.join(texts).encode()
 
 
 def _texts(names: Sequence[str], fields: Fields) -> list[str]:

@@ -7,22 +7,26 @@ in the log, so the others need neither its files nor the registry.
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import Any
 
 import orjson
 from pydantic import TypeAdapter
 
-from gpufraud.data.hashing import NOBODY
+from gpufraud.data.hashing import NOBODY, Hasher
 from gpufraud.data.schema import ColumnSpec
 from gpufraud.data.spelling import Spellings
 from gpufraud.errors import InputError
 from gpufraud.features.expressions import Expression
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, Events
 from gpufraud.features.inputs import Inputs, RowInputs
 from gpufraud.model.bundle import Bundle
-from gpufraud.model.parsing import FieldReader, Transaction, definitions
-from gpufraud.serving.state.records import Tables, document, heading, table
+from gpufraud.model.parsing import CallInputs, FieldReader, definitions
+from gpufraud.model.transactions import Fields, Transactions
+from gpufraud.serving.state.records import Tables, document, heading, table, table_of
 
 _KEY_MARK = "key mark"
 _MOST_SPELT = 500  # values in mixed case, in a recipe; every segment repeats the recipes
@@ -65,12 +69,18 @@ class Column:
     def _reader(self) -> FieldReader:
         return FieldReader(self.sources, cases=self.spellings)
 
-    def value(self, transaction: Transaction, bundle: Bundle) -> float:
+    def values(self, transactions: Transactions, hasher: Hasher) -> Any:
         """For a version that does not use this column, and so must not refuse a row over it."""
+        given, times = [*map(self._reader.in_own_spelling, transactions.given)], transactions.times
+        if len(given) >= FEWEST_BY_COLUMN:
+            with suppress(Exception):  # row by row, only the odd value is left blank
+                columns = self._reader.read_columns(given)
+                return self.of(CallInputs(columns, times, self.expressions, hasher))
+        return list(map(self._value, given, times, repeat(hasher)))
+
+    def _value(self, given: Fields, time: int, hasher: Hasher) -> float:
         try:
-            fields = self._reader.read(self._reader.in_own_spelling(transaction.given))
-            hasher = bundle.featurizer.hasher
-            return self.of(RowInputs(fields, transaction.event.time, self.expressions, hasher))
+            return self.of(RowInputs(self._reader.read(given), time, self.expressions, hasher))
         except Exception:  # whatever another version's expression makes of the value
             return self.blank
 
@@ -128,11 +138,18 @@ class LoggedColumns:
             tables if self._has_key_mark else tables | document(_KEY_MARK, _key_mark(self._bundle))
         )
 
-    def values(self, transaction: Transaction) -> tuple[float, ...]:
-        """In the order of `heading`."""
-        event = transaction.event
-        others = [column.value(transaction, self._bundle) for column in self.others]
-        return (*event.hashes.values(), *event.numbers.values(), *others)
+    def table(self, transactions: Transactions, version: int) -> Tables:
+        """Their `rows` records."""
+        events, hasher = transactions.events, self._bundle.featurizer.hasher
+        columns: Iterable[Any]
+        if isinstance(events, Events):
+            columns = _logged(events)
+        else:
+            columns = zip(*map(_logged, events), strict=True)
+        declined, *own = columns
+        first = transactions.id_hashes, transactions.times, declined, version, transactions.amounts
+        others = (column.values(transactions, hasher) for column in self.others)
+        return table_of(self.heading, (*first, *own, *others))
 
     def _arrange(self) -> None:
         own = {column.field for column in self.own}
@@ -142,6 +159,10 @@ class LoggedColumns:
             if field not in own
         ]
         self.heading = rows_heading(self.own + self.others)
+
+
+def _logged(event: Event | Events) -> tuple[Any, ...]:
+    return event.declined, *event.hashes.values(), *event.numbers.values()
 
 
 @lru_cache(maxsize=1024)

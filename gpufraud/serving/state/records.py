@@ -19,7 +19,7 @@ from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.state.stores.blocks import sealed
 
 _SIZES = struct.Struct("<II")
-_LONG_COPY = 1 << 20
+_LONG_COPY, _FEW_RECORDS = 1 << 20, 8
 
 # Every record starts with the position of the block that first held it. Ids are hashed. An id may
 # be used again, so a transaction is named by its id, its time, and how many came before with both.
@@ -68,6 +68,17 @@ def heading(kind: str, *widths: int, extra: str = "") -> str:
 def table(title: str, records: Sequence[tuple[Any, ...]]) -> Tables:
     """These records, given without their position, under their heading."""
     return {title: np.array([(0, *own) for own in records], _dtype(title))} if records else {}
+
+
+def table_of(title: str, columns: Sequence[Any]) -> Tables:
+    """`table` by column. Any but the first may be one number for all the records."""
+    if (size := len(columns[0])) < _FEW_RECORDS:
+        lists = ([own] * size if isinstance(own, int | float) else own for own in columns)
+        return table(title, list(zip(*lists, strict=True)))
+    records = np.zeros(size, _dtype(title))
+    for name, values in zip((records.dtype.names or ())[1:], columns, strict=True):
+        records[name] = values
+    return {title: records}
 
 
 def blank(title: str, size: int) -> np.ndarray:

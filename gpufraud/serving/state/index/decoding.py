@@ -10,8 +10,8 @@ import numpy as np
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import is_repeat
-from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event
-from gpufraud.model.parsing import by_row
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, Events
+from gpufraud.model.transactions import ByColumn
 from gpufraud.serving.state.index import rows as stored
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.rows import AMOUNT, NO_HASH, NO_NUMBER
@@ -47,20 +47,52 @@ class Row:
         return NO_NUMBER in (self.amount, other.amount) or is_repeat(others, own)
 
 
-def as_rows(layout: Layout, columns: stored.Columns, fields: Sequence[str]) -> Iterator[Row]:
+@dataclass(slots=True)
+class Rows(ByColumn):
+    """Transactions before they have a place in history. Each look at one makes a new `Row`."""
+
+    id_hashes: list[int]
+    times: list[int]
+    events: Sequence[Event]
+    amounts: list[float]
+    positions: list[int]
+    lacking: list[Sequence[str]]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Rows":
+        return cls(
+            [row.id_hash for row in rows],
+            [row.event.time for row in rows],
+            [row.event for row in rows],
+            [row.amount for row in rows],
+            [row.position for row in rows],
+            [row.lacking for row in rows],
+        )
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row, self.id_hashes, self.events, self.amounts, self.positions, self.lacking)
+
+    def __getitem__(self, at: int) -> Row:
+        details = self.amounts[at], self.positions[at], self.lacking[at]
+        return Row(self.id_hashes[at], self.events[at], *details)
+
+
+def as_rows(layout: Layout, columns: stored.Columns, fields: Sequence[str]) -> Rows:
     """`as_row` for each."""
     size = len(columns["id"])
-    own = {name: values.tolist() for name, values in columns.items()}
     if size < FEWEST_BY_COLUMN or any(
-        n not in own or stored.lacks(columns[n]).any() for n in fields
+        name not in columns or stored.lacks(columns[name]).any() for name in fields
     ):
-        rows = map(dict, map(zip, repeat(own), zip(*own.values(), strict=True)))
-        return (as_row(layout, row["id"], row, fields) for row in rows)
-    values, hashed = [columns[name] for name in fields], len(layout.hashes)
-    hashes = by_row([*layout.hashes], values[:hashed], size)
-    numbers = by_row([*layout.numbers], values[hashed:], size)
-    events = map(Event, own["time"], hashes, numbers, own["declined"])
-    return map(Row, own["id"], events, own.get("amount", repeat(NO_NUMBER)), own["position"])
+        lists = (values.tolist() for values in columns.values())
+        rows = map(dict, map(zip, repeat(columns), zip(*lists, strict=True)))
+        return Rows.of([as_row(layout, row["id"], row, fields) for row in rows])
+    values = [columns[name] for name in fields]
+    hashes = dict(zip(layout.hashes, values, strict=False))
+    numbers = dict(zip(layout.numbers, values[len(hashes) :], strict=True))
+    events = Events(columns["time"], hashes, numbers, columns["declined"])
+    ids, times, positions = (columns[name].tolist() for name in ("id", "time", "position"))
+    amounts = columns["amount"].tolist() if "amount" in columns else [NO_NUMBER] * size
+    return Rows(ids, times, events, amounts, positions, [()] * size)
 
 
 def as_row(layout: Layout, id_hash: int, own: Mapping[str, Any], fields: Sequence[str]) -> Row:

@@ -1,22 +1,34 @@
 """One worker's index: the host's segments, and the blocks since, applied in order."""
 
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import RETRY_WINDOW, labelled_rows
 from gpufraud.features.history.keyed_lists import ALL, Layer, Stacked
-from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, LiveHistory, View
-from gpufraud.model.parsing import Transaction
+from gpufraud.features.history.live import FEWEST_BY_COLUMN, Event, Events, LiveHistory, View
+from gpufraud.features.history.live_steps import code_of
 from gpufraud.model.row import RowScorer
+from gpufraud.model.transactions import Transactions
 from gpufraud.serving.rules.live import LiveRules
 from gpufraud.serving.state.index import rows as stored
-from gpufraud.serving.state.index.decoding import Answer, Row, as_row, as_rows, labels_of, outcome
+from gpufraud.serving.state.index.decoding import (
+    Answer,
+    Row,
+    Rows,
+    as_row,
+    as_rows,
+    labels_of,
+    outcome,
+)
 from gpufraud.serving.state.index.layout import Layout
+from gpufraud.serving.state.index.recent import RecentRows
 from gpufraud.serving.state.index.rows import IDS, NO_HASH, NO_NUMBER, NO_ROW
 from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.logged_columns import LoggedColumns
@@ -25,11 +37,18 @@ from gpufraud.serving.state.report_times import TrafficClock
 from gpufraud.serving.state.stores import Block, Origin
 from gpufraud.serving.versions import Served
 
-_ROWS_A_LABEL_COSTS, _NEAR = 4, 128
+_ROWS_A_LABEL_COSTS = 4
+Labels = list[tuple[int, int, bool]]  # time, verdict, and whether the time is a stamp
 
 
 class Behind(Exception):
     """There is too much to apply one row at a time. Nothing was applied."""
+
+
+class Added(NamedTuple):
+    new: list[int]  # the places of the rows that repeat none
+    rows: dict[int, Row]  # by place, the row in history; but for those that are packed
+    history: np.ndarray  # of the new ones, if features were asked for
 
 
 class Index:
@@ -53,32 +72,29 @@ class Index:
         self._ids = [own[IDS] for own in reversed(layers)]
         self._id_keys = [layer.keys.data for layer in self._ids]
         self._last_sought: tuple[int, list[tuple[Layer, int]]] = NOBODY, []
+        self._last_stored: tuple[list[int], set[int]] = [], set()
         self._fetched: dict[int, Row] = {}  # by id, what the segments have of the last large call
-        self._rows: dict[int, dict[int, Row]] = {}  # new and changed ones, by id and serial
-        self._waiting: dict[int, list[tuple[int, int, bool]]] = {}  # labels before their rows
+        self._recent = RecentRows()
+        self._waiting: dict[int, Labels] = {}  # labels before their rows
 
-    def row_for(self, transaction: Transaction) -> Row:
-        """The transaction as a row that is not in history yet."""
-        self.rules.complete(transaction)
-        amount = transaction.amount if self.layout.has_amount else NO_NUMBER
-        return Row(transaction.id_hash, transaction.event, amount, 0)
+    def rows_for(self, transactions: Transactions) -> Rows:
+        """As rows that are not in history yet."""
+        own, size = transactions, len(transactions)
+        amounts = own.amounts if self.layout.has_amount else [NO_NUMBER] * size
+        return Rows(own.id_hashes, own.times, own.events, amounts, [0] * size, [()] * size)
 
-    def rows_for(self, transactions: Sequence[Transaction]) -> list[Row]:
-        self.rules.complete_all(transactions)
-        return list(map(self.row_for, transactions))
-
-    def find_all(self, asked: Sequence[Row]) -> list[Row | None]:
-        in_segments = self._stored_ids([own.id_hash for own in asked])
+    def find_all(self, asked: Rows) -> dict[int, Row]:
+        """By place, for those that repeat a row."""
+        in_segments = self._stored_ids(asked.id_hashes)
         if len(in_segments) >= FEWEST_BY_COLUMN:
             self._fetched = self._sole_rows(np.sort([*in_segments]))
-        return [
-            self.find(own) if own.id_hash in in_segments or own.id_hash in self._rows else None
-            for own in asked
-        ]
+        known = in_segments | self._recent.among(asked.id_hashes)
+        places = [at for at, own in enumerate(asked.id_hashes) if own in known] if known else []
+        return {place: row for place in places if (row := self.find(asked[place]))}
 
     def find(self, asked: Row) -> Row | None:
         """The row that this one repeats. An id that is used again is another transaction."""
-        if (sole := self._fetched.get(asked.id_hash)) and asked.id_hash not in self._rows:
+        if (sole := self._fetched.get(asked.id_hash)) and not self._recent.of(asked.id_hash):
             return sole if sole.is_repeated_by(asked, self.layout.rule_columns) else None
         if self._is_new(asked.id_hash):
             return None
@@ -91,9 +107,7 @@ class Index:
         self, id_hash: int, start: int = -ALL, end: int = ALL, like: Event | None = None
     ) -> list[Row]:
         """In order of time, then of arrival. `like` may leave out those with another first key."""
-        rows = {
-            n: r for n, r in self._rows.get(id_hash, {}).items() if start <= r.event.time <= end
-        }
+        rows = {n: r for n, r in self._recent.of(id_hash).items() if start <= r.event.time <= end}
         for columns in self._stored(id_hash, "rows"):
             times = columns["time"]
             places = np.arange(times.searchsorted(start), times.searchsorted(end, "right"))
@@ -106,9 +120,9 @@ class Index:
                     rows[serial] = self._stored_row(id_hash, columns, place)
         return sorted(rows.values(), key=lambda row: (row.event.time, row.serial))
 
-    def recent_rows(self) -> Iterator[Row]:
-        """Those that are new, or have changed, since the segments."""
-        return (row for rows in self._rows.values() for row in rows.values())
+    def recent_rows(self, choose: Callable[[Any], Any]) -> list[Row]:
+        """Of those that are new, or have changed, since the segments; see `RecentRows.where`."""
+        return self._recent.where(choose)
 
     def labelled_row(self, id_hash: int, reported: int, position: int = ALL) -> Row | None:
         """Of rows of one time, the last to arrive by the label's `position`, or else the first."""
@@ -119,8 +133,8 @@ class Index:
         tied = self.rows_of(id_hash, times[place], times[place])
         return next((row for row in reversed(tied) if row.position <= position), tied[0])
 
-    def waiting_labels(self, id_hash: int) -> list[tuple[int, int, bool]]:
-        """Those of an id that has no row yet: time, verdict, and whether the time is a stamp."""
+    def waiting_labels(self, id_hash: int) -> Labels:
+        """Those of an id that has no row yet."""
         found = [
             label for own in self._stored(id_hash, "labels") for label in labels_of(own, NO_ROW)
         ]
@@ -138,82 +152,109 @@ class Index:
         for label in labels:
             self._judge(row, *label)
 
-    def add_all(self, asked: Sequence[Row], features: bool = False) -> tuple[list[Row], np.ndarray]:
-        """Add those that repeat no row. Returns each one's row in history, and if they are asked
-        for, the history features of the added ones."""
-        in_segments = self._stored_ids([own.id_hash for own in asked])
-        held, rows = self._rows, list(asked)
-        events, parts = list[Event](), []
-        for place, own in enumerate(asked):
-            id_hash = own.id_hash
-            if id_hash not in in_segments and id_hash not in held and id_hash not in self._waiting:
-                own.serial, held[id_hash] = self._serial, {self._serial: own}
-                self._serial, self.size = self._serial + 1, self.size + 1
-                events.append(own.event)
-            elif first := self.find(own):
+    def add_all(self, asked: Rows, features: bool = False) -> Added:
+        """Add those that repeat no row."""
+        ids, new, rows = asked.id_hashes, list[int](), dict[int, Row]()
+        packed, waited = dict[int, int](), dict[int, tuple[Row, Labels]]()
+        unpackable = self._unpackable(asked)
+        for place, id_hash in enumerate(ids):
+            if id_hash not in unpackable:
+                packed[place] = self._serial
+                self._serial += 1
+            elif first := self.find(row := asked[place]):
                 rows[place] = first
+                continue
             else:
-                events.append(own.event)
-                if labels := self._enter(own):  # the next rows may see them
-                    parts.append(self.history.record_many(events, features))
-                    events = []
-                for label in labels:
-                    self._judge(own, *label)
-        return rows, np.concatenate([*parts, self.history.record_many(events, features)])
+                rows[place] = row
+                if labels := self._enter(row):
+                    waited[len(new)] = row, labels
+            new.append(place)
+        self._recent.pack(asked, packed)
+        self.size += len(packed)
+        return Added(new, rows, self._record(asked.take(new).events, waited, features))
 
-    def rehearse(self, earlier: Sequence[Row], rows: Sequence[Row]) -> np.ndarray:
-        """Within a rehearsal of history, record new rows as `add_all` would, after some `earlier`
-        ones. Returns the history features of `rows`."""
-        ids = [row.id_hash for row in (*earlier, *rows)]
-        may_wait = self._stored_ids(ids) | self._waiting.keys() & ids
-        for group in earlier, rows:
-            events, parts, features = list[Event](), [], group is rows
-            for row in group:
-                events.append(row.event)
-                if row.id_hash in may_wait and (labels := self._labels_for_first(row.id_hash)):
-                    may_wait.remove(row.id_hash)
-                    parts.append(self.history.record_many(events, features))
-                    events, copy = [], replace(row, event=replace(row.event), labels=[])
-                    for label in labels:
-                        self._judge(copy, *label)
-            parts.append(self.history.record_many(events, features))
-        return np.concatenate(parts)
+    def _unpackable(self, asked: Rows) -> set[int]:
+        """The ids that have, or may get, another row or a label."""
+        ids = asked.id_hashes
+        if not isinstance(asked.events, Events):
+            return set(ids)
+        known = self._stored_ids(ids) | self._recent.among(ids) | (self._waiting.keys() & ids)
+        if len(set(ids)) == len(ids):
+            return known
+        return known.union(own for own, copies in Counter(ids).items() if copies > 1)
 
-    def _labels_for_first(self, id_hash: int) -> list[tuple[int, int, bool]]:
-        has_rows = id_hash in self._rows or any(self._stored(id_hash, "rows"))
+    def rehearse(self, calls: Sequence[Rows], done: int) -> np.ndarray:
+        """Within a rehearsal of history, record new rows as `add_all` would, but for the calls
+        that are `done`. Returns the history features of the last call."""
+        seen = {own for rows in calls[:done] for own in rows.id_hashes}
+        for number, rows in enumerate(calls[done:], done + 1):
+            ids, waited = rows.id_hashes, dict[int, tuple[Row, Labels]]()
+            may_wait = self._stored_ids(ids) | (self._waiting.keys() & ids)
+            for place, id_hash in enumerate(ids if may_wait else ()):
+                if id_hash in may_wait and id_hash not in seen:
+                    seen.add(id_hash)
+                    if labels := self._labels_for_first(id_hash):
+                        row = rows[place]
+                        waited[place] = replace(row, event=replace(row.event)), labels
+            history = self._record(rows.events, waited, features=number == len(calls))
+        return history
+
+    def _record(
+        self, events: Sequence[Event], waited: Mapping[int, tuple[Row, Labels]], features: bool
+    ) -> np.ndarray:
+        """`waited` has, by place, the rows that labels waited for. The next rows may see those."""
+        parts, start = [], 0
+        for place, (row, labels) in waited.items():
+            parts.append(self.history.record_many(events[start : place + 1], features))
+            start = place + 1
+            for label in labels:
+                self._judge(row, *label)
+        last = self.history.record_many(events[start:], features)
+        return np.concatenate([*parts, last]) if parts else last
+
+    def _labels_for_first(self, id_hash: int) -> Labels:
+        has_rows = self._recent.of(id_hash) or any(self._stored(id_hash, "rows"))
         return [] if has_rows else self.waiting_labels(id_hash)
 
-    def _enter(self, row: Row) -> list[tuple[int, int, bool]]:
+    def _enter(self, row: Row) -> Labels:
         """List a new row under its id. Returns the labels that waited for it."""
         self.place(row)
         labels = self._labels_for_first(row.id_hash)
         row.serial, self._serial, self.size = self._serial, self._serial + 1, self.size + 1
-        self._rows.setdefault(row.id_hash, {})[row.serial] = row
+        self._recent.kept(row)
         return labels
 
     def set_answer(self, row: Row, answer: Answer, position: int, amount: float) -> bool:
         """Unless it has one, which then stands."""
-        row = self.kept(row)
+        row = self._recent.kept(row)
         if row.answer:
             return False
         row.answer, row.answered = answer, position
         row.amount = amount if self.layout.has_amount else NO_NUMBER
         return True
 
-    def features_in_place(self, transaction: Transaction, row: Row) -> np.ndarray:
-        """For a transaction that history has already: it sees neither itself nor later rows."""
-        return self.scorer.with_history(transaction, self.history_in_place([transaction], [row])[0])
+    def set_answers(
+        self, asked: Rows, rows: Sequence[Row | None], answers: Sequence[Answer], position: int
+    ) -> list[int]:
+        """`set_answer` for each; one without a row was packed. Returns the places of the first."""
+        first, answer_packed = [], self._recent.answer_packed
+        each = zip(asked.id_hashes, asked.times, asked.amounts, rows, answers, strict=True)
+        for place, (id_hash, time, amount, row, answer) in enumerate(each):
+            if row or not answer_packed(id_hash, time, (position, amount, *answer)):
+                row = row or next(iter(self._recent.of(id_hash).values()))
+                if not self.set_answer(row, answer, position, amount):
+                    continue
+            first.append(place)
+        return first
 
-    def history_in_place(
-        self, transactions: Sequence[Transaction], rows: Sequence[Row]
-    ) -> np.ndarray:
-        events = [
-            Event(row.event.time, own.event.hashes, own.event.numbers) if row.lacking else row.event
-            for own, row in zip(transactions, rows, strict=True)
+    def history_in_place(self, events: Sequence[Event], rows: Sequence[Row]) -> np.ndarray:
+        """For rows that history has already: each sees neither itself nor later rows. `events` are
+        as they were sent again, for the columns that were not logged."""
+        own = [
+            replace(events[at], time=row.event.time) if row.lacking else row.event
+            for at, row in enumerate(rows)
         ]
-        return self.history.features_in_place(
-            events, lambda at: self._earlier_ties(events[at], rows[at])
-        )
+        return self.history.features_in_place(own, lambda at: self._earlier_ties(own[at], rows[at]))
 
     def passed(self, block: Block, latest_time: int | None = None) -> None:
         """This worker's own block, whose records it has applied already."""
@@ -230,11 +271,11 @@ class Index:
         if (summary := self.summary.knowing(records)) is not self.summary:
             self.logged_columns.learn(summary.recipes, summary.documents)
             self.summary = summary
-        logged = sorted((row for own in rows for row in self._logged(own)), key=_position)
-        for row, first in zip(logged, self.add_all(logged)[0] if logged else (), strict=True):
+        logged = self._logged(rows)
+        for place, first in self.add_all(logged).rows.items() if rows else ():
             # Only segments can complete a row.
-            if first.lacking and set(first.lacking) - set(row.lacking):
-                self.skipped = self.skipped or row.position
+            if first.lacking and set(first.lacking) - set(logged.lacking[place]):
+                self.skipped = self.skipped or logged.positions[place]
         if records.layouts("answers"):
             self._apply_answers(records.of("answers"))
         if labels:
@@ -244,15 +285,17 @@ class Index:
         self.clock.follow(records)
 
     def release(self) -> None:
-        """Free the memory piecemeal. Freeing it at once would hold up every thread."""
-        while self._rows:
-            self._rows.popitem()
+        self._recent.release()
 
     def _apply_answers(self, answers: np.ndarray) -> None:
-        names = ["position", "id", "time", "amount", *Answer._fields]
+        names = ["id", "time", "position", "amount", *Answer._fields]
         in_segments = self._stored_ids(answers["id"].tolist())
-        for at, (position, id_hash, time, amount, *answer) in enumerate(answers[names].tolist()):
-            rows = [*self._rows.get(id_hash, {}).values()]
+        for at, record in enumerate(answers[names].tolist()):
+            id_hash, time, position, amount, *answer = record
+            amount = amount if self.layout.has_amount else NO_NUMBER
+            if self._recent.answer_packed(id_hash, time, (position, amount, *answer)):
+                continue
+            rows = [*self._recent.of(id_hash).values()]
             if len(rows) > 1 or id_hash in in_segments:
                 rows = self.rows_of(id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW)
             if len(rows := rows or self.rows_of(id_hash)) != 1 or rows[0].event.time != time:
@@ -269,7 +312,7 @@ class Index:
         for (id_hash, position, *label), at in zip(given, reported, strict=True):
             self.size += _ROWS_A_LABEL_COSTS
             if row := self.labelled_row(id_hash, at, position):
-                self._judge(self.kept(row), *label)
+                self._judge(self._recent.kept(row), *label)
             else:
                 self._waiting.setdefault(id_hash, []).append(tuple(label))
 
@@ -277,34 +320,33 @@ class Index:
         row.labels.append((int(stored.counts_from(time, stamped, row.event.time)), verdict))
         self.history.rejudge(row.event, *outcome(row.labels, row.event.declined))
 
-    def kept(self, row: Row) -> Row:
-        """The one copy of a row that changes are made to."""
-        return self._rows.setdefault(row.id_hash, {}).setdefault(row.serial, row)
-
     def times_of(self, id_hash: int) -> np.ndarray:
         """Of the id's rows, in no order."""
         first_new = self.segments[-1].summary.rows
-        new = [row.event.time for n, row in self._rows.get(id_hash, {}).items() if n >= first_new]
+        new = [row.event.time for n, row in self._recent.of(id_hash).items() if n >= first_new]
         parts = (columns["time"] for columns in self._stored(id_hash, "rows"))
         return np.concatenate([*parts, np.array(new, np.int64)])
 
     def _is_new(self, id_hash: int) -> bool:
         """Whether the id has no row, and no label in the segments."""
-        return id_hash not in self._rows and not self._layers_of(id_hash)
+        return not self._recent.of(id_hash) and not self._layers_of(id_hash)
 
     def _stored_ids(self, hashes: list[int]) -> set[int]:
         """Those that have a row or a label in the segments."""
         if len(hashes) < FEWEST_BY_COLUMN:
             return set(filter(self._layers_of, hashes))
-        ids = np.sort(hashes)  # neighbours share most of their search
-        return {own for layer in self._ids for own in ids[layer.codes(ids) >= 0].tolist()}
+        if hashes != self._last_stored[0]:  # a call asks twice
+            ids = np.sort(hashes)  # neighbours share most of their search
+            found = (ids[layer.codes(ids) >= 0].tolist() for layer in self._ids)
+            self._last_stored = hashes, set().union(*found)
+        return self._last_stored[1]
 
     def _layers_of(self, id_hash: int) -> list[tuple[Layer, int]]:
         """Those that have the id, newest first, each with its code there."""
         if id_hash != self._last_sought[0] or id_hash == NOBODY:
             found = []
             for layer, keys in zip(self._ids, self._id_keys, strict=True):
-                if (code := _place(keys, id_hash)) < len(keys) and keys[code] == id_hash:
+                if (code := code_of(keys, id_hash)) >= 0:
                     found.append((layer, code))
             self._last_sought = id_hash, found
         return self._last_sought[1]
@@ -347,12 +389,16 @@ class Index:
         row.event.verdicts, row.event.declined = outcome(row.labels, row.event.declined)
         return row
 
-    def _logged(self, records: np.ndarray) -> Iterator[Row]:
-        layout = self.layout
-        if layout.trained_until is not None:
-            records = records[~layout.is_in_training_data(records["time"], records["version"])]
-        columns = {name: records[name] for name in records.dtype.names or ()}
-        return as_rows(self.layout, columns, [*layout.hashes.values(), *layout.numbers.values()])
+    def _logged(self, tables: Sequence[np.ndarray]) -> Rows:
+        """In the order written."""
+        layout, parts = self.layout, []
+        for records in tables:
+            if layout.trained_until is not None:
+                records = records[~layout.is_in_training_data(records["time"], records["version"])]
+            columns = {name: records[name] for name in records.dtype.names or ()}
+            fields = [*layout.hashes.values(), *layout.numbers.values()]
+            parts.append(as_rows(layout, columns, fields))
+        return parts[0] if len(parts) == 1 else Rows.of(sorted(chain(*parts), key=_position))
 
     def _earlier_ties(self, event: Event, row: Row) -> list[Event]:
         """The rows of the same time that arrived earlier, and may share a key."""
@@ -364,25 +410,14 @@ class Index:
             shares = np.logical_or.reduce([np.isin(own, keys) for own in hashes])
             return places[shares & (columns["serial"][places] < row.serial)]
 
-        held = (own for rows in self._rows.values() for own in rows.values())
-        ties = {own.serial: own.event for own in held if own.event.time == event.time}
+        recent = self._recent.where(lambda own: own.time == event.time)
+        ties = {own.serial: own.event for own in recent}
         covering = [s.layers[IDS] for s in self.segments if s.times[0] <= event.time <= s.times[1]]
         found = stored.rows_where(covering, choose) if covering else {"serial": np.zeros(0, int)}
         for place, serial in enumerate(found["serial"].tolist()):
             own = {name: values.item(place) for name, values in found.items()}
             ties[serial] = as_row(self.layout, NOBODY, own, names).event
         return [ties[serial] for serial in sorted(ties) if serial < row.serial]
-
-
-def _place(hashes: Sequence[int], wanted: int) -> int:
-    """`bisect_left`. Hashes are spread evenly, so two guesses spare most reads of a large file."""
-    if (size := len(hashes)) > _NEAR**2:
-        guess = wanted * size >> 63
-        guess += (wanted - hashes[guess]) * size >> 63
-        low, high = guess - _NEAR, guess + _NEAR
-        if low >= 0 and high < size and hashes[low] < wanted <= hashes[high]:
-            return bisect_left(hashes, wanted, low, high)
-    return bisect_left(hashes, wanted)
 
 
 def _position(row: Row) -> int:
