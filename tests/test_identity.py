@@ -13,6 +13,7 @@ from gpufraud.config import Config
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.load import load_for_training
 from gpufraud.data.rows.identity import IdsAndTimes, is_repeat, labelled_rows, match_rows
+from gpufraud.data.schema import ColumnSpec
 from gpufraud.data.table import LABEL
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import DAY, HOUR, MINUTE
@@ -136,3 +137,14 @@ def test_a_reused_id_gets_its_own_score_from_a_file_and_from_the_service(home):
     expected = kit.batch_scores(later)
     assert kit.batch_scores(reused) == expected
     assert kit.scores(kit.worker()[0], reused, size=7) == kit.same(expected)
+
+
+def test_a_retry_that_differs_in_a_column_outside_history_counts_once_everywhere(home):
+    bundle, rows = kit.register().load(), kit.later(60).assign(age=30.0)
+    columns = {**bundle.schema.columns, "age": ColumnSpec("float32")}
+    version = kit.register_bundle(replace(bundle, schema=replace(bundle.schema, columns=columns)))
+    model, retried = f"pay:{version.number}", rows[:30].assign(age=31.0)
+    sent = pd.concat([rows, retried]).sort_values(kit.TIME, kind="stable", ignore_index=True)
+    expected = dict(zip(rows[kit.ID], kit.batch_scores(rows, model), strict=True))
+    assert kit.batch_scores(sent, model) == sent[kit.ID].map(expected).tolist()
+    assert kit.scores(kit.worker(model)[0], sent, size=7) == kit.same(sent[kit.ID].map(expected))

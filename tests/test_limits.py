@@ -163,3 +163,9 @@ def test_a_damaged_setting_is_read_or_refused(seed=0, rounds=60):
     for _ in range(rounds // 20):
         with suppress(InputError):
             assert clock_of_texts("time", [mutated("13/01/2024 14:05", chance)]).calendar
+
+
+@pytest.mark.parametrize("texts", [["-0.0", "0"], ["-0", "7"], ["-0.00", "a"], [-0.0, 0.5]])
+def test_zero_is_one_key_whatever_its_sign(texts):
+    coded = read_categories(Raw("f", pa.table({"x": texts})), "x")
+    assert coded.levels[coded.codes[0]] == canonical(-0.0) == canonical(texts[0]) == 0

@@ -1,9 +1,13 @@
 """A large call takes short cuts, which must change no answer."""
 
+import logging
+
 import numpy as np
 import pandas as pd
+import pytest
 from serving_kit import (
     CARD,
+    ID,
     TIME,
     as_labels,
     as_requests,
@@ -13,7 +17,9 @@ from serving_kit import (
 )
 
 import gpufraud
+from gpufraud.rules.lists import ValueList
 from gpufraud.serving import maintenance as maintenance_module
+from gpufraud.serving.rules.failures import FAILURES
 from gpufraud.serving.state.reading import read_records
 
 
@@ -78,3 +84,46 @@ def test_a_large_dry_run_gives_the_answers_that_the_call_then_gets(home):
     live_scorer.label(as_labels(days(50, 52)[::9].assign(TX_FRAUD=1)))  # most before their rows
     tried = live_scorer.score(requests, dry_run=True)["results"]
     assert tried == live_scorer.score(requests)["results"] and len(tried) > 300
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rows_sent_again_at_other_times_are_answered_alike_however_they_are_cut(
+    home, tmp_path, monkeypatch, seed
+):
+    register()
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    random, trained_on = np.random.default_rng(seed), days(49, 50)[-25:]
+    new = trained_on.assign(**{ID: trained_on[ID] + 10**6})  # late, and with the same keys
+    rows = pd.concat([trained_on] * 3 + [new] * 2, ignore_index=True)
+    rows[TIME] += pd.to_timedelta(random.integers(-9, 10, len(rows)) * 10, "min")
+    requests = as_requests(rows.sort_values(TIME, kind="stable"))
+
+    def serve(size, dry_run=False):
+        state, results = str(tmp_path / f"{size} {dry_run}"), []
+        live_scorer, maintenance = worker(state=state)
+        for at in range(0, len(requests), size):
+            results += live_scorer.score(requests[at : at + size], dry_run=dry_run)["results"]
+            if size == 40:  # a segment must take the same rows for repeats
+                maintenance.run_once()
+        answers = read_records(live_scorer.store).first_answers()
+        return results, answers[["id", "time", "nth", "checksum"]].tolist()
+
+    singly, logged = serve(1)
+    assert serve(1000) == serve(40) == (singly, logged)
+    assert serve(1000, dry_run=True) == (singly, [])
+
+
+@pytest.mark.parametrize("size", [1, 40])
+def test_a_rule_that_fails_is_reported_and_spoils_no_other(home, monkeypatch, caplog, size):
+    register()
+    gpufraud.add_to_list("pay", "stolen", [1])
+    gpufraud.add_rule("pay", "faulty", f"listed({CARD}, 'stolen')", "decline", force=True)
+    gpufraud.add_rule("pay", "sound", "TX_AMOUNT >= 0", "review", force=True)
+    (live_scorer, maintenance), requests = worker(), as_requests(days(50, 51)[:size])
+    monkeypatch.setattr(FAILURES, "_logged", set())
+    monkeypatch.setattr(logging.getLogger("bentoml"), "propagate", True)
+    monkeypatch.setattr(ValueList, "holds", lambda *_: {}["secret".upper()])
+    assert {own["rule"] for own in live_scorer.score(requests)["results"]} == {"sound"}
+    assert caplog.text.count("The rule faulty failed") == 1 and "SECRET" not in caplog.text
+    maintenance.count_answers()
+    assert maintenance._metrics._rule_failures.labels("faulty")._value.get() >= size

@@ -98,8 +98,8 @@ class Features(TransformerMixin, BaseEstimator):
         sources = [X, *(frames.source(side.file) for side in self.config_.side_files)]
         labels = self.config_.labels and frames.source(self.config_.labels)
         with memory_advice():
-            hasher = fitted.featurizer.hasher
-            table = load_for_scoring(sources, fitted.schema, engine, hasher, labels)
+            hasher, compared = fitted.featurizer.hasher, fitted.compared_columns
+            table = load_for_scoring(sources, fitted.schema, engine, hasher, labels, compared)
             matrix = to_host(table_features(fitted, table))
         return feature_frame(matrix, fitted.featurizer.names, table, X)
 

@@ -1,6 +1,6 @@
 """From sources to a `Table`: type the columns, join side files, then arrange the rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,11 +62,17 @@ def training_data(
 
 
 def load_for_scoring(
-    sources: Sequence[Any], schema: Schema, engine: Engine, hasher: Hasher, reports: Any = None
+    sources: Sequence[Any],
+    schema: Schema,
+    engine: Engine,
+    hasher: Hasher,
+    reports: Any = None,
+    compared: Collection[str] | None = None,
 ) -> Table:
-    """Read the transactions, then any side files, as training read its own."""
+    """Read the transactions, then any side files, as training read its own. Only the `compared`
+    columns, if they are given, tell a retry from another transaction."""
     inputs = open_for_scoring(sources, schema, reports)
-    return arranged(read_rows(inputs, engine, hasher)[0])
+    return arranged(read_rows(inputs, engine, hasher)[0], compared=compared)
 
 
 def _with_required(table: Table) -> Table:

@@ -26,7 +26,7 @@ LARGEST = 3.4e38  # XGBoost works in float32
 
 _MISSING = frozenset(MISSING_WORDS)
 _is_canonical = re.compile(ALREADY_CANONICAL, re.ASCII).fullmatch
-_WHOLE = re.compile(r"(0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
+_WHOLE = re.compile(r"(-?0|-?[1-9]\d{0,38})(?:\.0+)?", re.ASCII)
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\u200b\ufeff")
 _GROUPED_CARD = re.compile(r"[1-9]\d{3}([ -])\d{4,6}(\1\d{3,5}){1,3}|[1-9]\d{0,2}([ ,.]\d{3}){4,6}")
 _TRUTH = {"true": 1, "false": 0}

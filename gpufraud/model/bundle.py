@@ -32,6 +32,12 @@ class FittedFeatures:
     featurizer: Featurizer
     log: EventLog  # the training rows' history, on the host
 
+    @property
+    def compared_columns(self) -> set[str]:
+        """Those that tell a retry from another transaction with its id: all that history keeps."""
+        (hashes, numbers), amount = self.featurizer.logged, self.schema.amount
+        return self.featurizer.sources([*hashes, *numbers, *filter(None, [amount])])
+
 
 @dataclass(frozen=True)
 class Bundle(FittedFeatures):

@@ -41,7 +41,7 @@ def load_with_rules(
     specs = inputs.schema.columns  # with the files' own decimal marks
     own = replace(inputs.schema, columns={name: specs[name] for name in schema.columns})
     table, joined = read_rows(replace(inputs, schema=own), engine, featurizer.hasher)
-    table = arranged(table)
+    table = arranged(table, compared=rules.bundle.compared_columns)
     if not rules:
         return Loaded(rules, table, table, [])
     roles = filter(table.has, (TIME, ID, INPUT_ROW, LABEL, LABEL_TIME, DECLINED))

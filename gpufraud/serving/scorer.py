@@ -246,14 +246,15 @@ class LiveScorer:
 
 
 def _first_copies(parsed: Transactions, order: list[int], index: Index) -> list[int]:
-    """A copy is measured from history's row if there is one, as it would be in a later call."""
+    """A copy is measured from the rows that history would have by its turn, as in a later call."""
     first, by_id = list(range(len(order))), dict[int, list[tuple[int, Row]]]()
     rows, copies = index.rows_for(parsed), Counter(parsed.id_hashes)
     for place in order:
         if copies[id_hash := parsed.id_hashes[place]] > 1:
             row, earlier = rows[place], by_id.setdefault(id_hash, [])
-            same = (at for at, own in earlier if own.is_repeated_by(row, index.layout.rule_columns))
-            first[place] = next(same, place)
+            known = [*(own for _, own in earlier), *filter(None, [index.find(row)])]
+            repeated = row.repeats(known, index.layout.rule_columns) or row
+            first[place] = next((at for at, own in earlier if own is repeated), place)
             if first[place] == place:
-                earlier.append((place, index.find(row) or row))
+                earlier.append((place, repeated))
     return first

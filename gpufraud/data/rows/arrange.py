@@ -1,5 +1,6 @@
 """From rows as the file has them to transactions: each once, in time order, with its currency."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +18,12 @@ from gpufraud.errors import InputError
 _MOST_DAYS = 20_000  # runs of one day in a file that is in order
 
 
-def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
+def arranged(
+    table: AnyTable, config: Config | None = None, compared: Collection[str] | None = None
+) -> AnyTable:
     """`config` is training's, which settles what a repeated id means and what currency amounts
-    are in; scoring follows the schema. The table's `remarks` say what was done.
+    are in; scoring follows the schema. For `compared`, see `first_copies`. The table's `remarks`
+    say what was done.
     """
     every, remarks = np.arange(len(table)), []
     first = every.copy()  # for each row, the first row of its transaction
@@ -28,8 +32,10 @@ def arranged(table: AnyTable, config: Config | None = None) -> AnyTable:
         if config and config.item_rows:
             table = items.as_orders(table, shared)
         if len(shared):
-            find = items.first_items if table.schema.items else repeats.first_copies
-            first[shared] = find(table, shared)
+            if table.schema.items:
+                first[shared] = items.first_items(table, shared)
+            else:
+                first[shared] = repeats.first_copies(table, shared, compared)
             table = items.with_order_totals(repeats.with_one_outcome(table, first), first)
             remarks += _of_shared_ids(table, shared, first, config)
     elif config:

@@ -1,6 +1,6 @@
 """Rows of one table that repeat a transaction: retries, and exports that overlap."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -21,13 +21,17 @@ def sharing_an_id(table: Table) -> np.ndarray:
     return to_host(xp.flatnonzero(xp.isin(ids, shared))) if len(shared) else np.zeros(0, np.int64)
 
 
-def first_copies(table: Table, rows: np.ndarray) -> np.ndarray:
+def first_copies(
+    table: Table, rows: np.ndarray, compared: Collection[str] | None = None
+) -> np.ndarray:
     """For each of these rows, the earliest row of its transaction.
 
-    This is the rule of `identity`, for rows that have every column in common.
+    This is the rule of `identity`, for rows that have every column in common. A trained model has
+    the columns `compared` that the service would compare; in training those are not known yet.
     """
     time = table.on_host(TIME, rows)
-    contents = _contents(table, rows, table.on_host(ID, rows), compared_columns(table, rows))
+    names = [n for n in compared_columns(table, rows) if compared is None or n in compared]
+    contents = _contents(table, rows, table.on_host(ID, rows), names)
     return _first_within(RETRY_WINDOW, rows, contents, time)
 
 

@@ -171,7 +171,7 @@ def code_of(keys: Any, hashed: int) -> int:
     """A hash's place among sorted ones, or -1. Two guesses spare most reads of a large file."""
     count = len(keys)
     if count <= _NEAR**2:
-        return _code(keys, count, hashed, 0, count)
+        return _code(keys, count, hashed, 0, count) if count else -1
     guess = _guessed(count, hashed, 0, 0)
     return _code(keys, count, hashed, _guessed(count, hashed, guess, keys[guess]), _NEAR)
 

@@ -1,7 +1,7 @@
 """A transaction as a worker holds it, and how one is made from stored columns."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -39,6 +39,11 @@ class Row:
     answer: Answer | None = None
     answered: int = 0  # the answer's position
     labels: list[tuple[int, int]] = field(default_factory=list)  # time, verdict
+
+    def repeats(self, others: Iterable["Row"], ignoring: Sequence[str]) -> "Row | None":
+        """Of those with its id that it could repeat, the nearest in time, or else the first."""
+        time, same = self.event.time, (own for own in others if own.is_repeated_by(self, ignoring))
+        return min(same, key=lambda own: (abs(own.event.time - time), own.event.time), default=None)
 
     def is_repeated_by(self, other: "Row", ignoring: Sequence[str]) -> bool:
         if not is_repeat(other.event, self.event, (*self.lacking, *other.lacking, *ignoring)):

@@ -100,8 +100,7 @@ class Index:
             return None
         time = asked.event.time
         near = self.rows_of(asked.id_hash, time - RETRY_WINDOW, time + RETRY_WINDOW, asked.event)
-        repeated = [row for row in near if row.is_repeated_by(asked, self.layout.rule_columns)]
-        return min(repeated, key=lambda row: abs(row.event.time - time), default=None)
+        return asked.repeats(near, self.layout.rule_columns)
 
     def rows_of(
         self, id_hash: int, start: int = -ALL, end: int = ALL, like: Event | None = None
