@@ -5,8 +5,6 @@ does, and gives the same values. It leaves to batch the cases that the two treat
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from gpufraud.data.rows.identity import RETRY_WINDOW
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.history.log import EventLog, known_at
 from gpufraud.serving.state.index import rows as stored
-from gpufraud.serving.state.index.decoding import Row, as_rows
+from gpufraud.serving.state.index.decoding import Row, Rows, as_rows
 from gpufraud.serving.state.index.layout import Layout
 from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.index.tail import Behind, Index
@@ -49,20 +47,20 @@ class IndexedHistory:
         """With one feature a row; None where batch must decide."""
         index, layout = self._index, self._layout
         columns = stored.rows_of_log(layout, new)[0]  # no amounts, as `match_rows` compares none
-        asked = list(as_rows(layout, columns, stored.value_names(layout)))
+        asked = as_rows(layout, columns, stored.value_names(layout))
         if (found := self._copies(asked)) is None:
             return None
-        times = np.array([(row or own).event.time for own, row in zip(asked, found, strict=True)])
+        times, known = np.array(asked.times), list(found.values())
+        times[list(found)] = [row.event.time for row in known]
         reported = known_at(times[new.verdicts.row], new.verdicts.time, layout.delay, np)
         if (reported <= times.max()).any():
             return None  # one of the rows may see another's label
-        is_new = np.array([row is None for row in found])
+        is_new = np.array([place not in found for place in range(len(asked))])
         values = np.empty((len(asked), len(layout.features)))
         with index.history.rehearsal():
-            events = [own.event for own in compress(asked, is_new)]
+            events = asked.take(np.flatnonzero(is_new).tolist()).events
             values[is_new] = index.history.record_many(events, features=True)
-            known: list[Any] = list(filter(None, found))
-            values[~is_new] = index.history_in_place(known, known)
+            values[~is_new] = index.history_in_place([row.event for row in known], known)
         return values.T
 
     def last_time(self, until: int, near: int) -> int:
@@ -76,7 +74,7 @@ class IndexedHistory:
     def _times(self, until: int) -> Iterator[int]:
         segments = self._index.segments
         yield from (own.times[1] for own in segments if own.times[1] <= until)
-        yield from (own.event.time for own in self._index.recent_rows() if own.event.time <= until)
+        yield from (time for time in self._index.recent_times() if time <= until)
         for segment in segments:
             if segment.times[0] <= until < segment.times[1]:
                 times = segment.layers[stored.IDS].lists["rows"].columns["time"]
@@ -84,14 +82,14 @@ class IndexedHistory:
                     own = times[first : first + _TIMES_READ_TOGETHER]
                     yield int(own.max(initial=NO_TIME, where=own <= until))
 
-    def _copies(self, asked: list[Row]) -> list[Row | None] | None:
-        """Each one's row in history, if it has one. None unless that is plain to see."""
+    def _copies(self, asked: Rows) -> dict[int, Row] | None:
+        """By place, the rows in history of those that have one. None unless that is plain to see."""
         index = self._index
         if not self._has_ids:
-            first, latest = asked[0].event.time, self.last_time(-NO_TIME, 0)
-            return [None] * len(asked) if first > latest else None
+            first, latest = asked.times[0], self.last_time(-NO_TIME, 0)
+            return {} if first > latest else None
         found = index.find_all(asked)
-        known = list(filter(None, found))
+        known = found.values()
         if len({row.serial for row in known}) < len(known) or any(row.lacking for row in known):
             return None
         for row in known:

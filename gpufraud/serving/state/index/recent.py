@@ -1,6 +1,6 @@
 """The rows that a worker holds beyond the segments: new ones, and those that have changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class RecentRows:
             for place in np.flatnonzero(np.broadcast_to(choose(rows.events), len(rows))).tolist():
                 self.of(rows.id_hashes[place])
         return [row for rows in self._rows.values() for row in rows.values() if choose(row.event)]
+
+    def times(self) -> Iterator[int]:
+        yield from (row.event.time for rows in self._rows.values() for row in rows.values())
+        yield from (self._calls[call].times[place] for call, place, _ in self._packed.values())
 
     def kept(self, row: Row) -> Row:
         """The one copy of a row that changes are made to."""

@@ -123,6 +123,9 @@ class Index:
         """Of those that are new, or have changed, since the segments; see `RecentRows.where`."""
         return self._recent.where(choose)
 
+    def recent_times(self) -> Iterator[int]:
+        return self._recent.times()
+
     def labelled_row(self, id_hash: int, reported: int, position: int = ALL) -> Row | None:
         """Of rows of one time, the last to arrive by the label's `position`, or else the first."""
         if not len(times := self.times_of(id_hash)):
