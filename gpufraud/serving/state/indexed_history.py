@@ -83,7 +83,7 @@ class IndexedHistory:
                     yield int(own.max(initial=NO_TIME, where=own <= until))
 
     def _copies(self, asked: Rows) -> dict[int, Row] | None:
-        """By place, the rows in history of those that have one. None unless that is plain to see."""
+        """By place, their rows in history, if they have any. None unless that is plain to see."""
         index = self._index
         if not self._has_ids:
             first, latest = asked.times[0], self.last_time(-NO_TIME, 0)
