@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
@@ -95,9 +98,7 @@ class FieldReader:
         return respelt(level) if respelt else level
 
     def _read_numbers(self, rows: Sequence[Fields]) -> np.ndarray:
-        names, values = self._numbers, list[Any]()
-        for given in rows:
-            values += map(given.get, names)
+        names, values = self._numbers, _values(rows, self._numbers)
         if (numbers := _plain_numbers(values)) is None:
             for place, value in enumerate(values):
                 is_plain = type(value) in (float, int) and -LARGEST <= value <= LARGEST
@@ -239,13 +240,21 @@ class _EngineWithoutFrames(Engine):
 _WITHOUT_FRAMES = _EngineWithoutFrames(CPU.device, np, CPU.frame_library)
 
 
+def _values(rows: Sequence[Fields], names: list[str]) -> list[Any]:
+    """These fields of one row after another."""
+    if len(rows) > 1 and len(names) > 1:
+        own = dict(zip(rows[0], rows[0], strict=True))  # a call's rows share these very strings
+        with suppress(KeyError):
+            return reduce(iadd, map(itemgetter(*map(own.__getitem__, names)), rows), [])
+    return reduce(iadd, (map(given.get, names) for given in rows), [])
+
+
 def _plain_numbers(values: list[Any]) -> np.ndarray | None:
-    """The values at once, if all are JSON numbers in range or null."""
-    if not _PLAIN_NUMBERS.issuperset(map(type, values)):
-        return None
+    """The values at once, if all are numbers in range or null."""
     try:
+        sum(filter(None, values))  # the quickest way to refuse text, which NumPy would read
         numbers = np.fromiter(values, np.float64, len(values))
-    except OverflowError:
+    except (TypeError, ValueError, OverflowError):
         return None
     return None if np.count_nonzero(abs(numbers) > LARGEST) else numbers
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import orjson
 
-from gpufraud.engine import CPU, Array, Engine, kernels_for, to_host
+from gpufraud.engine import CPU, Array, Engine, cores, kernels_for, map_threads, to_host
 
 # A node is four 32-bit fields, side by side so that a step in a large model is one memory read.
 # A leaf is its own left child, and a split's value is the mean of the leaves below it.
@@ -24,6 +24,7 @@ _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the ca
 _SECONDS_SAVED_PER_TREE = 15e-9  # and row, against XGBoost
 _SECONDS_SAVED_PER_STEP = 10e-9  # by the compiled walk, roughly
 _FEWEST_STEPS_TO_COMPILE = 2000  # trees times levels; with fewer, a row takes under 40 microseconds
+_FEWEST_STEPS_FOR_A_THREAD = 300_000
 _NO_LIMITS, _NO_SETS = np.zeros(0, np.int32), np.zeros(0, bool)
 
 
@@ -87,7 +88,11 @@ class Trees:
     def margins_of_rows(self, rows: np.ndarray) -> np.ndarray:
         """`margin` of each row. For hundreds of rows, in a process that does not load XGBoost."""
         if Trees._kernels:
-            return self._walked(Trees._kernels, rows)
+            steps = len(rows) * len(self) * len(self.layout["sizes"])
+            if (threads := min(cores(), steps // _FEWEST_STEPS_FOR_A_THREAD)) < 2:
+                return self._walked(Trees._kernels, rows)
+            parts = np.array_split(rows, threads)
+            return np.concatenate(map_threads(partial(self._walked, Trees._kernels), parts))
         return np.concatenate([*map(self._summed_leaves, self._blocks(rows))], dtype=np.float64)
 
     def _walked(self, kernels: Any, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ This is why a statistic may branch on its `Feature`, but never on a value from t
 names and values never enter the source: it refers to them as numbered constants.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,14 +107,16 @@ class Function(NamedTuple):
 
 
 class Program(NamedTuple):
-    steps: np.ndarray
+    lanes: list[np.ndarray]  # of steps; no lane needs another, so they may run side by side
     finish: Function
 
 
 class Compiler:
     """Makes programs that share their registers, so that a row's inputs serve them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, lane_of: Mapping[int, int]) -> None:
+        """`lane_of` has each stream's lane. A step may depend only on those of its own."""
+        self._lane_of = lane_of
         self._symbols: dict[Any, Symbol] = {}
         self._constants: dict[str, Any] = {}
         self.xp, self.now = _Functions(self), self.symbol("event.time")
@@ -137,15 +141,20 @@ class Compiler:
         return self._symbols.setdefault(name, Symbol(self, step, ()))
 
     def program(self, results: Sequence[Any] = (), changes: Iterable[Step] = ()) -> Program:
-        steps, own = _Steps(self), list(map(self._as_symbol, results))
+        lanes = {lane: _Steps(self) for lane in sorted(set(self._lane_of.values()))}
+        own, changed = list(map(self._as_symbol, results)), []
         for symbol in _in_order(own, {}):
             if isinstance(symbol.made, Step):
-                steps.register(symbol)
-        operands = [(step, steps.register(step.a), steps.register(step.b)) for step in changes]
-        for step, a, b in operands:
+                lanes[self._lane_of[symbol.made.stream]].register(symbol)
+        for step in changes:
+            steps = lanes[self._lane_of[step.stream]]
+            changed.append((steps, step, steps.register(step.a), steps.register(step.b)))
+        for steps, step, a, b in changed:
             steps.add(step, 0, a, b)
-        self.most_keys = max(self.most_keys, len(steps.keys))
-        return Program(np.array(steps.words, np.int64), self._function(own, steps.done))
+        self.most_keys = max([self.most_keys, *(len(steps.keys) for steps in lanes.values())])
+        done = {name: register for steps in lanes.values() for name, register in steps.done.items()}
+        words = [np.array(steps.words, np.int64) for steps in lanes.values()]
+        return Program(words, self._function(own, done))
 
     def inputs(self) -> tuple[np.ndarray, Function]:
         """The registers that the programs so far are given, and what fills them."""
@@ -165,11 +174,18 @@ class Compiler:
             return Function(lambda *_: [], lambda *_: [])
         names = {own: f"registers[{register}]" for own, register in held.items()}
         lines: list[tuple[str, str, list[str]]] = []
-        for symbol in _in_order(results, held):
-            template = str(symbol.made)
-            names[id(symbol)] = name = f"value{len(lines)}" if symbol.operands else template
-            if symbol.operands:
-                lines.append((name, template, [names[id(own)] for own in symbol.operands]))
+        ordered, free = _in_order(results, held), list[str]()
+        uses = Counter(map(id, chain(results, *(symbol.operands for symbol in ordered))))
+        for symbol in ordered:
+            names[id(symbol)] = template = str(symbol.made)
+            if not symbol.operands:
+                continue
+            for own in symbol.operands:  # names are used again, so that arrays stay in the cache
+                uses[id(own)] -= 1
+                if not uses[id(own)] and own.operands and id(own) not in held:
+                    free.append(names[id(own)])
+            names[id(symbol)] = name = free.pop() if free else f"value{len(lines)}"
+            lines.append((name, template, [names[id(own)] for own in symbol.operands]))
         ending = f"return [{', '.join(names[id(own)] for own in results)}]"
 
         def compiled(xp: Any, forms: Mapping[str, str]) -> Any:
@@ -182,7 +198,7 @@ class Compiler:
 
 
 class _Steps:
-    """One program's, as they are written."""
+    """Those of one lane of a program, as they are written."""
 
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler

@@ -131,7 +131,7 @@ class LiveHistory:
         return self._run(self._programs.features, view)
 
     def record(self, view: View) -> None:
-        self._timelines.run(self._programs.record.steps, view.registers, 1)
+        self._timelines.run(self._programs.record.lanes, view.registers, 1)
 
     def record_many(self, events: Sequence[Event], features: bool = False) -> np.ndarray:
         """One after another. If they are asked for, returns a row of features for each event, as
@@ -180,11 +180,11 @@ class LiveHistory:
             inputs = programs.inputs.of_many(columns, None)
             for register, own in zip(programs.input_registers, inputs, strict=True):
                 registers[register] = own
-            self._timelines.run(program.steps, registers.reshape(-1), size)
+            self._timelines.run(program.lanes, registers.reshape(-1), size)
             for place, own in enumerate(program.finish.of_many(columns, registers)):
                 values[:, place] = own
         return values
 
     def _run(self, program: Program, view: View) -> list[Any]:
-        self._timelines.run(program.steps, view.registers, 1)
+        self._timelines.run(program.lanes, view.registers, 1)
         return program.finish.of_one(view.event, view.registers.tolist())

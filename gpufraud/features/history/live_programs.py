@@ -14,7 +14,7 @@ from gpufraud.features.history import batch, live_steps
 from gpufraud.features.history.compiler import Compiler, Step
 from gpufraud.features.history.layers import Filing, pairs_of
 from gpufraud.features.history.live_steps import CUT, INSERT, REMOVE, UNCOMPARED
-from gpufraud.features.history.live_timeline import stream_places
+from gpufraud.features.history.live_timeline import LANES, stream_places
 from gpufraud.features.history.log import LEGIT, OUTCOMES
 from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
 from gpufraud.features.history.statistics import statistic
@@ -29,8 +29,9 @@ class Programs:
         delay: int,
         scales: Mapping[str, float],
     ) -> None:
-        compiler, filings = Compiler(), {filing.by: filing for filing in needed}
-        places, program = stream_places(needed), compiler.program
+        places, filings = stream_places(needed), {filing.by: filing for filing in needed}
+        compiler = Compiler({at: [*filings].index(by) % LANES for (by, _), at in places.items()})
+        program = compiler.program
         filed = [_Past(compiler, own, own.by, places, scales) for own in needed]
         keyings = list(dict.fromkeys(feature.keying for feature in features))
         asking, earlier = (

@@ -5,19 +5,21 @@ import importlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpufraud.engine import map_threads
 from gpufraud.engine.compiling import seconds_to_load
 from gpufraud.features.history import live_steps
 from gpufraud.features.history.layers import Filing, Segment
 from gpufraud.features.history.live_steps import FLOOR, JOURNAL, TAIL, USED, WANTED
 from gpufraud.features.history.past import Source
 
-_KEYS_SOUGHT_TOGETHER = 16
+LANES = 2  # the entities are dealt among them, and a large call runs each on a core
+_KEYS_SOUGHT_TOGETHER, _FEWEST_WORDS_FOR_THREADS = 16, 100_000  # of steps, times the rows
 
 
 class _Kernel:
@@ -66,13 +68,38 @@ class Timelines:
     """Not thread-safe: one caller at a time."""
 
     def __init__(self, segments: Sequence[Segment], needed: Sequence[Filing], keys: int) -> None:
-        """`keys` is the most that a list of steps finds."""
+        """`keys` is the most that a lane of steps finds."""
         stored, streams = _laid_out(segments, needed)
         widest = max((len(terms) for own in needed for terms in own.streams.values()), default=0)
+        self._lanes = [_Lane(stored, streams, len(segments), keys, widest) for _ in needed[:LANES]]
+
+    def run(self, lanes: Sequence[np.ndarray], registers: np.ndarray, rows: int) -> None:
+        each = zip(self._lanes, lanes, strict=True)
+        if rows > 1 and KERNEL.module and rows * sum(map(len, lanes)) > _FEWEST_WORDS_FOR_THREADS:
+            map_threads(lambda own: own[0].run(own[1], registers, rows), each)
+            return
+        for lane, steps in each:
+            lane.run(steps, registers, rows)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """The changes made inside are undone at the end."""
+        with ExitStack() as stack:
+            for lane in self._lanes:
+                stack.enter_context(lane.rehearsal())
+            yield
+
+
+class _Lane:
+    """The timelines of some entities, with a tail of their own."""
+
+    def __init__(
+        self, stored: list[np.ndarray], streams: list[int], layers: int, keys: int, widest: int
+    ) -> None:
         tail = np.zeros(2 * live_steps.FIRST_FREE, np.int64)
         together = max(_KEYS_SOUGHT_TOGETHER // max(keys, 1), 1)
-        room = together * keys * (live_steps.FOUND_WORDS + len(segments))
-        found = np.array([len(segments), keys, together, *[0] * room], np.int64)
+        room = together * keys * (live_steps.FOUND_WORDS + layers)
+        found = np.array([layers, keys, together, *[0] * room], np.int64)
         tail[USED] = live_steps.FIRST_FREE
         staged, extremes = (
             np.zeros(n, np.int64) for n in (widest, 2 * live_steps.REMEMBERED_SPANS)
@@ -96,7 +123,6 @@ class Timelines:
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """The changes made inside are undone at the end."""
         tail = self._views[TAIL]
         used, floor, journal = tail[USED], tail[FLOOR], tail[JOURNAL]
         tail[FLOOR] = used
