@@ -367,3 +367,23 @@ def test_old_answers_expire_by_the_servers_clock_and_no_score_changes(any_store,
     for path in store.index_folder.glob("*/*.segment"):  # as on a new host
         path.unlink()
     assert scores(worker()[0], rows[300:]) == same(batch_scores(rows)[300:])
+
+
+def test_frequent_jobs_go_to_a_process_whose_death_costs_nothing(first, monkeypatch):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    (live_scorer, maintenance), rows, served = worker(), later(100), []
+    jobs, processes = maintenance._jobs, []
+    jobs.may_start = True
+    try:
+        for at in range(0, 80, 20):
+            served += scores(live_scorer, rows[at : at + 20], size=20)
+            maintenance.run_once()
+            assert live_scorer.index.size == 0
+            processes.append(jobs._process)
+            if at == 40:
+                jobs._process.kill()
+    finally:
+        jobs.stop()
+    assert processes[0] is None and processes[1] is processes[2] is not None
+    assert processes[3] is not processes[2]
+    assert served + scores(live_scorer, rows[80:]) == same(batch_scores(unlabelled(rows)))

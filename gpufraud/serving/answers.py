@@ -52,7 +52,9 @@ class Written(NamedTuple):
 
     served: Served
     position: int  # of their rows
-    scored: Scored
+    answers: list[Answer]
+    features: np.ndarray
+    scored: Scored | None  # for the shadow
 
 
 def checksum(history_features: np.ndarray) -> int:

@@ -1,7 +1,8 @@
 """Everything that a request should not wait for.
 
 One thread watches the store, so that an outage shows at once. Another does the jobs that may take
-long, such as indexing the log for a new version. A third reads the index into memory.
+long, such as indexing the log for a new version. A third reads the index into memory. Each holds up
+requests while it runs Python, so they first look cheaply whether there is anything to do.
 """
 
 import gc
@@ -9,31 +10,37 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpufraud.durations import SECOND, parse_duration
 from gpufraud.errors import InputError
 from gpufraud.registry import Registry
+from gpufraud.registry.location import ledger_file
 from gpufraud.serving.answers import Written
 from gpufraud.serving.monitoring.prometheus import Metrics
+from gpufraud.serving.rules.stored import own_documents
 from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.settings import Settings
 from gpufraud.serving.shadow import Shadow
 from gpufraud.serving.state.follower import MOST_APPLIED, Follower, folder_of, opened
 from gpufraud.serving.state.index.folder import logger
+from gpufraud.serving.state.index.jobs import Jobs
 from gpufraud.serving.state.index.segments import Segment
 from gpufraud.serving.state.index.tail import Index
 from gpufraud.serving.state.index.warming import warming
 from gpufraud.serving.state.live_log import unlogged
 from gpufraud.serving.state.records import document, heading, table
-from gpufraud.serving.state.retention import BLOCKS_MERGED, COMPACTED, EXPIRED, compact, expire
+from gpufraud.serving.state.retention import BLOCKS_MERGED, COMPACTED, EXPIRED, expire
 from gpufraud.serving.state.stores import StateLost
 from gpufraud.serving.versions import Served, resolve
 
 INTERVAL_SECONDS, WATCH_SECONDS = 0.25, 0.05
 LONGEST_TAIL = 5000  # rows; each costs a worker a few kilobytes until it is in a segment
-_EXPIRY_SECONDS = 3600
+_COUNT_SECONDS, _THOROUGH_SECONDS, _EXPIRY_SECONDS = 1, 5, 3600
 _UNCOMPACTED = 100  # the latest blocks, which workers may still be reading
 
 
@@ -45,7 +52,10 @@ class Maintenance:
         self._for_shadow: deque[Written] = deque(maxlen=50_000)
         self._is_lost = self._awaits_shadow = False
         self._compacted, self._expired = -1, 0  # positions
-        self._next_expiry = self._next_check = 0.0
+        self._next_expiry = self._next_check = self._next_count = self._next_thorough = 0.0
+        self._jobs, self._seen = Jobs(live_scorer.store), list[Any]()
+        live_scorer.keep_transactions(bool(settings.shadow))
+        self._fresh_seconds = 0.0  # for so long after a request, catching up is needless
         self._warmed: Sequence[Segment] = ()
         self._errors: dict[str, str] = {}
         self._stopped, self._counting = threading.Event(), threading.Lock()
@@ -63,6 +73,7 @@ class Maintenance:
         for risk in self._live_scorer.store.risks():
             logger.warning(risk)
         self._attempt(self._follow_shadow)
+        self._jobs.may_start, self._fresh_seconds = True, WATCH_SECONDS
         for thread in self._threads:
             thread.start()
 
@@ -70,16 +81,20 @@ class Maintenance:
         self._stopped.set()
         for thread in self._threads:
             thread.join(timeout=5)  # an index may be half built; the next start goes on with it
+        self._jobs.stop()
         if not any(thread.is_alive() for thread in self._threads):
             self._attempt(self._score_in_shadow)
         self._attempt(self._live_scorer.store.check)
 
     def run_once(self) -> None:
+        self._next_thorough = 0
         self._attempt(self._check_store)
+        self._attempt(self.count_answers)
         self._work()
 
     def count_answers(self) -> None:
         with self._counting:
+            self._next_count = time.monotonic() + _COUNT_SECONDS
             requests = _drained(self._live_scorer.written)
             self._metrics.count(requests, self._live_scorer.served)
             self._for_shadow.extend(requests if self._settings.shadow else ())
@@ -92,15 +107,37 @@ class Maintenance:
         if self._live_scorer.outage or time.monotonic() >= self._next_check:
             self._next_check = time.monotonic() + INTERVAL_SECONDS
             self._attempt(self._check_store)
-            self._attempt(self.count_answers)
+            if time.monotonic() >= self._next_count:
+                self._attempt(self.count_answers)
         else:
             self._attempt(self._catch_up)
 
     def _work(self) -> None:
-        jobs = self._score_in_shadow, self._follow, self._index, self._follow_shadow
+        jobs = [self._score_in_shadow] if self._settings.shadow else []
+        if self._may_have_changed():
+            jobs += self._follow, self._index, self._follow_shadow
         for job in *jobs, self._compact, self._live_scorer.store.offload, self._expire:
             if not self._live_scorer.outage:
                 self._attempt(job)
+        self._jobs.rest()
+
+    def _may_have_changed(self) -> bool:
+        """The aliases, the rules or the index. A sign may be missed, so at times it says yes."""
+        followers = self._live_scorer.follower, *([self._shadow.follower] if self._shadow else [])
+        signs: list[Any] = [own_documents(followers[0].index.summary.documents)]
+        with suppress(OSError):  # a Bento has no ledger
+            signs.append(ledger_file().stat().st_mtime_ns)
+        for own in followers:
+            with suppress(OSError):
+                signs.append(list(own.folder.path.iterdir()))
+        has_work = any(
+            own.index.size >= LONGEST_TAIL or own.index.skipped or own.retired for own in followers
+        )
+        is_due = self._errors or time.monotonic() >= self._next_thorough
+        if not (has_work or is_due or signs != self._seen):
+            return False
+        self._seen, self._next_thorough = signs, time.monotonic() + _THOROUGH_SECONDS
+        return True
 
     def _warm(self) -> None:
         if (segments := self._live_scorer.index.segments) is not self._warmed:
@@ -131,7 +168,7 @@ class Maintenance:
         outage = live_scorer.outage
         try:
             live_scorer.store.check(probe=bool(outage))
-            live_scorer.refresh()
+            live_scorer.refresh(unless_within=0 if outage else self._fresh_seconds)
         except InputError as error:
             live_scorer.outage, self._is_lost = str(error), isinstance(error, StateLost)
             raise
@@ -163,11 +200,11 @@ class Maintenance:
 
     def _index(self) -> None:
         follower = self._live_scorer.follower
-        if index := _newer_index(follower):
+        if index := _newer_index(follower, self._jobs):
             self._live_scorer.switch(index, follower.folder)
         _release(follower)
         if self._shadow:
-            if index := _newer_index(self._shadow.follower):
+            if index := _newer_index(self._shadow.follower, self._jobs):
                 self._shadow.follower.replace(index)
             _release(self._shadow.follower)
 
@@ -212,7 +249,8 @@ class Maintenance:
                 after,
                 end - (_UNCOMPACTED if end - after > BLOCKS_MERGED else 0),
             )
-            if (reached := compact(live_scorer.store, after, until)) > after:
+            reached = self._jobs.run(live_scorer.follower.folder, "compact", after, until)
+            if reached > after:
                 live_scorer.write(document(COMPACTED, reached))
 
     def _expire(self) -> None:
@@ -244,15 +282,15 @@ def _prepare(index: Index) -> None:
         )
 
 
-def _newer_index(follower: Follower) -> Index | None:
+def _newer_index(follower: Follower, jobs: Jobs) -> Index | None:
     """One with a shorter tail or fewer segments, if there is such. One worker of a host writes
     them, whichever comes first."""
     index, folder = follower.index, follower.folder
     folder.touch()
     is_newest = folder.indexed() <= index.segments[-1].summary.position
     if (index.size >= LONGEST_TAIL and is_newest) or folder.indexed() < index.skipped:
-        folder.update(wait=False)
-    folder.tidy()
+        jobs.run(folder, "update")
+    folder.tidy(merge=partial(jobs.run, folder, "merge"))
     if folder.paths() == [segment.path for segment in index.segments]:
         return None
     return opened(index.served, folder, max(MOST_APPLIED, index.size))

@@ -50,7 +50,7 @@ class Recorder:
     def __init__(self, follower: Follower) -> None:
         self.follower, self._is_remote = follower, follower.store.is_remote
         self.written: deque[Written] = deque(maxlen=10_000)
-        self.last_exchange, self._answered = 0.0, 0
+        self.last_exchange, self._answered, self.keeps_transactions = 0.0, 0, False
 
     @property
     def index(self) -> Index:
@@ -101,8 +101,7 @@ class Recorder:
         index.add(row, block.position, view)
         index.set_answer(row, scored.answers[0], block.position, row.amount)
         index.passed(block, row.event.time)
-        self._answered += 1
-        self.written.append(Written(index.served, block.position, scored))
+        self._note(index.served, block.position, scored)
         return scored.answers[0], False, scored.features[0]
 
     def _answer_together(
@@ -144,9 +143,14 @@ class Recorder:
             self.follower.catch_up()
             standing = (self._answered_row(own).answer for own in asked)
             first = [at for at, own in enumerate(standing) if own == scored.answers[at]]
-        self._answered += len(first)
-        self.written.extend([Written(index.served, seen, scored.take(first))] if first else [])
+        if first:
+            self._note(index.served, seen, scored.take(first))
         return first
+
+    def _note(self, served: Served, position: int, scored: Scored) -> None:
+        kept = scored if self.keeps_transactions else None
+        self.written.append(Written(served, position, scored.answers, scored.features, kept))
+        self._answered += len(scored)
 
     def _answered_row(self, asked: Row) -> Row:
         if not (row := self.index.find(asked)) or not row.answer:

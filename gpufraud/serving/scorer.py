@@ -125,6 +125,10 @@ class LiveScorer:
 
         return self._locked(caught_up, wait=True)
 
+    def keep_transactions(self, keeps: bool) -> None:
+        """In what is `written`, for a shadow. Freeing many at once holds requests up."""
+        self._recorder.keeps_transactions = keeps
+
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
         self.write(self.index.logged_columns.unannounced(own_columns(served.indexed)))

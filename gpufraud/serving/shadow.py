@@ -35,7 +35,7 @@ class Shadow:
             except Behind:  # the rest are in the index then, and are scored in place
                 follower.catch_up()
                 blocks.clear()
-            scores += self._rescored(request.scored)
+            scores += self._rescored(request.scored) if request.scored else []
         follower.catch_up()
         return scores
 

@@ -16,16 +16,17 @@ class CallerFields:
     def __init__(self, name: str) -> None:
         self._name, self._saved = name, SentFields.load(name)
         self._latest: deque[tuple[str, ...]] = deque(maxlen=_LATEST)
-        self._has_news, self._stopped = False, threading.Event()
+        self._alike, self._has_news, self._stopped = 0, False, threading.Event()
         self._thread = threading.Thread(target=self._loop, name="callers", daemon=True)
         self._thread.start()
 
     def note(self, transactions: list[dict[str, Any]], body_bytes: int) -> None:
         if body_bytes < _LARGEST_TRANSACTION * len(transactions):
-            self._latest.extend(
-                map(tuple, transactions[:: len(transactions) // _FROM_ONE_CALL + 1])
-            )
-            self._has_news = True
+            for names in map(tuple, transactions[:: len(transactions) // _FROM_ONE_CALL + 1]):
+                self._alike = self._alike + 1 if self._latest and names == self._latest[-1] else 1
+                if self._alike <= _LATEST:  # after that, the latest are all the same
+                    self._latest.append(names)
+                    self._has_news = True
 
     def stop(self) -> None:
         self._stopped.set()

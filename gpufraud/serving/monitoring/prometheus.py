@@ -65,12 +65,12 @@ class Metrics:
 
     def _count(self, requests: list[Written]) -> None:
         ref, featurizer = requests[0].served.ref, requests[0].served.bundle.featurizer
-        answers = [own for request in requests for own in request.scored.answers]
+        answers = [own for request in requests for own in request.answers]
         self._scores.labels(ref).observe_all([own.score for own in answers])
         decided = np.bincount([own.decision for own in answers], minlength=len(DECISIONS))
         for decision, count in zip(DECISIONS, decided.tolist(), strict=True):
             self._decisions.labels(ref, decision).inc(count)
-        features = np.concatenate([request.scored.features for request in requests])
+        features = np.concatenate([request.features for request in requests])
         unseen = unseen_values(featurizer)
         # History and group statistics are often missing, and say nothing about the caller's data.
         is_field = ~np.isnan(unseen) | [feature.kind == "row" for feature in featurizer.features]

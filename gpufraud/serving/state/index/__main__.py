@@ -1,14 +1,20 @@
-"""The indexer: one large job on an index, which a worker starts as a process of its own."""
+"""The indexer, a worker's process for one large job on an index, or for many small `jobs`."""
 
 import os
+import signal
 import sys
 import threading
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
+
+import orjson
 
 from gpufraud.errors import InputError
 from gpufraud.serving.state.index.folder import LAYOUT, IndexFolder
+from gpufraud.serving.state.index.jobs import run_job
 from gpufraud.serving.state.index.layout import Layout
-from gpufraud.serving.state.stores import open_store
+from gpufraud.serving.state.stores import Store, open_store
 
 
 def _end_with_the_worker() -> None:
@@ -16,11 +22,25 @@ def _end_with_the_worker() -> None:
     os._exit(1)
 
 
-def main(job: str, name: str, path: str) -> None:
-    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+def _folder(store: Store, path: str) -> IndexFolder:
+    return IndexFolder(store, Layout.parse(Path(path, LAYOUT).read_bytes()), None, Path(path))
+
+
+def _do_jobs(store: Store) -> None:
+    folder_at = lru_cache(maxsize=2)(partial(_folder, store))  # a worker's, and its shadow's
+    with suppress(InputError, OSError):  # the worker then does the job itself, and reports it
+        for path, *job in map(orjson.loads, sys.stdin.buffer):
+            os.write(1, orjson.dumps(run_job(store, folder_at(path), *job)) + b"\n")
+
+
+def main(name: str, job: str, path: str = "") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback when the service is interrupted
     os.nice(5)  # requests come first
-    layout = Layout.parse(Path(path, LAYOUT).read_bytes())
-    folder = IndexFolder(open_store(name), layout, None, Path(path))
+    if job == "jobs":
+        _do_jobs(open_store(name))
+        return
+    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+    folder = _folder(open_store(name), path)
     if job == "verify":
         folder.verify()
     elif job == "update":

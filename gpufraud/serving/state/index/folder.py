@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -90,9 +90,11 @@ class IndexFolder:
         """Keeps this host's workers from indexing what the caller writes, and will index itself."""
         return self._locked("update", wait=True)
 
-    def tidy(self, here: bool = False, wait: bool = False) -> None:
+    def tidy(
+        self, here: bool = False, wait: bool = False, merge: Callable[[], None] | None = None
+    ) -> None:
         """Merge what is due, and daily check the large files. A large job goes on in the
-        background, unless `here` or `wait` is set."""
+        background, unless `here` or `wait` is set; `merge` may take over a small one."""
         if self._tidying and self._tidying.poll() is None:
             return
         if self._tidying and (problem := self._tidying.communicate()[1]):
@@ -106,7 +108,7 @@ class IndexFolder:
             if wait:
                 self._tidying.wait()
         elif due:
-            self._merge()
+            (merge or self.merge)()
 
     def verify(self) -> None:
         with self._locked("merge", wait=False) as is_ours:
@@ -141,7 +143,7 @@ class IndexFolder:
             segment = next_segment(chain, self.layout, records, blocks[-1].cursor.mark)
             chain.append(self._saved([segment]))
             if len(chain) > _MOST_UNMERGED and may_be_large:
-                self._merge()
+                self.merge()
                 chain = self.segments()
         return True
 
@@ -163,7 +165,7 @@ class IndexFolder:
         left.unlink(missing_ok=True)
         return [first]
 
-    def _merge(self) -> None:
+    def merge(self) -> None:
         with self._locked("merge", wait=False) as is_ours:
             due = _due(self._chain(mend=True)) if is_ours else []
             if due and self._are_sound(due):
@@ -239,16 +241,20 @@ class IndexFolder:
             raise StoreError(f"the index in {self.path} cannot be written: {error}") from None
 
     def _start(self, job: str) -> "subprocess.Popen[bytes]":
-        """The place goes by the environment, since a URL may hold a password."""
-        paths = str(Path(gpufraud.__file__).parent.parent), os.environ.get("PYTHONPATH", "")
-        settings = {variable("state"): self.store.place}
-        settings["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", __package__, job, self.store.name, self.path],
-            env=os.environ | settings,
-            stdin=subprocess.PIPE,  # it ends when this closes
-            stderr=subprocess.PIPE,
-        )
+        return start_indexer(self.store, job, str(self.path), stderr=subprocess.PIPE)
+
+
+def start_indexer(store: Store, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
+    """The place goes by the environment, since a URL may hold a password."""
+    paths = str(Path(gpufraud.__file__).parent.parent), os.environ.get("PYTHONPATH", "")
+    settings = {variable("state"): store.place}
+    settings["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __package__, store.name, *arguments],
+        env=os.environ | settings,
+        stdin=subprocess.PIPE,  # it ends when this closes
+        **pipes,
+    )
 
 
 def folders_in_use(store: Store) -> list[IndexFolder]:

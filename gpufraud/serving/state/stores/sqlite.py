@@ -119,7 +119,7 @@ class SqliteStore:
         try:
             # Closing a file drops the process's locks on it, but SQLite keeps none on this one.
             with Path(f"{self._path}-wal").open("r+b") as journal:
-                os.fsync(journal.fileno())
+                getattr(os, "fdatasync", os.fsync)(journal.fileno())
                 size = os.fstat(journal.fileno()).st_size
             inode = self._path.stat().st_ino
         except FileNotFoundError:
