@@ -22,7 +22,6 @@ from gpufraud.serving.state.follower import Follower
 from gpufraud.serving.state.index.decoding import Row, Rows
 from gpufraud.serving.state.index.folder import IndexFolder
 from gpufraud.serving.state.index.tail import Behind, Index
-from gpufraud.serving.state.logged_columns import own_columns
 from gpufraud.serving.state.reading import pages
 from gpufraud.serving.state.records import Tables
 from gpufraud.serving.state.stores import Diverged, Store, StoreError, WouldWait, remember
@@ -131,7 +130,7 @@ class LiveScorer:
 
     def announce(self, served: Served) -> None:
         """Have every worker log this version's columns from now on."""
-        self.write(self.index.logged_columns.unannounced(own_columns(served.indexed)))
+        self.write(self.index.logged_columns.unannounced(served.columns))
 
     def write(self, tables: Tables) -> None:
         self._lock.run(partial(self.follower.write, tables))

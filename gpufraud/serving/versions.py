@@ -9,6 +9,7 @@ from gpufraud.registry import Registry, Version
 from gpufraud.rules.rule_set import RuleSet
 from gpufraud.serving.rules.compiled import CompiledRules, tracked
 from gpufraud.serving.rules.stored import Documents
+from gpufraud.serving.state.logged_columns import Column, own_columns
 from gpufraud.serving.state.stores import Store
 
 
@@ -32,6 +33,11 @@ class Served:
     def indexed(self) -> Bundle:
         """The bundle as its index sees it, with the rules' statistics."""
         return tracked(self.indexed_rules) if self.indexed_rules else self.bundle
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Those that it logs."""
+        return own_columns(self.indexed)
 
     def with_rules(self, store: Store, documents: Documents | None = None) -> "Served":
         """Following the store's rules: itself, unless they need another index."""

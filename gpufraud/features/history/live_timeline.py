@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,8 @@ class Timelines:
         """`keys` is the most that a lane of steps finds."""
         stored, streams = _laid_out(segments, needed)
         widest = max((len(terms) for own in needed for terms in own.streams.values()), default=0)
-        self._lanes = [_Lane(stored, streams, len(segments), keys, widest) for _ in needed[:LANES]]
+        shared = _Arrays.of([np.array(streams, np.int64), *stored])
+        self._lanes = [_Lane(shared, len(segments), keys, widest) for _ in needed[:LANES]]
 
     def run(self, lanes: Sequence[np.ndarray], registers: np.ndarray, rows: int) -> None:
         each = zip(self._lanes, lanes, strict=True)
@@ -90,12 +91,20 @@ class Timelines:
             yield
 
 
+class _Arrays(NamedTuple):
+    views: list[Any]  # they give plain numbers, and quickly
+    table: list[tuple[int, int]]  # of addresses and lengths
+
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray]) -> "_Arrays":
+        return cls([own.data for own in arrays], [(own.ctypes.data, len(own)) for own in arrays])
+
+
 class _Lane:
     """The timelines of some entities, with a tail of their own."""
 
-    def __init__(
-        self, stored: list[np.ndarray], streams: list[int], layers: int, keys: int, widest: int
-    ) -> None:
+    def __init__(self, shared: _Arrays, layers: int, keys: int, widest: int) -> None:
+        """`shared` has the streams, and then the stored arrays."""
         tail = np.zeros(2 * live_steps.FIRST_FREE, np.int64)
         together = max(_KEYS_SOUGHT_TOGETHER // max(keys, 1), 1)
         room = together * keys * (live_steps.FOUND_WORDS + layers)
@@ -104,9 +113,11 @@ class _Lane:
         staged, extremes = (
             np.zeros(n, np.int64) for n in (widest, 2 * live_steps.REMEMBERED_SPANS)
         )
-        self._arrays = [tail, np.array(streams, np.int64), found, staged, extremes, *stored]
-        self._views = [own.data for own in self._arrays]  # they give plain numbers, and quickly
-        self._table = np.array([(own.ctypes.data, len(own)) for own in self._arrays], np.int64)
+        views, table = (
+            [own[0], others[0], *own[1:], *others[1:]]
+            for own, others in zip(_Arrays.of([tail, found, staged, extremes]), shared, strict=True)
+        )
+        self._views, self._table = views, np.array(table, np.int64)
         self._address = self._table.ctypes.data
 
     def run(self, steps: np.ndarray, registers: np.ndarray, rows: int) -> None:
@@ -136,10 +147,10 @@ class _Lane:
             self._views[TAIL][USED], self._views[TAIL][FLOOR] = used, floor
 
     def _grow(self) -> None:
-        old = self._arrays[TAIL]
+        old = self._views[TAIL]
         tail = np.empty(4 * old[WANTED], np.int64)  # what is never written takes no memory
         tail[: old[USED]] = old[: old[USED]]
-        self._arrays[TAIL], self._views[TAIL] = tail, tail.data
+        self._views[TAIL] = tail.data
         self._table[TAIL] = tail.ctypes.data, len(tail)
 
 

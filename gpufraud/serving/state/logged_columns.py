@@ -112,8 +112,9 @@ def rows_heading(columns: list[Column]) -> str:
 class LoggedColumns:
     """The columns in the log, as one version writes them."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self.own = bundle, own_columns(bundle)
+    def __init__(self, bundle: Bundle, own: list[Column] | None = None) -> None:
+        """`own` are the bundle's `own_columns`, whose names take milliseconds to work out."""
+        self._bundle, self.own = bundle, own or own_columns(bundle)
         self._stored: dict[str, Column] = {}
         self._has_key_mark = False
         self._arrange()

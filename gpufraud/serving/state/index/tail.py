@@ -59,7 +59,7 @@ class Index:
         self.summary = summary = segments[-1].summary  # its recipes and documents stay current
         self.cursor, self._serial = summary.cursor, summary.rows
         self.clock = TrafficClock(summary.clock)
-        self.logged_columns = LoggedColumns(served.indexed)
+        self.logged_columns = LoggedColumns(served.indexed, served.columns)
         self.logged_columns.learn(summary.recipes, summary.documents)
         layers = [segment.layers for segment in segments]
         self.history = LiveHistory(
