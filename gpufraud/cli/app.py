@@ -77,7 +77,7 @@ def _without_sklearn() -> Iterator[None]:
 
 def run() -> None:
     words = sys.argv[1:]
-    if words[:1] in (["tune"], ["backtest"]) and "--help" not in words:
+    if words[:1] in (["tune"], ["backtest"], ["init"], ["features"]) and "--help" not in words:
         with importing(), _without_sklearn():  # only now, since an anomaly score needs it
             import xgboost  # noqa: F401
     # These import XGBoost late, and for a large file not at all.

@@ -6,6 +6,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -134,7 +135,8 @@ class Delimited:
         # Long whole numbers that first appear after the head must not go through a float.
         checks = zip(wanted, map_threads(is_rounded, wanted), strict=True)
         rounded = {name: _TEXT for name, is_so in checks if is_so}
-        return _without_headers(parse(types | rounded, quickly=True) if rounded else table)
+        table = _without_headers(parse(types | rounded, quickly=True) if rounded else table)
+        return table if reading.only is not None else _with_whole_dictionaries(table)
 
     def line_of(self, row: int) -> int:
         """Found by reading again, since only an error needs it."""
@@ -238,6 +240,17 @@ def _without_headers(table: pa.Table) -> pa.Table:
         return table
     marks = [pc.is_in(table[name], pa.array([name])) for name in table.column_names[-2:]]
     return table.filter(pc.invert(pc.and_(marks[0], marks[-1])))
+
+
+def _with_whole_dictionaries(table: pa.Table) -> pa.Table:
+    """Each block of the file has its own, and inferring roles would merge them again and again."""
+
+    def merged(column: pa.ChunkedArray) -> Any:
+        with suppress(pa.ArrowException):  # over 2 GB of text, which may never be used
+            return column.combine_chunks() if column.type == _TEXT else column
+        return column
+
+    return pa.table(map_threads(merged, table.columns, len(table)), names=table.column_names)
 
 
 def _may_be_codes(sample: set[str]) -> bool:

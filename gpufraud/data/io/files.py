@@ -23,6 +23,7 @@ from gpufraud.data.columns import whole_if_possible
 from gpufraud.data.io.formats import PARQUET_SUFFIXES, data_files, plain, read_file
 from gpufraud.data.io.limits import check_memory
 from gpufraud.data.io.raw import Raw, Reading, loose
+from gpufraud.engine import map_threads
 from gpufraud.errors import InputError
 
 
@@ -171,7 +172,7 @@ def write_table(table: pa.Table, path: Path) -> None:
             parquet.write_table(table, partial)
             return
         names = _inert(pa.array(table.column_names)).to_pylist()
-        table = pa.table([_inert(column) for column in table.columns], names=names)
+        table = pa.table(map_threads(_inert, table.columns, len(table)), names=names)
         with partial.open("wb") as file:
             header = io.StringIO()
             csv.writer(header, lineterminator="\n").writerow(names)
@@ -184,5 +185,8 @@ def _inert(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    firsts = pc.unique(pc.utf8_slice_codeunits(column, 0, 1)).drop_null().to_pylist()
+    if set(firsts).isdisjoint("=@\t\r-+"):  # the pattern takes several times as long
         return column
     return pc.replace_substring_regex(column, r"(?s)^([=@\t\r]|[-+].*[^\w.-])", r"'\1")
