@@ -58,6 +58,23 @@ def partition(hashes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, n
 
 
 @_compiled
+def spread(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Into `partition`'s order. Unlike a gather for each part, it reads the values once."""
+    for row in range(len(places)):
+        if places[row] >= 0:
+            out[at(places[row])] = values[row]
+
+
+@_compiled
+def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN in place of a division by zero."""
+    found = np.empty(len(top), np.float64)
+    for place in range(len(top)):
+        found[place] = np.divide(top[place], bottom[place] if bottom[place] != 0 else np.nan)
+    return found
+
+
+@_compiled
 def merge(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """Undo `partition`, with NaN for the rows that it left out."""
     for row in range(len(places)):

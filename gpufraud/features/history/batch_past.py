@@ -1,13 +1,14 @@
 """The `Past` of many rows at once: every answer is an array with one entry for each asking row."""
 
 import math
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpufraud.engine import Array
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.log import OUTCOMES
-from gpufraud.features.history.past import Source, belongs
+from gpufraud.features.history.past import Source, belongs, quotient
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import CLOSEST_POWER, HASH, POWER_STEP, Term
 
@@ -65,6 +66,7 @@ class BatchPast:
         self.now = self.history.log.time.take(self.rows) if times is None else times
         self._timelines: dict[Source, BatchTimeline] = {}
         self._terms: dict[Term, Array] = {}
+        self._shared: dict[Hashable, Array] = {}
         self._codes: dict[str | None, Array] = {None: codes}
         self._is_scoring = len(askers.events) > 0  # else it lists the streams that later rows need
 
@@ -102,6 +104,17 @@ class BatchPast:
 
     def scale(self, column: str) -> float:
         return self.history.scales[column]
+
+    def divide(self, top: Array, bottom: Array) -> Array:
+        kernels = self.history.kernels
+        return kernels.divide(top, bottom) if kernels else quotient(top, bottom, self.xp)
+
+    def once(self, name: Hashable, compute: Callable[[], Array]) -> Array:
+        if not self.history.kernels:  # the block is all rows, and too large to keep
+            return compute()
+        if name not in self._shared:
+            self._shared[name] = compute()
+        return self._shared[name]
 
 
 class BatchTimeline:

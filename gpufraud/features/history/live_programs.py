@@ -1,7 +1,7 @@
 """What the service does to its timelines for a row, written on symbols and then compiled."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -16,7 +16,7 @@ from gpufraud.features.history.layers import Filing, pairs_of
 from gpufraud.features.history.live_steps import CUT, INSERT, REMOVE, UNCOMPARED
 from gpufraud.features.history.live_timeline import LANES, stream_places
 from gpufraud.features.history.log import LEGIT, OUTCOMES
-from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs
+from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Source, belongs, quotient
 from gpufraud.features.history.statistics import statistic
 from gpufraud.features.history.terms import HASH, Term, term_of
 
@@ -109,6 +109,12 @@ class _Past:
             return self._hashes[term.column]
         operands = term_of, self._numbers[term.column], term.part, self.scale(term.column)
         return self._compiler.symbol("{}({}, {}, {}, xp)", *operands)
+
+    def divide(self, top: Any, bottom: Any) -> Any:
+        return quotient(top, bottom, self.xp)
+
+    def once(self, name: Hashable, compute: Callable[[], Any]) -> Any:
+        return compute()  # the compiler keeps each step once
 
     def value(self, feature: Feature) -> Any:
         has_key = batch.entity_key(self._hashes, self._by, None) != NOBODY

@@ -1,5 +1,7 @@
 """What a statistic may ask about the past. Answers are arrays in batch, numbers in the service."""
 
+import math
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 from gpufraud.engine import Array
@@ -78,3 +80,14 @@ class Past(Protocol):
         """The asking row's own term."""
 
     def scale(self, column: str) -> float: ...
+
+    def divide(self, top: Array, bottom: Array) -> Array:
+        """As `quotient` does."""
+
+    def once(self, name: Hashable, compute: Callable[[], Array]) -> Array:
+        """A part that several statistics share. It may be kept under its name."""
+
+
+def quotient(top: Array, bottom: Array, xp: Any) -> Array:
+    """NaN in place of a division by zero."""
+    return top / xp.where(bottom != 0, bottom, math.nan)

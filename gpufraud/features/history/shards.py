@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
+from gpufraud.engine import map_threads
 from gpufraud.features.history.log import EventLog, Verdicts
 
 SHARD_ROWS = 1 << 16
+MOST_SPREAD_VALUES = 1 << 25  # a larger log is not copied whole, to save memory
 
 
 class Shards:
@@ -22,6 +24,16 @@ class Shards:
         self._own = kernels.partition(key, count)
         self._asked = self._own if rows is None else kernels.partition(key[rows], count)
         self._judged = kernels.partition(key[log.verdicts.row], count)
+        self._columns = [log.time, *log.hashes.values(), *log.numbers.values()]
+        self._is_spread = len(log) * len(self._columns) <= MOST_SPREAD_VALUES
+        if self._is_spread:
+            self._columns = map_threads(self._spread, self._columns)
+        self._has_declined = log.declined.any()
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        out = np.empty_like(values)
+        self._kernels.spread(values, self._own[1], out)
+        return out
 
     def asked(self) -> list[int]:
         """The shards in which any row asks, largest first, so that threads end together."""
@@ -33,13 +45,15 @@ class Shards:
         log, verdicts = self._log, self._log.verdicts
         rows, own = _members(self._own, number), _members(self._judged, number)
         places = self._places(verdicts.row[own], number)
+        part = slice(*self._own[2][number : number + 2]) if self._is_spread else rows
+        time, *values = (column[part] for column in self._columns)
         return EventLog(
-            log.time.take(rows),
+            time,
             np.broadcast_to(NOBODY, len(rows)),
-            log.declined.take(rows),
+            log.declined.take(rows) if self._has_declined else np.zeros(len(rows), bool),
             Verdicts(places, verdicts.time[own], verdicts.fraud[own]),
-            {name: values.take(rows) for name, values in log.hashes.items()},
-            {name: values.take(rows) for name, values in log.numbers.items()},
+            dict(zip(log.hashes, values, strict=False)),
+            dict(zip(log.numbers, values[len(log.hashes) :], strict=True)),
         )
 
     def rows(self, number: int) -> np.ndarray | None:

@@ -20,10 +20,6 @@ PRIOR_RATE, PRIOR_ROWS = 0.02, 5
 MOST_OUTCOMES = 256  # of one kind that a row is compared with: the latest of its key
 
 
-def _divide(past: Past, top: Array, bottom: Array) -> Array:
-    return top / past.xp.where(bottom != 0, bottom, math.nan)
-
-
 def _if(past: Past, condition: Array, value: Array) -> Array:
     return past.xp.where(condition, value, math.nan)
 
@@ -49,7 +45,7 @@ def _total(past: Past, feature: Feature, part: str, with_own: bool) -> Array:
 
 def _mean(past: Past, feature: Feature, with_own: bool) -> Array:
     total = _total(past, feature, "value", with_own)
-    return _divide(past, total * 1.0, _total(past, feature, "present", with_own))
+    return past.divide(total * 1.0, _total(past, feature, "present", with_own))
 
 
 def _deviation(past: Past, feature: Feature, with_own: bool) -> Array:
@@ -57,7 +53,7 @@ def _deviation(past: Past, feature: Feature, with_own: bool) -> Array:
     total = _total(past, feature, "value", with_own) * 1.0
     high = _total(past, feature, "square high", with_own)
     squares = high * SQUARE_SPLIT + _total(past, feature, "square low", with_own)
-    spread = squares - _divide(past, total * total, rows)
+    spread = squares - past.divide(total * total, rows)
     spread = past.xp.where(spread > squares * 1e-13, spread, 0.0)  # equal values, but for rounding
     return _if(past, rows > 1, past.xp.sqrt(spread / past.xp.maximum(rows - 1, 1)))
 
@@ -106,22 +102,22 @@ def deviation(past: Past, feature: Feature) -> Array:
 
 
 def ratio(past: Past, feature: Feature) -> Array:
-    return _divide(past, _own(past, feature.of[0]), _mean(past, feature, with_own=False))
+    return past.divide(_own(past, feature.of[0]), _mean(past, feature, with_own=False))
 
 
 def zscore(past: Past, feature: Feature) -> Array:
     excess = _own(past, feature.of[0]) - _mean(past, feature, with_own=False)
-    return _divide(past, excess, _deviation(past, feature, with_own=False))
+    return past.divide(excess, _deviation(past, feature, with_own=False))
 
 
 def trend(past: Past, feature: Feature) -> Array:
     """The earlier rows' mean in the window, against their mean over all time."""
-    return _divide(past, _mean(past, feature, False), _mean(past, feature.lifelong, False))
+    return past.divide(_mean(past, feature, False), _mean(past, feature.lifelong, False))
 
 
 def std_trend(past: Past, feature: Feature) -> Array:
     recent, ever = (_deviation(past, f, with_own=False) for f in (feature, feature.lifelong))
-    return _divide(past, recent, ever)
+    return past.divide(recent, ever)
 
 
 def change(past: Past, feature: Feature) -> Array:
@@ -142,7 +138,7 @@ def minimum(past: Past, feature: Feature) -> Array:
 
 
 def max_ratio(past: Past, feature: Feature) -> Array:
-    return _divide(past, _own(past, feature.of[0]), _extreme(past, feature, largest=True))
+    return past.divide(_own(past, feature.of[0]), _extreme(past, feature, largest=True))
 
 
 def since_first(past: Past, feature: Feature) -> Array:
@@ -165,7 +161,7 @@ def share(past: Past, feature: Feature) -> Array:
     """The share of earlier rows that have this row's value."""
     alike = _events(past, Source(ROWS, feature.where, same=feature.of[0]), feature.window)
     earlier = _events(past, Source(ROWS, feature.where), feature.window)
-    return _if(past, past.has(feature.of[0]), _divide(past, alike * 1.0, earlier))
+    return _if(past, past.has(feature.of[0]), past.divide(alike * 1.0, earlier))
 
 
 def distinct(past: Past, feature: Feature) -> Array:
@@ -201,7 +197,11 @@ def _standing(past: Past, feature: Feature, begun: str, ended: str, window: int 
         gained = _events(past, Source(begun, feature.where, same=same), window)
         return gained - _events(past, Source(ended, feature.where, same=same), window)
 
-    return past.xp.maximum(net(None) - net(feature.besides) if feature.besides else net(None), 0)
+    def standing() -> Array:
+        own = net(None) - net(feature.besides) if feature.besides else net(None)
+        return past.xp.maximum(own, 0)
+
+    return past.once((begun, feature.where, feature.besides, window), standing)
 
 
 def frauds(past: Past, feature: Feature) -> Array:
@@ -218,7 +218,7 @@ def outcomes(past: Past, feature: Feature) -> Array:
 
 def fraud_share(past: Past, feature: Feature) -> Array:
     reported = frauds(past, feature)
-    return _divide(past, reported, reported + _legitimate(past, feature))
+    return past.divide(reported, reported + _legitimate(past, feature))
 
 
 def fraud_rate(past: Past, feature: Feature) -> Array:
