@@ -193,3 +193,11 @@ def test_people_under_one_key_are_recognised_by_likeness():
     features = feature_table(frame, UNAIDED).featurizer.features
     [likeness] = [feature for feature in features if feature.stat == "fraud_likeness"]
     assert likeness.by == ("issuer",) and sorted(likeness.of) == [*"abcdefg"]
+
+
+def test_with_few_frauds_one_model_in_four_has_no_history():
+    bundle = trained(shop(), UNAIDED | {"search.trials": 2, "search.max_trees": 2000})
+    booster, each = bundle.trees.booster(), bundle.card.xgboost["trees"]
+    history = {f"f{place}" for place in bundle.featurizer.history_places}
+    used = [booster[first : first + each].get_score() for first in range(0, 4 * each, each)]
+    assert all(used) and [bool(history & {*own}) for own in used] == [True, True, True, False]

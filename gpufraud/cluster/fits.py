@@ -70,7 +70,7 @@ class ClusterFits(FinalFits):
             weight = weight * boosting.burst_weights(label, bursts)
         held = [(block, own) for block, own in features.by_piece() if len(own)]
         chunks = [
-            features.run(_as_rows, block, features.place[own], self._ceilings)
+            features.run(_as_rows, block, features.place[own], self._highest(known))
             for block, own in held
         ]
         sizes = tuple(result(features.run(len, chunk)) for chunk in chunks)

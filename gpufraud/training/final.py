@@ -1,7 +1,7 @@
 """The final fits: the holdout's model, and the refit on all rows with the same recipe.
 
-Each is the mean of several XGBoost models, its members, which differ in their legitimate rows, in
-their depth, and in how they split categories.
+Each is the mean of several XGBoost models, its members, which differ in their legitimate rows and
+as `members` says.
 """
 
 import math
@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from gpufraud.config import Config
-from gpufraud.engine import Engine, cores
+from gpufraud.engine import Array, Engine, cores
 from gpufraud.model.trees import Trees, averaged
 from gpufraud.training import boosting
 from gpufraud.training.alignment import Alignment
 from gpufraud.training.ceilings import ceilings, open_ended, value_range
 from gpufraud.training.feature_table import FeatureTable
+from gpufraud.training.members import Variation, variation
 from gpufraud.training.periods import Labelled
 from gpufraud.training.sampling import Sample, Sampler, chances
 from gpufraud.training.search.folds import make_folds
@@ -30,9 +31,6 @@ FEWEST_TREES = 60
 FASTEST_LEARNING = 2.5  # times the trials' rate, when time is short
 EFFORT_PER_TRIAL = 2  # without a budget; see `FinalFits.recipe`
 MOST_POOL_VALUES = 100_000_000
-# Members in turn: levels added to the recipe's depth, and a factor for its `reg_lambda`.
-VARIATIONS = ((0, 1), (1, 1.5), (-2, 1), (2, 2))
-DEEPEST, SHALLOWEST = 10, 3
 TRIAL_TREES = 250  # as if with all bins; the test of what lasts and idle cores are counted in
 EFFORT_FOR_ALL_BINS = 6  # with less, more members gain more than finer bins
 PROBE_TO_FIT, TRIAL_TO_FIT = 2.6, 1.6  # both have fewer bins, and a probe's trees are shallower
@@ -192,29 +190,34 @@ class FinalFits:
     def _ceilings(self) -> np.ndarray:
         return ceilings(self._feature_table.featurizer.features, self._feature_table.development())
 
+    def _variation(self, sample: Sample) -> Variation:
+        frauds = self._periods.label[self._periods.development].sum()
+        features = self._feature_table.featurizer.features
+        is_mixed = len({feature.uses_history for feature in features}) == 2
+        return variation(sample.member, is_mixed and frauds < boosting.FRAUDS_FOR_DEEP_TREES)
+
     def _parameters(self, recipe: Recipe, sample: Sample, engine: Engine) -> dict[str, Any]:
-        """Members of different depths make different mistakes, so their mean makes fewer."""
-        search, settings = self._config.search, dict(recipe.settings)
-        if not {"max_depth", "reg_lambda", "lambda"} & set(search.xgboost):
-            levels, factor = VARIATIONS[sample.member % len(VARIATIONS)]
-            depth = settings["max_depth"]
-            settings["max_depth"] = max(SHALLOWEST, min(depth + levels, max(depth, DEEPEST)))
-            settings["reg_lambda"] *= factor
+        search = self._config.search
+        settings = self._variation(sample).applied(recipe.settings, search.xgboost)
         return boosting.parameters(settings, engine, search.seed + sample.member)
 
     def _categories(self, sample: Sample) -> np.ndarray | None:
-        """Splits on any set of a category's values fit better than splits on their rank, and
-        overfit more. A small test cannot tell which wins, and their mean is as good as either."""
-        turn, place = divmod(sample.member, len(VARIATIONS))
-        return self._held.categories if (turn + place) % 2 else None
+        return self._held.categories if self._variation(sample).splits_sets else None
+
+    def _highest(self, sample: Sample) -> np.ndarray:
+        """The member's ceilings. One of NaN hides a feature."""
+        highest = self._ceilings.copy()
+        if not self._variation(sample).has_history:
+            highest[self._feature_table.featurizer.history_places] = np.nan
+        return highest
 
     def fit_each(self, recipe: Recipe, samples: list[Sample]) -> list[Trees]:
         """A model for each sample."""
         engine, rows = self._held.table.engine, max(map(len, samples))
         at_once, threads = boosting.fits_at_once(engine, len(samples), rows, cores())
-        highest = engine.xp.asarray(self._ceilings[:, None])
+        limits = [engine.xp.asarray(self._highest(sample)[:, None]) for sample in samples]
 
-        def fit(sample: Sample) -> Trees:
+        def fit(sample: Sample, highest: Array) -> Trees:
             params = self._parameters(recipe, sample, engine)
             params["nthread"] = recipe.settings.get("nthread", threads)
             examples = self._held.examples(sample.rows)
@@ -225,4 +228,4 @@ class FinalFits:
             return open_ended(trees, *value_range(examples.features, engine.xp))
 
         with ThreadPoolExecutor(at_once) as pool:
-            return list(pool.map(fit, samples))
+            return list(pool.map(fit, samples, limits))
