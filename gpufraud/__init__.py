@@ -4,7 +4,7 @@ import os
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # By default XGBoost's threads spin while they wait for each other, which makes training ten times
 # slower as soon as another program wants a core. OpenMP reads this when XGBoost is imported.

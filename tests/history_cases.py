@@ -37,7 +37,7 @@ _SUBJECTS = {
     "number": [("amount",)],
     "category": [("country",), ("amount",)],
     "coordinates": [("latitude", "longitude")],
-    "compared": [("country", "amount", "online")],
+    "columns": [("country", "amount", "online")],
 }
 _PLAIN = tuple(
     Feature(kind, name, of, by, over=over, where=where)

@@ -18,6 +18,7 @@ from gpufraud.model.bundle import Bundle
 from gpufraud.model.money import amounts
 from gpufraud.model.row import RowScorer
 from gpufraud.model.unseen import unseen_columns
+from gpufraud.model.wording import definition
 
 RATES = {"USD": 1, "EUR": 1.25, "JPY": 0.01}
 SETTINGS = {
@@ -189,3 +190,8 @@ def test_mostly_unseen_columns_are_named(converted):
     later = payments()[0][1400:]
     unseen = scored(converted, later.assign(shop=later.shop + " Ltd", card=later.card + "y"))[1]
     assert [sentence.split("'")[1] for sentence in unseen] == ["card", "shop"]
+
+
+def test_the_converted_amount_is_defined_in_words(converted):
+    amount = Feature("row", of=("amount_in_usd",))
+    assert definition(amount, converted) == "The payment's amount, converted to one currency."

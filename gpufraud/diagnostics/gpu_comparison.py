@@ -138,7 +138,7 @@ def _every_feature(engine: Engine) -> tuple[list[str], np.ndarray]:
         {
             "stats": name,
             "of": "label" if kind == "label" else _SUBJECTS[statistic.takes],
-            "comparing": _SUBJECTS["category"] if statistic.takes == "compared" else [],
+            "comparing": _SUBJECTS["category"] if statistic.takes == "columns" else [],
             "over": ["2d", "all"],
             "where": where,
         }

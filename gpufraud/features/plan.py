@@ -191,7 +191,7 @@ class Plan:
                 raise InputError("history: besides needs of: label, with sum, count, mean or rate")
             if seen_as and len(seen_as) != len(by):
                 raise InputError(f"history: seen_as needs a key of as many columns as {list(by)}")
-            if bool(spec.comparing) != (known[stat].takes == "compared"):
+            if bool(spec.comparing) != (known[stat].takes == "columns"):
                 raise InputError(
                     "history: `comparing` lists the columns for fraud_mismatch, legit_mismatch and "
                     "fraud_likeness; those need it, and no other statistic takes it"
@@ -210,7 +210,7 @@ class Plan:
         names = tuple(map(self._column, of))
         if takes == "nothing":
             return [()]
-        if takes == "compared":
+        if takes == "columns":
             present = [n for n in dict.fromkeys(names) if self._available([n], f"comparing {n}")]
             return [tuple(present)] if present else []
         if takes == "coordinates":

@@ -19,7 +19,7 @@ from gpufraud.model.card import Card
 from gpufraud.model.policy import Policy
 from gpufraud.model.trees import Trees
 
-FORMAT = 2
+FORMAT = 3  # since 3, a feature may be a likeness to known frauds
 MANIFEST, CARD, TREES = "bundle.json", "card.json", "trees.json"
 DISTRIBUTIONS, FOREST, LAYOUT = "distributions.npz", "forest.npz", "trees.npz"
 

@@ -224,12 +224,16 @@ class Wording:
         return Words(definition, "{of} is {number}", missing, compared=True)
 
     def _built_in(self, name: str, source: str) -> Words | None:
+        currencies = self._bundle.schema.currencies
         if name == "hour" and SECONDS in source:
             return Words("the hour of the day", "paid between {hour}:00 and {hour}:59")
         if name == "weekday" and SECONDS in source and self._bundle.schema.clock.calendar:
             return Words("the day of the week", "paid on a {weekday}")
         if name == "weekday" and SECONDS in source:
             return Words("the day of a seven-day cycle", "paid on day {number} of the weekly cycle")
+        if name == self._bundle.schema.amount and source and currencies and currencies.conversion:
+            definition = "the payment's amount, converted to one currency"
+            return Words(definition, "{of} is {number}", "{of} is missing", compared=True)
         if name == "amount_cents" and source:
             sentence, whole = "the amount has {number} cents", (0, "the amount is a whole number")
             return Words("the amount's fraction, in cents", sentence, "amount is missing", whole)

@@ -33,7 +33,7 @@ _ORDER = {
     ast.GtE: (operator.ge, operator.lt),
 }
 _STATISTICS = {
-    name for kind in STATISTICS.values() for name, own in kind.items() if own.takes != "compared"
+    name for kind in STATISTICS.values() for name, own in kind.items() if own.takes != "columns"
 }
 _WORDS = ("of", "by", "over", "where", "seen_as", "besides")
 

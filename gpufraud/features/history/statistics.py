@@ -283,7 +283,7 @@ def fraud_likeness(past: Past, feature: Feature) -> Array:
 
 class Statistic(NamedTuple):
     compute: Callable[[Past, Feature], Array]
-    takes: Literal["nothing", "number", "category", "coordinates", "compared"] = "nothing"
+    takes: Literal["nothing", "number", "category", "coordinates", "columns"] = "nothing"
     allows_besides: bool = False
 
 
@@ -318,9 +318,9 @@ STATISTICS: dict[str, dict[str, Statistic]] = {
         "since_first": Statistic(since_first_fraud),
         "since_last": Statistic(since_last_fraud),
         "streak": Statistic(streak),
-        "fraud_mismatch": Statistic(fraud_mismatch, "compared"),
-        "legit_mismatch": Statistic(legit_mismatch, "compared"),
-        "fraud_likeness": Statistic(fraud_likeness, "compared"),
+        "fraud_mismatch": Statistic(fraud_mismatch, "columns"),
+        "legit_mismatch": Statistic(legit_mismatch, "columns"),
+        "fraud_likeness": Statistic(fraud_likeness, "columns"),
     },
 }
 
@@ -336,6 +336,6 @@ def logged_columns(features: Iterable[Feature]) -> tuple[list[str], list[str]]:
     for feature in features:
         hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
         numbers += [feature.where] if feature.where else []
-        is_hashed = statistic(feature).takes in ("category", "compared")
+        is_hashed = statistic(feature).takes in ("category", "columns")
         (hashes if is_hashed else numbers).extend(feature.of)
     return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))
