@@ -1,7 +1,7 @@
 """What the trees rely on: gain, SHAP values and one tree's top. No feature's value is kept."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from gpufraud.analysis.html.charts import axis
 from gpufraud.analysis.html.page import Node, Section, Tree
 from gpufraud.engine import to_host
 from gpufraud.model.bundle import Bundle
-from gpufraud.training.boosting import Examples
+
+if TYPE_CHECKING:
+    from gpufraud.training.boosting import Examples
 
 SHOWN = 12
 MOST_ROWS, FEWEST_EXACT_ROWS = 160, 40
@@ -18,7 +20,7 @@ SHAP_WORK = 6e7  # rows times bytes of trees; about a tenth of a second
 TREE_DEPTH = 3
 
 
-def explain(bundle: Bundle, holdout: Examples) -> dict[str, Any]:
+def explain(bundle: Bundle, holdout: "Examples") -> dict[str, Any]:
     """Measured once, while the rows are at hand, and stored as JSON."""
     import xgboost
 

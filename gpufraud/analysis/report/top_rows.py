@@ -8,13 +8,15 @@ from gpufraud.data.table import INPUT_ROW, Table
 from gpufraud.engine import to_host
 from gpufraud.model.bundle import Bundle
 from gpufraud.model.reasons import Explainer
-from gpufraud.training.pipeline import Trained
+
+if TYPE_CHECKING:
+    from gpufraud.training.pipeline import Trained
 
 SHOWN = 6  # of each class
 _HEADER = ("Row in the file", "When", "Amount", "Score", "Outcome", "Reasons")
 
 
-def top_rows(bundle: Bundle, trained: Trained, table: Table) -> list[list[str]]:
+def top_rows(bundle: Bundle, trained: "Trained", table: Table) -> list[list[str]]:
     """The frauds and the false alarms with the highest scores. No key or id is among the cells."""
     own = {name: values[trained.holdout_places] for name, values in bundle.holdout.items()}
     order = np.argsort(-own["score"], kind="stable")
