@@ -126,7 +126,7 @@ def read_rows(
     frame, row_of_input = engine.frame(arrays), np.arange(len(main.table))
     ids = columns.whole_if_possible(main.column(schema.id)) if schema.id else None
     reports = labels.read_reports(inputs.reports, schema, hasher) if inputs.reports else None
-    kept = (frame, arrays) if len(row_of_input) <= FEW_ROWS and engine.xp is np else None
+    kept = (frame, arrays) if len(row_of_input) <= FEW_ROWS else None
     return Table(frame, levels, schema, engine, ids, row_of_input, reports, (), kept), joined
 
 

@@ -75,7 +75,8 @@ class Table:
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        return dict(self.arrays_of[1]) if self.arrays_of and self.arrays_of[0] is self.frame else {}
+        frame, arrays = self.arrays_of or (None, {})
+        return dict(arrays) if frame is self.frame and self.engine.xp is np else {}
 
     def column(self, name: str, rows: Array | None = None) -> Any:
         values = self.array(name) if rows is None else self.array(name)[rows]

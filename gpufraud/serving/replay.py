@@ -8,6 +8,7 @@ import numpy as np
 from gpufraud.data.rows.arrange import arranged
 from gpufraud.data.table import INPUT_ROW, TIME
 from gpufraud.errors import InputError
+from gpufraud.features.history.live_timeline import KERNEL
 from gpufraud.serving.scorer import LiveScorer
 from gpufraud.serving.state.file_requests import read_as_requests
 from gpufraud.serving.state.stores import Store
@@ -34,6 +35,7 @@ class Replay:
         if len(later) >= _FEWEST_ROWS_TO_COMPILE:
             bundle = self._served.bundle
             bundle.trees.prepare_to_serve(len(bundle.featurizer.features))
+            KERNEL.load()  # in the background, it and the rows would each slow the other
         for start in range(0, len(later), _ROWS_A_CALL):
             results = scorer.score(self._requests(later[start : start + _ROWS_A_CALL]))["results"]
             answered += sum(not result["repeat"] for result in results)

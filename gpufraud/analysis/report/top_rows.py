@@ -1,5 +1,7 @@
 """The holdout's highest scores, each with its reasons, so that a reviewer sees real cases."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from gpufraud.analysis.html.charts import number

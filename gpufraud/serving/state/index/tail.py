@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -256,7 +257,11 @@ class Index:
             replace(events[at], time=row.event.time) if row.lacking else row.event
             for at, row in enumerate(rows)
         ]
-        return self.history.features_in_place(own, lambda at: self._earlier_ties(own[at], rows[at]))
+        # It reads every row's time, so it is done once for the call, and only if there is a tie.
+        tied = cache(lambda: self._rows_at({event.time for event in own}))
+        return self.history.features_in_place(
+            own, lambda at: self._earlier_ties(own[at], rows[at], *tied())
+        )
 
     def passed(self, block: Block, latest_time: int | None = None) -> None:
         """This worker's own block, whose records it has applied already."""
@@ -402,23 +407,35 @@ class Index:
             parts.append(as_rows(layout, columns, fields))
         return parts[0] if len(parts) == 1 else Rows.of(sorted(chain(*parts), key=_position))
 
-    def _earlier_ties(self, event: Event, row: Row) -> list[Event]:
-        """The rows of the same time that arrived earlier, and may share a key."""
-        keys, names = list(event.hashes.values()), stored.value_names(self.layout)
+    def _rows_at(self, times: set[int]) -> tuple[dict[int, list[Row]], stored.Columns]:
+        """The rows of these times: the recent ones by time, and those in the segments."""
+        first, last, recent = min(times), max(times), dict[int, list[Row]]()
 
         def choose(columns: stored.Columns) -> np.ndarray:
-            places = np.flatnonzero(columns["time"] == event.time)
-            hashes = (columns[name][places] for name in names[: len(keys)])
-            shares = np.logical_or.reduce([np.isin(own, keys) for own in hashes])
-            return places[shares & (columns["serial"][places] < row.serial)]
+            places = np.flatnonzero((columns["time"] >= first) & (columns["time"] <= last))
+            return places[np.isin(columns["time"][places], [*times])]
 
-        recent = self._recent.where(lambda own: own.time == event.time)
-        ties = {own.serial: own.event for own in recent}
-        covering = [s.layers[IDS] for s in self.segments if s.times[0] <= event.time <= s.times[1]]
-        found = stored.rows_where(covering, choose) if covering else {"serial": np.zeros(0, int)}
-        for place, serial in enumerate(found["serial"].tolist()):
+        for row in self._recent.where(lambda own: (own.time >= first) & (own.time <= last)):
+            recent.setdefault(row.event.time, []).append(row)
+        covering = [
+            s.layers[IDS] for s in self.segments if s.times[0] <= last and first <= s.times[1]
+        ]
+        found = (
+            stored.rows_where(covering, choose) if covering else stored.blank_rows(self.layout, 0)
+        )
+        return recent, found
+
+    def _earlier_ties(
+        self, event: Event, row: Row, recent: dict[int, list[Row]], found: stored.Columns
+    ) -> list[Event]:
+        """Of `_rows_at`'s, those of the same time that arrived earlier, and may share a key."""
+        keys, names = set(event.hashes.values()), stored.value_names(self.layout)
+        ties = {own.serial: own.event for own in recent.get(event.time, ())}
+        places = np.flatnonzero((found["time"] == event.time) & (found["serial"] < row.serial))
+        hashes = np.array([found[name][places] for name in names[: len(event.hashes)]])
+        for place in places[np.isin(hashes, [*keys]).any(axis=0)].tolist():
             own = {name: values.item(place) for name, values in found.items()}
-            ties[serial] = as_row(self.layout, NOBODY, own, names).event
+            ties[own["serial"]] = as_row(self.layout, NOBODY, own, names).event
         return [ties[serial] for serial in sorted(ties) if serial < row.serial]
 
 
