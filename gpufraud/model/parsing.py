@@ -28,6 +28,7 @@ from gpufraud.model.transactions import Fields, Transaction, Transactions
 
 LONGEST_FIELD = 1024  # characters; a pattern's time and a cache's size grow with them
 _EXACT_IN_FLOAT64 = 2.0**53
+_CACHED_ROWS = 100  # whose values stay in the processor's cache from one pass to the next
 _PLAIN_NUMBERS = {float, int, type(None)}
 _HASHABLE = {str, bool, *_PLAIN_NUMBERS}
 
@@ -81,7 +82,9 @@ class FieldReader:
 
     def read_columns(self, rows: Sequence[Fields]) -> dict[str, Any]:
         """Many rows' columns, as a `Table` has them."""
-        columns = dict(zip(self._numbers, self._read_numbers(rows).T.copy(), strict=True))
+        blocks = (rows[at : at + _CACHED_ROWS] for at in range(0, len(rows), _CACHED_ROWS))
+        numbers = np.concatenate([*map(self._read_numbers, blocks)])
+        columns = dict(zip(self._numbers, numbers.T.copy(), strict=True))
         return columns | {name: self._read_category(name, rows) for name in self._categories}
 
     def column(self, name: str, values: list[Any], parse: Callable[[Any], Any]) -> list[Any]:
