@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import orjson
 
-from gpufraud.engine import CPU, Array, Engine, cores, kernels_for, map_threads, to_host
+from gpufraud.engine import CPU, Array, Engine, cores, kernels_for, to_host
+from gpufraud.engine.side_by_side import side_by_side
 
 # A node is four 32-bit fields, side by side so that a step in a large model is one memory read.
 # A leaf is its own left child, and a split's value is the mean of the leaves below it.
@@ -91,8 +92,8 @@ class Trees:
             steps = len(rows) * len(self) * len(self.layout["sizes"])
             if (threads := min(cores(), steps // _FEWEST_STEPS_FOR_A_THREAD)) < 2:
                 return self._walked(Trees._kernels, rows)
-            parts = np.array_split(rows, threads)
-            return np.concatenate(map_threads(partial(self._walked, Trees._kernels), parts))
+            walk, parts = partial(self._walked, Trees._kernels), np.array_split(rows, threads)
+            return np.concatenate(side_by_side([partial(walk, part) for part in parts]))
         return np.concatenate([*map(self._summed_leaves, self._blocks(rows))], dtype=np.float64)
 
     def _walked(self, kernels: Any, rows: np.ndarray) -> np.ndarray:

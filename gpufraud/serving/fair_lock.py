@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from gpufraud.serving.state.stores import WouldWait
 
-_SLICE_SECONDS, _FEWEST_ITEMS, _MOST_ITEMS = 0.025, 64, 1000
+_SLICE_SECONDS, _FEWEST_ITEMS = 0.02, 64
+_QUIET_SECONDS, _QUIET_SLICE_SECONDS = 10, 0.1
 Result = TypeVar("Result")
 
 
@@ -44,17 +45,26 @@ class FairLock:
 
 class TimeSlices:
     """Parts of a long call that each hold the lock briefly, so that short calls can go between.
-    Each part has a fixed cost, so a call starts with the size that suited the last one."""
+    Each part costs milliseconds, so they are longer while no short calls come."""
 
     def __init__(self) -> None:
-        self._fitting = _FEWEST_ITEMS
+        self._last_short = -math.inf
+        self._rates: dict[str, float] = {}  # items a second, in the last part of each kind
 
-    def of(self, size: int, whole: bool = False) -> Iterator[slice]:
+    def note_short_call(self) -> None:
+        self._last_short = time.monotonic()
+
+    def of(self, kind: str, size: int, whole: bool = False) -> Iterator[slice]:
+        if whole or size <= _FEWEST_ITEMS:
+            self.note_short_call()
+            yield from [slice(0, size)] if size else []
+            return
         start = 0
         while start < size:
-            parts = 1 if whole else math.ceil((size - start) / self._fitting)
-            step, began = math.ceil((size - start) / parts), time.perf_counter()
+            is_quiet = time.monotonic() - self._last_short > _QUIET_SECONDS
+            seconds = _QUIET_SLICE_SECONDS if is_quiet else _SLICE_SECONDS
+            fitting = max(self._rates.get(kind, 0) * seconds, _FEWEST_ITEMS)
+            step = math.ceil((size - start) / math.ceil((size - start) / fitting))
+            began = time.perf_counter()
             yield slice(start, start := start + step)
-            if 2 * step >= _FEWEST_ITEMS:
-                fitting = int(step * _SLICE_SECONDS / (time.perf_counter() - began))
-                self._fitting = max(_FEWEST_ITEMS, min(fitting, _MOST_ITEMS))
+            self._rates[kind] = step / (time.perf_counter() - began)

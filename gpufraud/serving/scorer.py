@@ -44,7 +44,7 @@ class LiveScorer:
         self.store, self.is_remote, self.follower = store, store.is_remote, Follower(served, store)
         self.outage: str | None = None  # while set, requests fail at once
         self._lock, self._recorder = FairLock(), Recorder(self.follower)
-        self._row_slices, self._label_slices = TimeSlices(), TimeSlices()
+        self._slices = TimeSlices()
         self.written = self._recorder.written
         self._parts: deque[tuple[Part, Future[list[Outcome]]]] = deque()
         self.announce(self.served)
@@ -69,7 +69,7 @@ class LiveScorer:
         parsed = read_transactions(transactions, index.scorer)
         order, first = self._distinct_in_time_order(parsed, wait)
         served, outcomes, rehearsed = index.served, dict[int, Outcome](), list[Rows]()
-        for places in map(order.__getitem__, self._row_slices.of(len(order), whole=not wait)):
+        for places in map(order.__getitem__, self._slices.of("rows", len(order), whole=not wait)):
             while True:
                 part = Part(served, parsed.take(places), explain)
                 if answered := self._run(part, rehearsed if dry_run else None, wait):
@@ -99,6 +99,7 @@ class LiveScorer:
             except Exception as error:
                 answer.set_exception(error)
 
+        self._slices.note_short_call()
         answer.set_running_or_notify_cancel()  # a caller that hangs up does not undo the write
         part = Part(index.served, parsed.take(order), explain)
         self._queued(part).add_done_callback(finish)
@@ -106,7 +107,7 @@ class LiveScorer:
 
     def label(self, labels: list[Any], wait: bool = True) -> dict[str, Any]:
         parsed, unknown = read_labels(labels, self.served.bundle), []
-        for part in self._label_slices.of(len(parsed), whole=not wait):
+        for part in self._slices.of("labels", len(parsed), whole=not wait):
             unknown += self._locked(partial(self._label, parsed[part], wait), wait)
         return {"accepted": len(parsed) - len(unknown), "unknown": unknown}
 

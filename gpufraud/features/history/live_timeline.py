@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufraud.engine import map_threads
 from gpufraud.engine.compiling import seconds_to_load
+from gpufraud.engine.side_by_side import side_by_side
 from gpufraud.features.history import live_steps
 from gpufraud.features.history.layers import Filing, Segment
 from gpufraud.features.history.live_steps import FLOOR, JOURNAL, TAIL, USED, WANTED
@@ -77,7 +78,7 @@ class Timelines:
     def run(self, lanes: Sequence[np.ndarray], registers: np.ndarray, rows: int) -> None:
         each = zip(self._lanes, lanes, strict=True)
         if rows > 1 and KERNEL.module and rows * sum(map(len, lanes)) > _FEWEST_WORDS_FOR_THREADS:
-            map_threads(lambda own: own[0].run(own[1], registers, rows), each)
+            side_by_side([partial(lane.run, steps, registers, rows) for lane, steps in each])
             return
         for lane, steps in each:
             lane.run(steps, registers, rows)
