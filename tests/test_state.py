@@ -387,3 +387,17 @@ def test_frequent_jobs_go_to_a_process_whose_death_costs_nothing(first, monkeypa
     assert processes[0] is None and processes[1] is processes[2] is not None
     assert processes[3] is not processes[2]
     assert served + scores(live_scorer, rows[80:]) == same(batch_scores(unlabelled(rows)))
+
+
+def test_a_replaced_index_is_freed_without_the_collector(first, monkeypatch):
+    monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 1)
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    live_scorer, maintenance = worker()
+    scores(live_scorer, later(41), size=40)
+    old = [*map(weakref.ref, (live_scorer.index, live_scorer.index.history))]
+    gc.disable()
+    try:
+        maintenance.run_once()
+        assert [own() for own in old] == [None, None]
+    finally:
+        gc.enable()

@@ -11,7 +11,7 @@ from typing import TypeVar
 from gpufraud.serving.state.stores import WouldWait
 
 _SLICE_SECONDS, _FEWEST_ITEMS = 0.02, 64
-_QUIET_SECONDS, _QUIET_SLICE_SECONDS = 10, 0.1
+_QUIET_SECONDS, _QUIET_SLICE_SECONDS, _BRIEF_SECONDS = 10, 0.1, 0.002
 Result = TypeVar("Result")
 
 
@@ -21,13 +21,18 @@ class FairLock:
 
     def __init__(self) -> None:
         self._lock, self._waiting = threading.Lock(), deque[None]()
-        self._queue = ThreadPoolExecutor(1, "scorer")
+        self._queue, self._is_brief = ThreadPoolExecutor(1, "scorer"), False
 
-    def run(self, work: Callable[[], Result], wait: bool = True) -> Result:
-        if not self._waiting and self._lock.acquire(blocking=False):
+    def run(self, work: Callable[[], Result], wait: bool = True, brief: bool = False) -> Result:
+        """Even without `wait`, it gives `brief` work a moment to end, as that is quicker than
+        starting again in a thread."""
+        patience = _BRIEF_SECONDS if self._is_brief else 0
+        if not self._waiting and self._lock.acquire(timeout=patience):
             try:
+                self._is_brief = brief
                 return work()
             finally:
+                self._is_brief = False
                 self._lock.release()
         if not wait:
             raise WouldWait

@@ -40,7 +40,7 @@ from gpufraud.serving.versions import Served, resolve
 
 INTERVAL_SECONDS, WATCH_SECONDS = 0.25, 0.05
 LONGEST_TAIL = 5000  # rows; each costs a worker a few kilobytes until it is in a segment
-_COUNT_SECONDS, _THOROUGH_SECONDS, _EXPIRY_SECONDS = 1, 5, 3600
+_COUNT_SECONDS, _THOROUGH_SECONDS, _COLLECTION_SECONDS, _EXPIRY_SECONDS = 1, 5, 60, 3600
 _UNCOMPACTED = 100  # the latest blocks, which workers may still be reading
 
 
@@ -53,6 +53,7 @@ class Maintenance:
         self._is_lost = self._awaits_shadow = False
         self._compacted, self._expired = -1, 0  # positions
         self._next_expiry = self._next_check = self._next_count = self._next_thorough = 0.0
+        self._next_collection = 0.0
         self._jobs, self._seen = Jobs(live_scorer.store), list[Any]()
         live_scorer.keep_transactions(bool(settings.shadow))
         self._fresh_seconds = 0.0  # for so long after a request, catching up is needless
@@ -202,11 +203,20 @@ class Maintenance:
         follower = self._live_scorer.follower
         if index := _newer_index(follower, self._jobs):
             self._live_scorer.switch(index, follower.folder)
-        _release(follower)
+        self._release(follower)
         if self._shadow:
             if index := _newer_index(self._shadow.follower, self._jobs):
                 self._shadow.follower.replace(index)
-            _release(self._shadow.follower)
+            self._release(self._shadow.follower)
+
+    def _release(self, follower: Follower) -> None:
+        """An index is freed without the collector, which is needed for a version and for litter."""
+        while follower.retired:
+            is_other_version = follower.retired[0].served is not follower.index.served
+            follower.retired.popleft().release()
+            if is_other_version or time.monotonic() >= self._next_collection:
+                self._next_collection = time.monotonic() + _COLLECTION_SECONDS
+                gc.collect()  # quick now, with hardly any recent rows to walk
 
     def _follow_shadow(self) -> None:
         if not self._settings.shadow:
@@ -294,13 +304,6 @@ def _newer_index(follower: Follower, jobs: Jobs) -> Index | None:
     if folder.paths() == [segment.path for segment in index.segments]:
         return None
     return opened(index.served, folder, max(MOST_APPLIED, index.size))
-
-
-def _release(follower: Follower) -> None:
-    if follower.retired:
-        while follower.retired:
-            follower.retired.popleft().release()
-        gc.collect()  # quick now, with hardly any recent rows to walk
 
 
 def _drained(queue: deque[Written]) -> list[Written]:

@@ -114,7 +114,7 @@ class LiveScorer:
     def refresh(self, unless_within: float = 0) -> None:
         """Catch up between requests, unless those have just done so. Works during an outage."""
         if time.monotonic() - self._recorder.last_exchange >= unless_within:
-            self._lock.run(self.follower.catch_up)
+            self._lock.run(self.follower.catch_up, brief=not self.is_remote)
 
     def read_index(self, read: Callable[[Index], Result]) -> Result:
         """Of the whole log. Requests wait meanwhile."""
@@ -134,7 +134,7 @@ class LiveScorer:
         self.write(self.index.logged_columns.unannounced(served.columns))
 
     def write(self, tables: Tables) -> None:
-        self._lock.run(partial(self.follower.write, tables))
+        self._lock.run(partial(self.follower.write, tables), brief=not self.is_remote)
 
     def switch(self, index: Index, folder: IndexFolder) -> None:
         """Answer from a newer index, of any version. Requests wait only for its last few rows."""
@@ -147,7 +147,7 @@ class LiveScorer:
         with suppress(Behind, Diverged):  # large calls may have brought many since it was opened
             for blocks in pages(self.store, index.cursor, _PAGE_BYTES_BEFORE_SWITCH, files=False):
                 index.apply(blocks, _MOST_ROWS_BEFORE_SWITCH - index.size)
-        self._lock.run(replace)
+        self._lock.run(replace, brief=not self.is_remote)
 
     def _locked(self, work: Callable[[], Result], wait: bool) -> Result:
         if self.outage:

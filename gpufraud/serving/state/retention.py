@@ -17,7 +17,7 @@ _BYTES_MERGED = 1 << 19
 _EXPIRING = ("answers", "samples", "shadows", "hits", "explanations", "clear")
 
 
-def compact(store: Store, after: int, until: int) -> int:
+def compact(store: Store, after: int, until: int, pauses: bool = True) -> int:
     """Merge the blocks of single calls, and give those of format 1 the current format."""
     run: list[Block] = []
     size = 0
@@ -28,20 +28,21 @@ def compact(store: Store, after: int, until: int) -> int:
         if not is_done:
             run, size = [*run, block], size + len(block.data)
         if is_done or len(run) == BLOCKS_MERGED or size > _BYTES_MERGED:
-            _merge(store, run)
+            _merge(store, run, pauses)
             run, size, after = [], 0, block.position
     if any(not block.is_current for block in run):
-        _merge(store, run)
+        _merge(store, run, pauses)
         return run[-1].position
     return after
 
 
-def _merge(store: Store, run: list[Block]) -> None:
+def _merge(store: Store, run: list[Block], pauses: bool) -> None:
     if run:
         marks = blank(heading("marks"), len(run))
         marks["position"] = [block.position for block in run]
         marks["mark"] = np.frombuffer(b"".join(block.cursor.mark for block in run), ">i8")
-        tables = Records.decode(throttled(run)).tables | {heading("marks"): marks}
+        records = Records.decode(throttled(run) if pauses else run)
+        tables = records.tables | {heading("marks"): marks}
         store.replace(run, encode(tables, Origin.COMPACTION, run[-1].cursor.mark))
 
 

@@ -30,7 +30,8 @@ def _do_jobs(store: Store) -> None:
     folder_at = lru_cache(maxsize=2)(partial(_folder, store))  # a worker's, and its shadow's
     with suppress(InputError, OSError):  # the worker then does the job itself, and reports it
         for path, *job in map(orjson.loads, sys.stdin.buffer):
-            os.write(1, orjson.dumps(run_job(store, folder_at(path), *job)) + b"\n")
+            result = run_job(store, folder_at(path), *job, apart=True)
+            os.write(1, orjson.dumps(result) + b"\n")
 
 
 def main(name: str, job: str, path: str = "") -> None:

@@ -20,9 +20,10 @@ from gpufraud.serving.state.stores import Store
 _OFTEN_SECONDS = 60  # between jobs; rarer ones would not repay the process its start and memory
 
 
-def run_job(store: Store, folder: IndexFolder, job: str, *arguments: int) -> Any:
+def run_job(store: Store, folder: IndexFolder, job: str, *arguments: int, apart: bool) -> Any:
     if job == "compact":
-        return compact(store, *arguments)
+        after, until = arguments
+        return compact(store, after, until, pauses=not apart)
     return folder.update(wait=False) if job == "update" else folder.merge()
 
 
@@ -41,7 +42,7 @@ class Jobs:
             with suppress(OSError, ValueError):
                 return self._ask(folder.path, job, arguments)
             self._end()  # it has died or failed; here the job will work, or say what is wrong
-        return run_job(self._store, folder, job, *arguments)
+        return run_job(self._store, folder, job, *arguments, apart=False)
 
     def rest(self) -> None:
         """End the process if it has had no work for a while."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.serving.state.index.decoding import Answer, Row, Rows
+from gpufraud.serving.throttle import throttled
 
 
 class RecentRows:
@@ -65,7 +66,7 @@ class RecentRows:
     def release(self) -> None:
         """Free the memory piecemeal. Freeing it at once would hold up every thread."""
         for held in self._rows, self._packed, self._answers:
-            while held:
+            for _ in throttled(range(len(held))):
                 held.popitem()
         while self._calls:
             self._calls.pop()

@@ -13,7 +13,7 @@ from gpufraud.serving.state.stores.blocks import HEADER_BYTES, Block, Cursor, Or
 from gpufraud.serving.state.stores.interface import PAGE_BYTES, Diverged, StateLost, WouldWait
 
 LONGEST_JOURNAL, _FEW_PAGES = 32 << 20, 100
-_PATIENCE_SECONDS, _BRIEF_SECONDS = 10, 0.001
+_PATIENCE_SECONDS, _BRIEF_SECONDS = 10, 0.003
 _SETUP = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = NORMAL",  # a commit survives the process; `check` syncs it to disk
@@ -154,7 +154,7 @@ class SqliteStore:
                 if not self._run("PRAGMA wal_checkpoint(FULL)")[0][0]:
                     self._run("PRAGMA user_version = 0")
                     return
-                time.sleep(_BRIEF_SECONDS)
+                time.sleep(0.001)
 
     def _run(self, statement: str) -> list[Any]:
         return self._patiently(lambda connection: connection.execute(statement).fetchall())
