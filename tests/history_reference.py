@@ -10,7 +10,7 @@ MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NAN = math.nan
-MOST_OUTCOMES = 256
+LATEST_OUTCOMES, MOST_OUTCOMES = 256, 4096
 
 
 def reference(feature, row, others, delay):
@@ -137,16 +137,19 @@ def _of_likeness(feature, row, rows, delay):
         if _in_window(feature, row["time"], change[0])
     ]
 
-    def weight(side, state):
-        own = sorted((change for change in changes if change[side] == state), reverse=True)
-        latest = [
-            change
-            for change in own
-            if len(own) <= MOST_OUTCOMES or change[0] > own[MOST_OUTCOMES][0]
-        ]
-        return sum(Fraction(1, 16 ** min(change[3], 13)) for change in latest)
+    def latest(own):
+        edge = min(sorted(change[0] for change in own)[-LATEST_OUTCOMES:], default=0)
+        own = [change for change in own if change[0] >= edge]
+        return own if len(own) <= MOST_OUTCOMES else [c for c in own if c[0] > edge]
 
-    fraud, legit = (weight(2, state) - weight(1, state) for state in ("fraud", "legit"))
+    def weight(state):
+        entered = latest([change for change in changes if change[2] == state])
+        since = min((change[0] for change in entered), default=math.inf)
+        left = latest([change for change in changes if change[1] == state and change[0] >= since])
+        gained, lost = (sum(Fraction(1, 16 ** min(c[3], 13)) for c in cs) for cs in (entered, left))
+        return gained if lost > gained else gained - lost
+
+    fraud, legit = weight("fraud"), weight("legit")
     from_fraud, from_legit = (-math.log2(net) / 4 if net > 0 else 13 for net in (fraud, legit))
     return {
         "fraud_mismatch": from_fraud if fraud > 0 else NAN,

@@ -143,3 +143,14 @@ def test_likeness_by_hand():
     before, after = batch_features(rows, features=features)[3:]
     assert before == pytest.approx([0, 2, 2], abs=0.03)
     assert after == pytest.approx([1, 0, -1], abs=0.03)
+
+
+def test_on_a_busy_key_neither_dates_nor_an_old_late_report_hide_the_legitimate_rows():
+    def row(number, hour, country, *verdicts):
+        own = {"id": number, "time": hour * HOUR, "country": country, "verdicts": verdicts}
+        return {**random_rows(0, 1)[0], "card": "A", "declined": False, **own}
+
+    rows = [row(0, 0, "de", (9 * HOUR, True)), *(row(n, 2, "fr") for n in range(1, 301))]
+    feature = Feature("label", "legit_mismatch", ("country",), ("card",))
+    [found] = batch_features([*rows, row(301, 10, "uk")], features=[feature])[-1]
+    assert found == pytest.approx(1 - math.log(299, 16))

@@ -236,8 +236,9 @@ def test_hashes_that_differ_only_in_their_last_bits_are_different_keys():
 def test_only_the_latest_outcomes_are_compared_and_ties_at_the_limit_have_no_order(
     seed, monkeypatch
 ):
-    monkeypatch.setattr(statistics, "MOST_OUTCOMES", 3)
-    monkeypatch.setattr(history_reference, "MOST_OUTCOMES", 3)
+    for module in statistics, history_reference:
+        monkeypatch.setattr(module, "LATEST_OUTCOMES", 3)
+        monkeypatch.setattr(module, "MOST_OUTCOMES", 4)
     features = [f for f in FEATURES if f.kind == "label" and f.of]  # so programs are compiled anew
     rows = in_time_order(random_rows(seed, 70))
     expected = [

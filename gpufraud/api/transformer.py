@@ -98,7 +98,7 @@ class Features(TransformerMixin, BaseEstimator):
         sources = [X, *(frames.source(side.file) for side in self.config_.side_files)]
         labels = self.config_.labels and frames.source(self.config_.labels)
         with memory_advice():
-            hasher, compared = fitted.featurizer.hasher, fitted.compared_columns
+            hasher, compared = fitted.featurizer.hasher, fitted.identifying_columns
             table = load_for_scoring(sources, fitted.schema, engine, hasher, labels, compared)
             matrix = to_host(table_features(fitted, table))
         return feature_frame(matrix, fitted.featurizer.names, table, X)

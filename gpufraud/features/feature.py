@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from gpufraud.data.rows.identity import COMPARED
 from gpufraud.durations import parse_duration
 
 LABEL_ROLE = "label"
@@ -56,6 +57,11 @@ class Feature:
     def is_category(self) -> bool:
         """Whether its values are codes, which trees may split into any two sets."""
         return self.stat == "code"
+
+    @cached_property
+    def compared(self) -> tuple[str, ...]:
+        """The logged names of a likeness's columns."""
+        return tuple(name + COMPARED for name in self.of) if self.kind == "label" else ()
 
     @property
     def keying(self) -> Keying:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY, Hasher
-from gpufraud.data.rows.identity import labelled_rows
+from gpufraud.data.rows.identity import COMPARED, labelled_rows
 from gpufraud.data.table import DECLINED, ID, LABEL, LABEL_TIME, TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Array, Engine
@@ -61,7 +61,7 @@ class Featurizer:
     def sources(self, names: Iterable[str]) -> set[str]:
         """The raw columns behind these raw or derived ones."""
         found: set[str] = set()
-        for name in names:
+        for name in (name.removesuffix(COMPARED) for name in names):
             expression = self.expressions.get(name)
             found |= self.sources(expression.inputs) if expression else {name}
         return found - {SECONDS}

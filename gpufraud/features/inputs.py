@@ -13,6 +13,7 @@ import pyarrow as pa
 from gpufraud.data.columns import Coded, read_times
 from gpufraud.data.hashing import NOBODY, Hasher, combine
 from gpufraud.data.io.raw import Raw
+from gpufraud.data.rows.identity import COMPARED
 from gpufraud.data.table import TIME, Table
 from gpufraud.data.times import NO_TIME, Clock
 from gpufraud.data.values import Level, canonical, parse_number
@@ -57,6 +58,7 @@ class Inputs(ABC):
         return self.as_numbers(self[name])
 
     def hashes(self, name: str) -> Array:
+        name = name.removesuffix(COMPARED)
         if name not in self._hashes:
             self._hashes[name] = self.as_hashes(self[name])
         return self._hashes[name]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from gpufraud.data.rows.identity import key_columns
 from gpufraud.data.schema import Schema
 from gpufraud.errors import InputError
 from gpufraud.features.feature import Feature
@@ -33,10 +34,10 @@ class FittedFeatures:
     log: EventLog  # the training rows' history, on the host
 
     @property
-    def compared_columns(self) -> set[str]:
-        """Those that tell a retry from another transaction with its id: all that history keeps."""
+    def identifying_columns(self) -> set[str]:
+        """Those that tell a retry from another transaction with its id."""
         (hashes, numbers), amount = self.featurizer.logged, self.schema.amount
-        return self.featurizer.sources([*hashes, *numbers, *filter(None, [amount])])
+        return self.featurizer.sources([*key_columns(hashes), *numbers, *filter(None, [amount])])
 
 
 @dataclass(frozen=True)

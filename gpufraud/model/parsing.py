@@ -12,6 +12,7 @@ import numpy as np
 from gpufraud.data.columns import Coded, join_time_fields
 from gpufraud.data.hashing import Hasher
 from gpufraud.data.io.raw import loose
+from gpufraud.data.rows.identity import COMPARED
 from gpufraud.data.schema import ColumnSpec, Schema
 from gpufraud.data.spelling import Spelling
 from gpufraud.data.times import NO_TIME
@@ -285,7 +286,7 @@ def _as_array(levels: Sequence[Level]) -> np.ndarray:
 def definitions(featurizer: Featurizer, names: Iterable[str]) -> dict[str, str]:
     """The derived columns among and behind these, each after those that it uses."""
     found: dict[str, str] = {}
-    for name in names:
+    for name in (name.removesuffix(COMPARED) for name in names):
         if name in featurizer.derived and name not in found:
             found |= definitions(featurizer, featurizer.expressions[name].inputs)
             found[name] = featurizer.derived[name]

@@ -152,7 +152,7 @@ WORDS = {
         "legit_mismatch": Words(
             "in how many of {compared} it differs from the closest legitimate payment by {who}",
             "it differs from the closest legitimate payment by {who} in {whole} of {compared}",
-            "no payment by {who} is known to be legitimate yet"),
+            "no legitimate payment by {who} to compare it with"),
         "fraud_likeness": Words(
             "how many more of {compared} it shares with a known fraud on {who} than with a "
             "legitimate payment",

@@ -41,7 +41,7 @@ def load_with_rules(
     specs = inputs.schema.columns  # with the files' own decimal marks
     own = replace(inputs.schema, columns={name: specs[name] for name in schema.columns})
     table, joined = read_rows(replace(inputs, schema=own), engine, featurizer.hasher)
-    table = arranged(table, compared=rules.bundle.compared_columns)
+    table = arranged(table, compared=rules.bundle.identifying_columns)
     if not rules:
         return Loaded(rules, table, table, [])
     roles = filter(table.has, (TIME, ID, INPUT_ROW, LABEL, LABEL_TIME, DECLINED))
@@ -96,7 +96,7 @@ def provide_statistics(
     featurizer = rules.featurizer
     # A known row may lack what only rules need. It takes that from its copy, and counts once.
     own = {*featurizer.rule_columns, *(new.hashes.keys() & new.numbers.keys())}
-    places = match_rows(new, known, ignoring=own)
+    places = match_rows(new.keeping(*rules.bundle.featurizer.logged), known)
     copies = np.flatnonzero(places >= 0)
 
     def completed(old: Any, given: Any) -> dict[str, np.ndarray]:

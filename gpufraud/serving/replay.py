@@ -25,7 +25,7 @@ class Replay:
         if not sources or not bundle.schema.id:
             raise InputError("--score needs a transaction file, and a model that has ids")
         table, self._joined = read_as_requests(sources, bundle, bundle.schema.columns)
-        self._table = arranged(table, compared=bundle.compared_columns)
+        self._table = arranged(table, compared=bundle.identifying_columns)
 
     def run(self, store: Store) -> int:
         """Answer the rows after the training data, which history must have. Returns how many had

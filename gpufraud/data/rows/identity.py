@@ -20,6 +20,9 @@ from gpufraud.durations import DAY, HOUR
 from gpufraud.engine import Array
 
 RETRY_WINDOW = HOUR  # a caller that retries may stamp the request anew
+# Ends the logged name of a column that is only for likeness. There are many such columns, and a
+# retry may change one, so they have no say.
+COMPARED = " <compared>"
 _PLAIN = Hasher("")
 _SIEVE = 2**20 - 1
 _FLOAT32 = struct.Struct("f")
@@ -121,6 +124,10 @@ def labelled_rows(ids: Array, reported: Array, rows: Any, xp: Any = np) -> Array
     return xp.where(places < 0, -1, named[places])
 
 
+def key_columns(hashed: Iterable[str]) -> list[str]:
+    return [name for name in hashed if not name.endswith(COMPARED)]
+
+
 def content(hashes: Iterable[Array], numbers: Iterable[Array], xp: Any) -> Array:
     """One hash of each row's columns. The first of `hashes` must not be missing."""
     return combine([*hashes, *(_PLAIN.integers(_bits(values, xp)) for values in numbers)])
@@ -128,7 +135,7 @@ def content(hashes: Iterable[Array], numbers: Iterable[Array], xp: Any) -> Array
 
 def _shared(one: Logged, other: Logged, ignoring: Collection[str]) -> tuple[list[str], list[str]]:
     return (
-        [name for name in one.hashes if name in other.hashes and name not in ignoring],
+        [name for name in key_columns(one.hashes) if name in other.hashes and name not in ignoring],
         [name for name in one.numbers if name in other.numbers and name not in ignoring],
     )
 

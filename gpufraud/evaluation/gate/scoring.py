@@ -81,7 +81,7 @@ def scores_of_files(candidate: Bundle, baseline: Bundle, later: LaterRows) -> Pa
 
     def read(bundle: Bundle) -> Table:
         own = later.sources[: 1 + len(bundle.schema.sides)]
-        hasher, compared = bundle.featurizer.hasher, bundle.compared_columns
+        hasher, compared = bundle.featurizer.hasher, bundle.identifying_columns
         return load_for_scoring(own, bundle.schema, engine, hasher, labels, compared)
 
     _check_same_clock(candidate, baseline.schema.clock.calendar)

@@ -140,7 +140,7 @@ class History:
         # Streams cover the whole log, however few rows ask.
         values = (len(self.log) + len(self.log if rows is None else rows)) * len(features)
         values += VALUES_PER_SORTED_ROW * len(self.log) * len(by_key)
-        compared = sum(len(f.of) for f in features if statistic(f).takes == "columns")
+        compared = sum(len(feature.compared) for feature in features)
         values += VALUES_PER_COMPARED_COLUMN * compared * len(self.log if rows is None else rows)
         self.kernels = self.kernels or kernels_for(self.engine, values * SECONDS_SAVED_PER_VALUE)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # An event is its key's code above its rank in time.
 RANK_BITS = 32
 RANK_MASK = 2**RANK_BITS - 1
-_CPU_COMPARING, _GPU_COMPARING = 1 << 9, 1 << 14  # asking rows at once
+_CPU_COMPARING, _GPU_COMPARING = 1 << 17, 1 << 23  # pairs of rows at once
 
 
 class Askers:
@@ -212,7 +212,8 @@ class BatchTimeline:
         if history.kernels:
             totals[asking] = history.kernels.weigh_differences(theirs, own, start, end, weights)
             return totals
-        step = _GPU_COMPARING if history.engine.on_gpu else _CPU_COMPARING
+        most = _GPU_COMPARING if history.engine.on_gpu else _CPU_COMPARING
+        step = most // int((end - start).max()) + 1
         for part in (slice(first, first + step) for first in range(0, len(own), step)):
             ends = xp.cumsum(end[part] - start[part])
             pairs = xp.arange(int(ends[-1]))

@@ -12,12 +12,12 @@ from gpufraud.engine import Array
 from gpufraud.features.feature import Feature
 from gpufraud.features.geography import great_circle_km
 from gpufraud.features.history.log import FRAUD, LEGIT, NOT_FRAUD, NOT_LEGIT
-from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Past, Source
+from gpufraud.features.history.past import ROWS, RUN_ENDS, RUN_STARTS, Past, Source, Timeline
 from gpufraud.features.history.terms import CLOSEST_POWER, POWER_STEP, SQUARE_SPLIT, Term
 
 # A fixed prior: one learnt from the labels would let later labels into earlier features.
 PRIOR_RATE, PRIOR_ROWS = 0.02, 5
-MOST_OUTCOMES = 256  # of one kind that a row is compared with: the latest of its key
+LATEST_OUTCOMES, MOST_OUTCOMES = 256, 4096  # of a key and of one kind, that a row is compared with
 
 
 def _if(past: Past, condition: Array, value: Array) -> Array:
@@ -249,20 +249,27 @@ def streak(past: Past, feature: Feature) -> Array:
     return xp.minimum(reports.end - since, _standing(past, feature, FRAUD, NOT_FRAUD, None))
 
 
-def _closeness(past: Past, feature: Feature, kind: str) -> Array:
-    timeline = past.timeline(Source(kind, feature.where))
-    first, end = timeline.since(feature.window), timeline.end
-    # Outcomes of one moment have no order, so the limit leaves out all of them or none.
-    cut = timeline.after(timeline.time(past.xp.maximum(end - (MOST_OUTCOMES + 1), first)))
-    if_too_many = 0 - (end - first > MOST_OUTCOMES)  # a mask, since `live_steps` cannot choose
-    return timeline.closeness(feature.of, first + ((cut - first) & if_too_many), end)
+def _latest(past: Past, timeline: Timeline, first: Array) -> Array:
+    """Where the outcomes that are compared begin. Those of one moment have no order, so all of
+    them count, or none if they are too many."""
+    xp, end = past.xp, timeline.end
+    edge = timeline.time(xp.maximum(end - LATEST_OUTCOMES, first))
+    start = xp.minimum(xp.maximum(timeline.after(edge - 1), first), end)
+    if_too_many = 0 - (end - start > MOST_OUTCOMES)  # a mask, since `live_steps` cannot choose
+    return start + ((timeline.after(edge) - start) & if_too_many)
 
 
 def _mismatch(past: Past, feature: Feature, begun: str, ended: str) -> tuple[Array, Array]:
     """The columns in which the closest row in a state differs, and whether there is such a row.
     The closest outweighs all others in a sum, and from a sum a withdrawn report can be taken."""
-    net = _closeness(past, feature, begun) - _closeness(past, feature, ended)
-    return (CLOSEST_POWER - past.xp.log2(past.xp.maximum(net, 1) * 1.0)) / POWER_STEP, net > 0
+    xp = past.xp
+    entered, left = (past.timeline(Source(kind, feature.where)) for kind in (begun, ended))
+    start = _latest(past, entered, entered.since(feature.window))
+    since = _latest(past, left, xp.minimum(left.after(entered.time(start) - 1), left.end))
+    gained = entered.closeness(feature.compared, start, entered.end)
+    lost = left.closeness(feature.compared, since, left.end)
+    net = xp.where(lost > gained, gained, gained - lost)  # then older outcomes were undone
+    return (CLOSEST_POWER - xp.log2(xp.maximum(net, 1) * 1.0)) / POWER_STEP, net > 0
 
 
 def fraud_mismatch(past: Past, feature: Feature) -> Array:
@@ -337,5 +344,5 @@ def logged_columns(features: Iterable[Feature]) -> tuple[list[str], list[str]]:
         hashes += [*feature.by, *feature.seen_as, *filter(None, [feature.besides])]
         numbers += [feature.where] if feature.where else []
         is_hashed = statistic(feature).takes in ("category", "columns")
-        (hashes if is_hashed else numbers).extend(feature.of)
+        (hashes if is_hashed else numbers).extend(feature.compared or feature.of)
     return list(dict.fromkeys(hashes)), list(dict.fromkeys(numbers))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
+from gpufraud.data.rows.identity import key_columns
 from gpufraud.errors import InputError
 from gpufraud.features.history.keyed_lists import Layer
 from gpufraud.serving.lookup.payments import FRAUD, PaymentReader
@@ -47,7 +48,8 @@ def history(source: Source, entity: Mapping[str, Any], limit: int | None = None)
         notes.append(f"Only the latest {MOST_PAYMENTS:,} payments are counted.")
     keys = {name for feature in reader.layout.features for name in feature.by}
     others = sorted(
-        (n for n in reader.layout.hashes if n not in hashes), key=lambda n: n not in keys
+        (n for n in key_columns(reader.layout.hashes) if n not in hashes),
+        key=lambda n: n not in keys,
     )
     linked = (_links(reader, rows, name) for name in others)
     return EntityHistory(
@@ -69,14 +71,14 @@ def _start(source: Source, entity: Mapping[str, Any], index: Index) -> _Start:
     recent = index.recent_rows(
         lambda event: reduce(and_, (event.hashes[name] == own for name, own in hashes.items()))
     )
-    lacking = dict(zip(index.layout.columns, index.summary.lacking, strict=True))
+    lacking = dict(zip(index.layout.hashes, index.summary.lacking, strict=False))
     layers = [segment.layers[IDS] for segment in index.segments]
     return _Start(reader, hashes, layers, reader.as_columns(recent), lacking)
 
 
 def _rows(start: _Start) -> Columns:
     """With their labels, latest first."""
-    wanted = [(start.reader.value_names[name], own) for name, own in start.hashes.items()]
+    wanted = [(start.reader.hash_names[name], own) for name, own in start.hashes.items()]
     recent, recent_labels = start.recent
     rows = rows_where(start.layers, partial(_latest_places, wanted))
     rows = take(rows, ~np.isin(rows["serial"], recent["serial"]))
@@ -98,7 +100,7 @@ def _latest_places(wanted: Sequence[tuple[str, int]], columns: Columns) -> np.nd
 
 
 def _links(reader: PaymentReader, rows: Columns, column: str) -> Links:
-    values = rows[reader.value_names[column]]
+    values = rows[reader.hash_names[column]]
     has_value = values > NOBODY
     time, is_fraud = rows["time"][has_value], rows["label"][has_value] == FRAUD
     hashes, latest, codes, payments = np.unique_all(values[has_value])

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from gpufraud.data.hashing import NOBODY
+from gpufraud.data.rows.identity import key_columns
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import UNITS
 from gpufraud.features.history.log import known_at
@@ -38,7 +39,9 @@ class PaymentReader:
         self.served, self.layout, self._store = index.served, index.layout, store
         self._documents, self._clock = index.summary.documents, index.served.bundle.schema.clock
         self._mature_until = index.clock.now(NO_TIME, self._clock.calendar) - self.layout.delay
-        self.value_names = dict(zip(self.layout.columns, value_names(self.layout), strict=True))
+        names = iter(value_names(self.layout))  # one column may be both a hash and a number
+        self.hash_names = {column: next(names) for column in self.layout.hashes}
+        self._number_names = {column: next(names) for column in self.layout.numbers}
         self._last_read: dict[str, tuple[range, np.ndarray]] = {}  # by kind
 
     def as_columns(self, rows: Sequence[Row]) -> tuple[Columns, Columns]:
@@ -52,7 +55,8 @@ class PaymentReader:
                 "declined": event.declined,
             }
             own |= {n: getattr(row, n) for n in ("serial", "position", "answered", "amount")}
-            own |= {self.value_names[n]: v for n, v in {**event.hashes, **event.numbers}.items()}
+            own |= {self.hash_names[name]: value for name, value in event.hashes.items()}
+            own |= {self._number_names[name]: value for name, value in event.numbers.items()}
             for name, value in (own | (row.answer or _NO_ANSWER)._asdict()).items():
                 columns[name][place] = value
         given = [(row.serial, *label) for row in rows for label in row.labels]
@@ -118,7 +122,7 @@ class PaymentReader:
     def _payment(self, row: dict[str, Any]) -> Payment:
         answer = self.stored("answers", row["answered"], row["id"], row["time"])
         hidden_id = pseudonym(row["id"]) if row["id"] != NOBODY else None
-        hashes = ((name, row[self.value_names[name]]) for name in self.layout.hashes)
+        hashes = ((name, row[self.hash_names[name]]) for name in key_columns(self.layout.hashes))
         is_served = row["version"] > 0
         return Payment(
             id=hidden_id if answer is None else orjson.loads(bytes(answer["given_id"])),
@@ -138,7 +142,7 @@ class PaymentReader:
         """A training row has one only if a history feature needs it."""
         amount, column = row["amount"], self.served.bundle.schema.amount
         if not math.isfinite(amount) and column in self.layout.numbers:
-            amount = row[self.value_names[column]]
+            amount = row[self._number_names[column]]
         return shortest(amount)
 
 

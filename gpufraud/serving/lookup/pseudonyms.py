@@ -10,6 +10,7 @@ from typing import Any
 
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.io.raw import loose
+from gpufraud.data.rows.identity import key_columns
 from gpufraud.data.values import canonical
 from gpufraud.engine import Scalars
 from gpufraud.errors import InputError
@@ -35,7 +36,7 @@ def hashes_of_entity(bundle: Bundle, entity: Mapping[str, Any]) -> dict[str, int
     """By logged column. A column may also be called by the name of its entity."""
     if not entity:
         raise InputError("give a column and a value to look up")
-    logged, features = bundle.featurizer.logged[0], bundle.featurizer.history_features
+    logged, features = key_columns(bundle.featurizer.logged[0]), bundle.featurizer.history_features
     columns = {loose(own.entity): own.by[0] for own in features if own.entity and len(own.by) == 1}
     columns |= {loose(name): name for name in logged}
     hashes = {}

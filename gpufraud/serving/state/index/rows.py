@@ -12,7 +12,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from gpufraud.data.hashing import NOBODY
-from gpufraud.data.rows.identity import RETRY_WINDOW, content, labelled_rows, match_rows
+from gpufraud.data.rows.identity import (
+    RETRY_WINDOW,
+    content,
+    key_columns,
+    labelled_rows,
+    match_rows,
+)
 from gpufraud.data.times import NO_TIME
 from gpufraud.engine import Array
 from gpufraud.features.history.keyed_lists import (
@@ -262,7 +268,9 @@ def _first_records(layout: Layout, rows: Columns, shares_id: np.ndarray, old: in
     known = list(by_lacking(layout, rows, contested[contested < old]))
     for places, lacking in by_lacking(layout, rows, contested[contested >= old]):
         own = comparable(layout, rows, places)
-        contents = content([own.id, *own.hashes.values()], own.numbers.values(), np)
+        contents = content(
+            [own.id, *map(own.hashes.get, key_columns(own.hashes))], own.numbers.values(), np
+        )
         order = np.lexsort((own.time, contents))
         starts = starts_group(contents[order])
         starts[1:] |= np.diff(own.time[order]) > RETRY_WINDOW

@@ -1,0 +1,63 @@
+"""A model that compares rows with known frauds, and logs its amount as a key and as a number."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import serving_kit as kit
+from serving_kit import CARD, ID, TIME
+from training_kit import payments, trained
+
+import gpufraud
+from gpufraud.serving.lookup.explain import explain
+from gpufraud.serving.lookup.history import history
+
+AMOUNT = "TX_AMOUNT"
+SETTINGS = {
+    "history": [
+        {"of": "label", "by": CARD, "stats": "fraud_likeness", "comparing": [AMOUNT, "shop"]},
+        {"of": AMOUNT, "by": CARD, "stats": ["mean", "is_new"]},
+    ],
+    "cleaning.importance_kept": None,
+    "cleaning.max_one_value": None,
+}
+
+
+def rows():
+    frame = payments(60, 100).drop(columns="TX_FRAUD_SCENARIO", errors="ignore")
+    return frame.assign(shop=frame.TERMINAL_ID % 3, **{AMOUNT: (frame[AMOUNT] // 20) + 1234.56})
+
+
+@cache
+def bundle():
+    return trained(rows()[:-100], SETTINGS)
+
+
+@pytest.fixture
+def scorer(home):
+    kit.register_bundle(bundle())
+    return kit.worker()[0]
+
+
+def test_look_ups_know_the_keys_and_not_the_compared_columns(scorer):
+    [row] = kit.as_requests(rows()[-1:])
+    scorer.score([row])
+    found = explain(scorer, row[ID])
+    assert found.amount == row[AMOUNT] and set(found.entities) == {CARD, AMOUNT}
+    assert history(scorer, {CARD: row[CARD], AMOUNT: row[AMOUNT]}).payments >= 1
+
+
+def test_a_retry_may_change_a_compared_column_but_not_the_amount(scorer):
+    frame = rows()[-1:]
+    gpufraud.add_rule("pay", "twice", f"count(by={CARD}, over='1m') >= 2", "decline", force=True)
+    scorer, [row] = kit.worker()[0], kit.as_requests(frame)
+    scorer.score([row])
+    assert scorer.score([row | {"shop": 9}])["results"][0]["repeat"]
+    other = frame.assign(**{AMOUNT: 7.0, TIME: frame[TIME] + np.timedelta64(5, "s")})
+    assert gpufraud.load("pay").score(other)["decision"].tolist() == ["decline"]
+
+
+def test_amounts_saved_as_float32_give_the_same_features(scorer):
+    model, later = gpufraud.load("pay", live=False), rows()[-100:]
+    assert f"fraud_likeness_by_{CARD}" in model.card.feature_names
+    assert model.features(later.astype({AMOUNT: "float32"})).equals(model.features(later))
