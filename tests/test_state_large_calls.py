@@ -17,6 +17,7 @@ from serving_kit import (
 )
 
 import gpufraud
+from gpufraud.features.history import live_timeline
 from gpufraud.rules.lists import ValueList
 from gpufraud.serving import maintenance as maintenance_module
 from gpufraud.serving.rules.failures import FAILURES
@@ -26,6 +27,8 @@ from gpufraud.serving.state.reading import read_records
 def test_a_large_call_is_answered_as_its_rows_are_one_at_a_time(home, tmp_path, monkeypatch):
     register()
     monkeypatch.setattr(maintenance_module, "LONGEST_TAIL", 100)
+    monkeypatch.setattr(live_timeline, "_FEWEST_WORDS_FOR_THREADS", 0)
+    live_timeline.KERNEL.load()
     rows = days(50, 54)
     rows[TIME] = rows[TIME].dt.floor("3h")  # ties
     rows.loc[::11, CARD] += 10_000  # keys that no segment has

@@ -99,6 +99,7 @@ def test_the_services_compiled_walk_gives_the_same_margins(monkeypatch):
     cases = (large, probes(large)), (trained_on_categories(0)[1], category_probes())
     expected = [trees.margins_of_rows(rows).tolist() for trees, rows in cases]
     large.prepare_to_serve(5)
+    monkeypatch.setattr("gpufraud.model.trees._FEWEST_STEPS_FOR_A_THREAD", 1)
     for (trees, rows), margins in zip(cases, expected, strict=True):
         assert trees.margins_of_rows(rows).tolist() == [*map(trees.margin, rows)] == margins
     for kernel in Trees._kernels.sum_leaves, Trees._kernels.both_ways:
