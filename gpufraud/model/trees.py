@@ -19,7 +19,7 @@ _COLUMN, _THRESHOLD, _LEFT, _VALUE, _SET = range(5)
 # A set says whether to go right: for a missing value sent left, for one sent right, for each code
 # below its feature's `limits`, and last for all other codes.
 _FIRST_CODE = 2
-_FEW_ROWS = 100
+_FEW_ROWS = 1000
 _MANY_ROWS = 1000  # the parity check has fewer, so it compares the service with XGBoost itself
 _BLOCK = 1 << 15  # rows times trees that are walked together, to stay in the cache
 _SECONDS_SAVED_PER_TREE = 15e-9  # and row, against XGBoost

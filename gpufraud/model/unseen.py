@@ -7,6 +7,8 @@ import numpy as np
 from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import Table
 from gpufraud.engine import to_host
+from gpufraud.features.history.keyed_lists import distinct
+from gpufraud.features.history.related import among
 from gpufraud.model.bundle import FittedFeatures
 
 FEWEST_ROWS, MOST_ROWS = 20, 2000
@@ -54,4 +56,5 @@ def _without_a_rate(model: FittedFeatures, table: Table) -> Iterator[str]:
 
 def _new(values: np.ndarray, known: np.ndarray) -> float:
     values = values[values != NOBODY]
-    return float(1 - np.isin(values, known).mean()) if len(values) else 0.0
+    met = distinct(np.sort(known[among(known, values)]))  # `isin` would sort all of history
+    return float(1 - np.isin(values, met).mean()) if len(values) else 0.0
