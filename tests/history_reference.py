@@ -10,7 +10,7 @@ MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NAN = math.nan
-LATEST_OUTCOMES, MOST_OUTCOMES = 256, 4096
+LATEST_OUTCOMES, MOST_OUTCOMES = 256, 2000
 
 
 def reference(feature, row, others, delay):

@@ -22,7 +22,7 @@ from history_reference import reference
 from gpufraud.durations import HOUR
 from gpufraud.engine import CPU, compiling, kernels_for
 from gpufraud.features.feature import Feature
-from gpufraud.features.history import batch, shards
+from gpufraud.features.history import batch, shards, statistics, terms
 
 
 @cache
@@ -143,6 +143,10 @@ def test_likeness_by_hand():
     before, after = batch_features(rows, features=features)[3:]
     assert before == pytest.approx([0, 2, 2], abs=0.03)
     assert after == pytest.approx([1, 0, -1], abs=0.03)
+
+
+def test_the_most_outcomes_that_are_compared_fit_their_total_in_an_int64():
+    assert statistics.MOST_OUTCOMES << terms.CLOSEST_POWER < 2**63
 
 
 def test_on_a_busy_key_neither_dates_nor_an_old_late_report_hide_the_legitimate_rows():

@@ -3,12 +3,14 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import serving_kit as kit
 from serving_kit import CARD, ID, TIME
 from training_kit import payments, trained
 
 import gpufraud
+from gpufraud.evaluation.outcomes import Outcomes
 from gpufraud.serving.lookup.explain import explain
 from gpufraud.serving.lookup.history import history
 
@@ -61,3 +63,14 @@ def test_amounts_saved_as_float32_give_the_same_features(scorer):
     model, later = gpufraud.load("pay", live=False), rows()[-100:]
     assert f"fraud_likeness_by_{CARD}" in model.card.feature_names
     assert model.features(later.astype({AMOUNT: "float32"})).equals(model.features(later))
+
+
+def test_a_file_with_such_retries_is_ingested_once(scorer):
+    later = rows()[-100:]
+    both = pd.concat([later, later[:20].assign(shop=9)])
+    assert [gpufraud.ingest("pay", both).added for _ in range(2)] == [100, 0]
+
+
+def test_compared_columns_do_not_group_rows_for_intervals():
+    log = bundle().log
+    assert set(Outcomes.of(log, slice(None), np.zeros(len(log))).keys) == {CARD, AMOUNT}

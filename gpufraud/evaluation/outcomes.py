@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufraud.data.rows.identity import key_columns
 from gpufraud.engine import to_host
 from gpufraud.features.history.log import EventLog
 
@@ -31,8 +32,8 @@ class Outcomes:
         amount: np.ndarray | None = None,
         currency: str | None = None,
     ) -> "Outcomes":
-        """Of these rows of a log, which `label` and `amount` follow. Its hashes are the keys."""
-        keys = {name: to_host(hashes)[rows] for name, hashes in log.hashes.items()}
+        """Of these rows of a log, which `label` and `amount` follow."""
+        keys = {name: to_host(log.hashes[name])[rows] for name in key_columns(log.hashes)}
         amount = np.full(len(label), np.nan) if amount is None else amount
         return cls(label, to_host(log.time)[rows], amount, keys, currency=currency)
 

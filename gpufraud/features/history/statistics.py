@@ -17,7 +17,8 @@ from gpufraud.features.history.terms import CLOSEST_POWER, POWER_STEP, SQUARE_SP
 
 # A fixed prior: one learnt from the labels would let later labels into earlier features.
 PRIOR_RATE, PRIOR_ROWS = 0.02, 5
-LATEST_OUTCOMES, MOST_OUTCOMES = 256, 4096  # of a key and of one kind, that a row is compared with
+# Of a key and of one kind, that a row is compared with. The most must fit their total in an int64.
+LATEST_OUTCOMES, MOST_OUTCOMES = 256, 2000
 
 
 def _if(past: Past, condition: Array, value: Array) -> Array:

@@ -128,8 +128,8 @@ def rules_fed_by(sources: Sequence[Any], rules: RuleSet) -> RuleSet:
 def _load(sources: Sequence[Any], columns: Sequence[Column], bundle: Bundle) -> Table:
     """Only what history keeps, so an export may leave the other columns out."""
     specs = {name: spec for column in columns for name, spec in column.sources.items()}
-    schema = replace(bundle.schema, columns=specs)
-    return load_for_scoring(sources, schema, CPU, bundle.featurizer.hasher)
+    schema, hasher = replace(bundle.schema, columns=specs), bundle.featurizer.hasher
+    return load_for_scoring(sources, schema, CPU, hasher, compared=bundle.identifying_columns)
 
 
 def _check_times(loaded: Table, log: EventLog, bundle: Bundle) -> None:

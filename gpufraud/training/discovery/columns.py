@@ -168,9 +168,10 @@ class Columns:
         """Pairs of columns that draw on one set of values: two countries, a sender and a payee."""
         kinds = self.keys, self.possible_keys, self.categories
         names = [name for kind in kinds for name in kind[:MOST_COMPARED]]
+        levels = {n: {*self.values[n].hashes[self.values[n].counts > 0].tolist()} for n in names}
         for first, second in combinations(sorted(names), 2):
-            one, other = (v.hashes[v.counts > 0] for v in (self.values[first], self.values[second]))
-            shared, sizes = np.isin(one, other).sum(), (len(one), len(other))
+            one, other = levels[first], levels[second]
+            shared, sizes = len(one & other), (len(one), len(other))
             if shared < max(3, 0.1 * min(sizes)):
                 continue
             # Ranges of small numbers overlap by chance, so those need more to show.
