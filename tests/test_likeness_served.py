@@ -59,10 +59,17 @@ def test_a_retry_may_change_a_compared_column_but_not_the_amount(scorer):
     assert gpufraud.load("pay").score(other)["decision"].tolist() == ["decline"]
 
 
-def test_amounts_saved_as_float32_give_the_same_features(scorer):
-    model, later = gpufraud.load("pay", live=False), rows()[-100:]
-    assert f"fraud_likeness_by_{CARD}" in model.card.feature_names
-    assert model.features(later.astype({AMOUNT: "float32"})).equals(model.features(later))
+def test_amounts_saved_as_float32_give_the_same_likeness(scorer):
+    model, later, name = (
+        gpufraud.load("pay", live=False),
+        rows()[-100:],
+        f"fraud_likeness_by_{CARD}",
+    )
+    narrow = later.astype({AMOUNT: "float32"})
+    assert model.features(narrow)[name].equals(model.features(later)[name])
+    settings = {"entity": CARD, "label_delay": "7d", "labels_as_of": "final", "trials": 1}
+    # It registers only if the service reproduces training's features.
+    assert gpufraud.tune(rows().astype({AMOUNT: "float32"}), **settings, **SETTINGS).model
 
 
 def test_a_file_with_such_retries_is_ingested_once(scorer):

@@ -120,9 +120,6 @@ def read_numbers(raw: Raw, name: str, dtype: str, decimal: str = ".") -> np.ndar
     if len(numbers) and max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) > LARGEST:
         row = int(np.argmax(np.abs(numbers) > LARGEST))
         refuse(raw, name, row, "is too large to be a real value")
-    if numbers.dtype == np.float32 and dtype == "float64":
-        # Widened as it is, 1234.56 would be 1234.560059, and no longer the amount of a request.
-        return column.cast(pa.string()).cast(pa.float64()).to_numpy()
     return numbers.astype(dtype, copy=False)
 
 

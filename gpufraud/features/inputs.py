@@ -58,10 +58,20 @@ class Inputs(ABC):
         return self.as_numbers(self[name])
 
     def hashes(self, name: str) -> Array:
-        name = name.removesuffix(COMPARED)
         if name not in self._hashes:
-            self._hashes[name] = self.as_hashes(self[name])
+            is_compared = name.endswith(COMPARED)
+            self._hashes[name] = self._compared(name) if is_compared else self.as_hashes(self[name])
         return self._hashes[name]
+
+    def _compared(self, name: str) -> Array:
+        """A fraction counts as float32, so that 1234.56 is one amount however it was saved."""
+        column = self[name := name.removesuffix(COMPARED)]
+        if isinstance(column, Coded | Category) or column.dtype == np.float32:
+            return self.hashes(name)
+        if type(column) is np.float64:
+            return self.as_hashes(column if column.is_integer() else np.float32(column))
+        is_whole = column == self.xp.floor(column)
+        return self.as_hashes(self.xp.where(is_whole, column, column.astype("float32")))
 
     def key(self, parts: Sequence[str]) -> Array:
         return combine([self.hashes(part) for part in parts])

@@ -148,10 +148,10 @@ WORDS = {
             "{frauds} in a row on {who}", dull=_NONE),
         "fraud_mismatch": Words(
             "in how many of {compared} it differs from the closest known fraud on {who}",
-            "it differs from a known fraud on {who} in {whole} of {compared}", _NO_FRAUD),
+            "it is {close} the known frauds on {who}", _NO_FRAUD),
         "legit_mismatch": Words(
             "in how many of {compared} it differs from the closest legitimate payment by {who}",
-            "it differs from the closest legitimate payment by {who} in {whole} of {compared}",
+            "it is {close} the legitimate payments by {who}",
             "no legitimate payment by {who} to compare it with"),
         "fraud_likeness": Words(
             "how many more of {compared} it shares with a known fraud on {who} than with a "
@@ -166,7 +166,7 @@ WORDS = {
 _VALUES: dict[str, Callable[[float], str]] = {
     "number": number,
     "size": lambda value: number(abs(value)),
-    "whole": lambda value: f"{max(math.ceil(value), 0)}",
+    "close": lambda value: "very like" if value <= 1 else "like" if value <= 3 else "not much like",
     "like": lambda value: "less" if value < 0 else "more",
     "side": lambda value: "below" if value < 0 else "above",
     "share": lambda value: f"{value:.0%}" if value >= 0.1 else f"{value:.1%}",

@@ -95,6 +95,7 @@ def provide_statistics(
     """Of the `new` rows, which are the table's, after the `known` ones."""
     featurizer = rules.featurizer
     # A known row may lack what only rules need. It takes that from its copy, and counts once.
+    # `rule_columns` lacks a key that the model logs as a number, and the reverse.
     own = {*featurizer.rule_columns, *(new.hashes.keys() & new.numbers.keys())}
     places = match_rows(new.keeping(*rules.bundle.featurizer.logged), known)
     copies = np.flatnonzero(places >= 0)

@@ -31,7 +31,7 @@ class Variation:
 
 
 def variation(member: int, frauds_are_few: bool) -> Variation:
-    """Odd and even members get the same mix, as `Alignment` compares each half apart."""
+    """`Alignment` compares odd and even members apart, so each half gets every depth."""
     turn, place = divmod(member, 4)
     levels, shrinkage = ((0, 1), (1, 1.5), (-2, 1), (2, 2))[place := place ^ (turn % 2)]
     return Variation(levels, shrinkage, member % 2 == 1, not (frauds_are_few and place == 3))

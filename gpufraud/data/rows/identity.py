@@ -2,8 +2,8 @@
 
 An id alone is not an identity, because terminals' counters and some exports use ids again. Two
 rows are the same transaction when they have the same id, lie within `RETRY_WINDOW` of each other,
-and agree in every column that both have. Rows without ids must have the very same time, and the
-third such row on one side is the third on the other.
+and agree in every key and number that both have. Rows without ids must have the very same time, and
+the third such row on one side is the third on the other.
 
 Only what history logs is compared, so the rule holds between versions that log different columns.
 """

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpufraud.data.rows.identity import RETRY_WINDOW, match_rows
+from gpufraud.data.rows.identity import COMPARED, RETRY_WINDOW, match_rows
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.keyed_lists import distinct
@@ -71,7 +71,8 @@ class LiveLog:
 
 def unlogged(layout: Layout, segments: Sequence[Segment]) -> list[str]:
     lacking = zip(layout.columns, segments[-1].summary.lacking, strict=True)
-    return [name for name, rows in lacking if rows and name not in layout.rule_columns]
+    names = (name for name, rows in lacking if rows and name not in layout.rule_columns)
+    return list(dict.fromkeys(name.removesuffix(COMPARED) for name in names))
 
 
 def unlogged_columns(name: str, bundle: Bundle, state: str | None = None) -> list[str]:
