@@ -111,3 +111,15 @@ def test_many_rows_and_rules_read_the_index_too(home):
     both = BothWays()
     both.agree(unlabelled(later(700)[350:]))
     assert both.indexed == 2 and 0 < (both.last["rule"] == "busy").mean() < 1
+
+
+def test_labels_that_wait_in_the_service_count_once_their_rows_are_scored(home):
+    register()
+    live_scorer, both, rows = worker()[0], BothWays(), unlabelled(later(600))
+    rows = rows[rows[CARD] == rows[CARD].mode()[0]][:8]
+    both.agree(rows)
+    without = both.last["score"].tolist()
+    live_scorer.label(as_labels(rows[:3].assign(**{LABEL: 1})))
+    both.agree(rows)
+    assert without != both.last["score"].tolist() == scores(live_scorer, rows)
+    assert both.indexed == 4

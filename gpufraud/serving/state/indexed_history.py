@@ -58,8 +58,7 @@ class IndexedHistory:
         is_new = np.array([place not in found for place in range(len(asked))])
         values = np.empty((len(asked), len(layout.features)))
         with index.history.rehearsal():
-            events = asked.take(np.flatnonzero(is_new).tolist()).events
-            values[is_new] = index.history.record_many(events, features=True)
+            values[is_new] = index.rehearse([asked.take(np.flatnonzero(is_new).tolist())], 0)
             values[~is_new] = index.history_in_place([row.event for row in known], known)
         return values.T
 
