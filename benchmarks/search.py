@@ -3,7 +3,10 @@
 Both are scored by mean AUC on all rows of the same month folds. Trials see a sample, so our best
 one is fitted again, untimed, to be scored on all rows. If it falls short, one of the models that
 `tune` would average is fitted on every fold, timed, and then all of them. The trials grow until the
-score is reached.
+score is reached, or half the script's time has gone.
+
+Month folds reward memorising stolen cards, so each recipe is also fitted, untimed, on the labels
+that were known when the holdout began, and scored on the holdout.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from common import report, scratch
 from peers import plain_search
 
 import gpufraud
+from gpufraud.engine import to_host
 from gpufraud.evaluation.metrics import Ranking
 from gpufraud.model.trees import averaged
 from gpufraud.progress import Progress
@@ -34,7 +38,8 @@ from gpufraud.training.sources import configure, read_training_data
 
 
 def ours(feature_table, config, trials, every_row, folds):
-    """Yields a name, the seconds taken and the AUC: of the best trial, then of its final recipe."""
+    """Yields a name, the seconds taken, the folds' AUC and the holdout's margins: of the best
+    trial, then of its final recipe."""
     began, search = time.perf_counter(), config.search.model_copy(update={"trials": trials})
     sample = feature_table.development()
     own_folds = make_folds(sample.time, sample.label, False, config.delay, search)[1]
@@ -46,24 +51,31 @@ def ours(feature_table, config, trials, every_row, folds):
     finals = FinalFits(feature_table, config.updated({"search.trials": trials}))
     periods = feature_table.periods
 
+    def fitted(recipe, sampler, known):
+        samples = [sampler.draw(known, number) for number in range(recipe.members)]
+        return averaged(finals.fit_each(recipe, samples))
+
+    def later(recipe):
+        trees = fitted(recipe, finals.sampler(recipe), periods.all_known_at_holdout)
+        return finals.holdout_margins(trees)
+
     def auc(recipe):
         sampler, scores = finals.sampler(recipe), []
         for fold in folds:
             known = periods.labelled(np.intersect1d(fold.train, periods.trainable))
-            samples = [sampler.draw(known, number) for number in range(recipe.members)]
-            valid, trees = every_row.rows(fold.valid), averaged(finals.fit_each(recipe, samples))
+            valid, trees = every_row.rows(fold.valid), fitted(recipe, sampler, known)
             margins = trees.margins(valid.features, valid.engine)
             scores.append(Ranking.of(valid.label, margins).roc_auc())
         return float(np.mean(scores))
 
     as_tried = Recipe(best.settings | {"max_bin": validator.max_bin}, round(np.mean(best.trees)))
-    yield f"{trials} trials", searched, auc(as_tried)
+    yield f"{trials} trials", searched, auc(as_tried), later(as_tried)
     recipe = finals.recipe(best, math.inf)
     for members in dict.fromkeys([1, recipe.members]):
-        began = time.perf_counter()
-        reached = auc(replace(recipe, members=members))
+        began, own = time.perf_counter(), replace(recipe, members=members)
+        reached = auc(own)
         name = f"{trials} trials and {members} final models"
-        yield name, searched + time.perf_counter() - began, reached
+        yield name, searched + time.perf_counter() - began, reached, later(own)
 
 
 def main(data, device, seconds, customers=200_000):
@@ -82,14 +94,24 @@ def main(data, device, seconds, customers=200_000):
     pairs = [(fold.train, fold.valid) for fold in folds]
     by_row = every_row.engine.xp.ascontiguousarray(matrix.T)
     results, trials, total = plain_search.search(by_row, every_row.label, pairs, device, seconds)
-    reached, best = max(results, key=lambda result: result[1])
-    report(
-        "plain Optuna + XGBoost", trials=trials, seconds=total, AUC=f"{best:.4f}", best_at=reached
-    )
+    best, periods = max(results, key=lambda result: result.auc), feature_table.periods
+    known, xp = periods.all_known_at_holdout, every_row.engine.xp
+    holdout = feature_table.covering(periods.holdout).examples(periods.holdout)
+
+    def figures(auc, margins):
+        ranking = Ranking.of(holdout.label, margins)
+        later = {"holdout AUC": ranking.roc_auc(), "holdout AP": ranking.average_precision()}
+        return {name: f"{value:.4f}" for name, value in ({"AUC": auc} | later).items()}
+
+    booster = plain_search.refit(best, by_row[xp.asarray(known.rows)], known.label)
+    margins = to_host(booster.inplace_predict(xp.ascontiguousarray(holdout.features.T)))
+    cost = {"trials": trials, "seconds": total, "best_at": best.seconds}
+    report("plain Optuna + XGBoost", **cost, **figures(best.auc, margins))
     for count in 1, 3, 8, 20:
-        for name, took, auc in ours(feature_table, loaded.config, count, every_row, folds):
-            report(f"  gpufraud, {name}", seconds=took, AUC=f"{auc:.4f}", ratio=reached / took)
-            if auc >= best or took > reached:
+        for name, took, auc, margins in ours(feature_table, loaded.config, count, every_row, folds):
+            cost = {"seconds": took, "ratio": best.seconds / took}
+            report(f"  gpufraud, {name}", **cost, **figures(auc, margins))
+            if auc >= best.auc or took > best.seconds / 2:
                 return
 
 

@@ -123,3 +123,24 @@ def test_labels_that_wait_in_the_service_count_once_their_rows_are_scored(home):
     both.agree(rows)
     assert without != both.last["score"].tolist() == scores(live_scorer, rows)
     assert both.indexed == 4
+
+
+@pytest.mark.parametrize("label", [{"fraud": True, "declined": True}, {"fraud": True}])
+def test_a_waiting_label_goes_to_the_first_row_of_its_id_with_its_decline(home, label):
+    register()
+    live_scorer, both, rows = worker()[0], BothWays(), unlabelled(later(600))
+    other, rows = rows[CARD].min(), rows[rows[CARD] == rows[CARD].mode()[0]][:3]
+    times = rows[TIME].iloc[0] + pd.to_timedelta([0, 2, 5], "h")
+    rows = rows.assign(**{ID: [999001, 999001, 999002], TIME: times})
+    rows.loc[rows.index[1], CARD] = other
+    live_scorer.label([{"id": 999001, "label_time": str(times[1] + pd.Timedelta("1h")), **label}])
+    both.agree(rows)
+    assert both.indexed == 2 and both.last["score"].tolist() == scores(live_scorer, rows)
+
+
+def test_a_waiting_label_does_not_label_the_file_that_a_rule_is_tried_on(home):
+    register()
+    rows = later(300).drop(columns=LABEL)
+    worker()[0].label([{"id": int(rows[ID].iloc[-1]), "fraud": True}])
+    tried = gpufraud.try_rule("pay", "TX_AMOUNT > 60", rows, labels_as_of="final")
+    assert tried.hits and tried.left_out.unlabelled == len(rows)

@@ -11,6 +11,7 @@ from training_kit import payments, trained
 
 import gpufraud
 from gpufraud.evaluation.outcomes import Outcomes
+from gpufraud.model.row import RowScorer
 from gpufraud.serving.lookup.explain import explain
 from gpufraud.serving.lookup.history import history
 
@@ -67,9 +68,19 @@ def test_amounts_saved_as_float32_give_the_same_likeness(scorer):
     )
     narrow = later.astype({AMOUNT: "float32"})
     assert model.features(narrow)[name].equals(model.features(later)[name])
+
+
+def test_a_model_of_float32_amounts_reads_a_request_as_training_did(home):
+    frame, later = rows().astype({AMOUNT: "float32"}), rows()[-100:]
     settings = {"entity": CARD, "label_delay": "7d", "labels_as_of": "final", "trials": 1}
-    # It registers only if the service reproduces training's features.
-    assert gpufraud.tune(rows().astype({AMOUNT: "float32"}), **settings, **SETTINGS).model
+    model = gpufraud.load(gpufraud.tune(frame[:-100], **settings, **SETTINGS).model)
+    scorer = RowScorer(model.bundle, model.bundle.log)
+    served = [scorer.features(scorer.parse(row), record=True) for row in kit.as_requests(later)]
+    assert [own.amount for own in map(scorer.parse, kit.as_requests(later))] == [
+        *frame[AMOUNT][-100:]
+    ]
+    names = model.bundle.featurizer.names
+    np.testing.assert_array_equal(served, model.features(frame[-100:])[names])
 
 
 def test_a_file_with_such_retries_is_ingested_once(scorer):

@@ -2,14 +2,26 @@
 pruning, and each fold's matrices built once."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 import optuna
 import xgboost
 
 
+class Result(NamedTuple):
+    seconds: float  # so far
+    auc: float  # the mean of the folds
+    params: dict
+    trees: int
+
+
+def refit(result, features, label):
+    return xgboost.train(result.params, xgboost.QuantileDMatrix(features, label), result.trees)
+
+
 def search(features, label, folds, device, seconds):
-    """Returns (seconds so far, mean validation AUC) for each complete trial."""
+    """Returns a `Result` for each complete trial, the number of trials, and the seconds taken."""
     began, matrices, results = time.perf_counter(), [], []
     for train, valid in folds:
         fitted = xgboost.QuantileDMatrix(features[train], label[train])
@@ -29,7 +41,7 @@ def search(features, label, folds, device, seconds):
             "colsample_bytree": trial.suggest_float("colsample_bytree", 0.3, 1),
             "reg_lambda": trial.suggest_float("reg_lambda", 0.1, 100, log=True),
         }
-        scores = []
+        scores, trees = [], []
         for step, (train, valid) in enumerate(matrices):
             booster = xgboost.train(
                 params,
@@ -40,11 +52,13 @@ def search(features, label, folds, device, seconds):
                 verbose_eval=0,
             )
             scores.append(booster.best_score)
+            trees.append(booster.best_iteration + 1)
             trial.report(np.mean(scores), step)
             if trial.should_prune():
                 raise optuna.TrialPruned
-        results.append((time.perf_counter() - began, float(np.mean(scores))))
-        return results[-1][1]
+        seconds, auc = time.perf_counter() - began, float(np.mean(scores))
+        results.append(Result(seconds, auc, params, round(np.mean(trees))))
+        return auc
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))

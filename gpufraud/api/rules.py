@@ -83,8 +83,7 @@ def try_rule(
         raise InputError(f"the rule needs the column {loaded.absent[0]!r}, which the files lack")
     if not len(table):
         raise InputError("the transactions have no rows")
-    history = ScoringHistory(served.ref, bundle, state, live=True)
-    (log, notes), table = history.of(table), history.with_waiting_labels(table)
+    log, notes = ScoringHistory(served.ref, bundle, state, live=True).of(table)
     scorer, flagged = replace(bundle, log=log), np.zeros(len(table), bool)
     scores = score_table(scorer, table) if condition.uses_score else None
     score = scores.score if scores else np.zeros(0)

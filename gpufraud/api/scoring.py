@@ -180,7 +180,6 @@ class Model:
             )
         else:
             history, (log, notes) = None, self._history.of(table)
-            table = self._history.with_waiting_labels(table)
             scores = score_table(replace(self.bundle, log=log), table)
         scores, about_rules = self._rules.applied(loaded, scores, history)
         return scores, notes + about_rules

@@ -147,10 +147,10 @@ WORDS = {
             "the number of frauds on {who} since its last legitimate payment",
             "{frauds} in a row on {who}", dull=_NONE),
         "fraud_mismatch": Words(
-            "in how many of {compared} it differs from the closest known fraud on {who}",
+            "in about how many of {compared} it differs from the closest known frauds on {who}",
             "it is {close} the known frauds on {who}", _NO_FRAUD),
         "legit_mismatch": Words(
-            "in how many of {compared} it differs from the closest legitimate payment by {who}",
+            "in about how many of {compared} it differs from the closest good payments by {who}",
             "it is {close} the legitimate payments by {who}",
             "no legitimate payment by {who} to compare it with"),
         "fraud_likeness": Words(
@@ -166,7 +166,6 @@ WORDS = {
 _VALUES: dict[str, Callable[[float], str]] = {
     "number": number,
     "size": lambda value: number(abs(value)),
-    "close": lambda value: "very like" if value <= 1 else "like" if value <= 3 else "not much like",
     "like": lambda value: "less" if value < 0 else "more",
     "side": lambda value: "below" if value < 0 else "above",
     "share": lambda value: f"{value:.0%}" if value >= 0.1 else f"{value:.1%}",
@@ -203,7 +202,14 @@ class Wording:
             self.words = self._of_column(names.meaning(feature.name), deciles or [])
         else:
             self.words = WORDS[feature.kind][feature.stat]
-        self._needs = [(n, say) for n, say in _VALUES.items() if f"{{{n}}}" in self.words.sentence]
+        values = _VALUES | {"close": self._closeness}
+        self._needs = [(n, say) for n, say in values.items() if f"{{{n}}}" in self.words.sentence]
+
+    def _closeness(self, mismatch: float) -> str:
+        """Beside other payments, since a mismatch also falls with the number of outcomes."""
+        if mismatch <= self._low < self._high:
+            return "unusually close to"
+        return "unusually far from" if mismatch > self._high else "at a usual distance from"
 
     def _of_column(self, meaning: Meaning, deciles: list[float]) -> Words:
         name, missing = self.feature.name, "{of} is missing"

@@ -43,7 +43,9 @@ def infer_columns(
         if not is_amount and (name in keys or (is_identifier(name) and name not in config.keep)):
             specs[name] = ColumnSpec("category", na_is_code=_has_namibia(column))
         elif columns.is_numeric(column):
-            specs[name] = ColumnSpec("float64" if is_amount else _narrowest(column))
+            # Training's float32 amounts have lost digits, so a request's must lose the same.
+            is_exact = is_amount and not pa.types.is_float32(column.type)
+            specs[name] = ColumnSpec("float64" if is_exact else _narrowest(column))
         else:
             marks[name] = decimal_marks(column, config.decimal or ".,", is_amount)
             specs[name] = ColumnSpec("category", na_is_code=_has_namibia(column))

@@ -63,8 +63,7 @@ class FileRules:
             for name, place in rules.places_among(rules.featurizer.history_features).items():
                 inputs.provide(name, history[place])
         elif rules.statistics and len(table):
-            stored = self.history_for(rules)
-            known, table = stored.of(table)[0], stored.with_waiting_labels(table)
+            known = self.history_for(rules).of(table)[0]
             hashes = {name: own * ~lacks(own) for name, own in known.hashes.items()}
             numbers = {n: np.where(lacks(own), np.nan, own) for n, own in known.numbers.items()}
             known = replace(known, hashes=hashes, numbers=numbers)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpufraud.data.hashing import NOBODY
 from gpufraud.data.rows.identity import COMPARED, RETRY_WINDOW, match_rows
-from gpufraud.data.table import Reports
 from gpufraud.data.times import NO_TIME
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.keyed_lists import distinct
@@ -147,18 +147,17 @@ class StoredHistory:
         layers = [own.layers[IDS] for own in segments]
         labels = stored.read_lists(layers, "labels", np.unique(rows["id"]))[1]
         end = max(_last_until(segment, int(new.time[0])) for segment in segments)
-        return stored.as_log(self.layout, rows, labels)[0], end
-
-    def waiting_labels(self, ids: np.ndarray, times: np.ndarray) -> Reports:
-        """Those that came before these rows, as they will count once the rows arrive."""
-        layers = [own.layers[IDS] for own in self.segments()]
-        distinct_ids, first = np.unique(ids, return_index=True)
-        labels = stored.read_lists(layers, "labels", distinct_ids)[1]
-        waits = (labels["serial"] == stored.NO_ROW) & (labels["verdict"] < stored.DECLINED_VERDICT)
-        own = stored.take(labels, waits)
-        row_times = times[first[distinct_ids.searchsorted(own["id"])]]
-        reported = stored.counts_from(own["time"], own["stamped"], row_times)
-        return Reports(own["id"], reported, own["verdict"] == stored.FRAUD_VERDICT)
+        log = stored.as_log(self.layout, rows, labels)[0]
+        own = stored.read_lists(layers, "labels", distinct(np.sort(new.id[new.id != NOBODY])))[1]
+        if len((waiting := stored.take(own, own["serial"] == stored.NO_ROW))["id"]):
+            # These labels came before their rows, so those join history as in the service.
+            is_new = match_rows(new, log, ignoring=self.layout.rule_columns) < 0
+            arriving = stored.take(stored.rows_of_log(self.layout, new)[0], is_new)
+            arriving["serial"] += segments[-1].summary.rows
+            stored.attach_labels(arriving, waiting)
+            both = stored.joined(rows, arriving), stored.joined(labels, waiting)
+            log = stored.as_log(self.layout, *both)[0]
+        return log, end
 
     def related_rows(self, new: EventLog, ids: np.ndarray, features: Sequence[Feature]) -> Columns:
         """From the `segments` that were last asked for."""

@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpufraud.data.table import ID, TIME, Reports, Table
+from gpufraud.data.table import TIME, Table
 from gpufraud.data.times import NO_TIME
 from gpufraud.durations import DAY, HOUR
 from gpufraud.engine import to_host
@@ -69,17 +68,6 @@ class ScoringHistory:
         hashes = {name: to_host(own) for name, own in featurizer.log(table).hashes.items()}
         rows = related_rows(log.hashes, hashes, featurizer.history_features)
         return log.take(np.union1d(rows, among(log.id, labelled)), np), notes
-
-    def with_waiting_labels(self, table: Table) -> Table:
-        """With the labels that the service holds for rows that it has not seen yet."""
-        if not len(table) or not table.has(ID):
-            return table
-        with self._reading() as stored:
-            found = stored and stored.waiting_labels(table.on_host(ID), table.on_host(TIME))
-        if not found or not len(found.id):
-            return table
-        parts = [vars(own).values() for own in (found, table.reports) if own]
-        return replace(table, reports=Reports(*map(np.concatenate, zip(*parts, strict=True))))
 
     def features(self, table: Table) -> tuple[np.ndarray, list[str]] | None:
         """The table's history features, one a row, and the note; if the index is the quicker way

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -338,8 +339,15 @@ def _with_labels(rows: Columns, old: Columns, given: np.ndarray) -> tuple[Column
     """All labels of the ids, and the serials of the rows that got one."""
     new = {name: given[name] for name in _LABEL if name != "serial"}
     labels = joined(old, new | {"serial": np.full(len(given), NO_ROW)})
+    return labels, attach_labels(rows, labels, reported_at(given))
+
+
+def attach_labels(rows: Columns, labels: Columns, new: Any = ()) -> np.ndarray:
+    """Give rows to the labels that have none, and return their serials. `new` has `reported_at` of
+    the last ones. The others have waited, and go to the first row with their id."""
     waiting, arrived = np.flatnonzero(labels["serial"] == NO_ROW), labels["position"]
-    reported = np.concatenate([np.full(len(old["id"]), NO_TIME + 1), reported_at(given)])
+    reported = np.full(len(arrived), NO_TIME + 1)
+    reported[len(reported) - len(new) :] = new
     among = SimpleNamespace(id=rows["id"], time=rows["time"])
     places = labelled_rows(labels["id"][waiting], reported[waiting], among)
     waiting, places = waiting[places >= 0], places[places >= 0]
@@ -350,4 +358,4 @@ def _with_labels(rows: Columns, old: Columns, given: np.ndarray) -> tuple[Column
     labels["serial"][waiting] = rows["serial"][places]
     stamped = labels["stamped"][waiting]
     labels["time"][waiting] = counts_from(labels["time"][waiting], stamped, rows["time"][places])
-    return labels, rows["serial"][places]
+    return rows["serial"][places]
