@@ -278,7 +278,7 @@ def add_path_gains(
                     node = node_of[place]
                     cell = row + integers[node]
                     goes_right = value[cell] >= numbers[node + at(1)]
-                    if sets is not None and slots is not None:
+                    if sets is not None and slots is not None and integers[node + at(4)]:
                         goes_right |= sets[integers[node + at(4)] + at(slots[cell])]
                     child = (integers[node + at(2)] + at(goes_right)) * fields
                     total[cell] += np.float64(numbers[child + at(3)]) - numbers[node + at(3)]
@@ -316,7 +316,7 @@ def sum_leaves(
                     node = node_of[place]
                     cell = start + integers[node]
                     goes_right = value[cell] >= numbers[node + at(1)]
-                    if has_sets:
+                    if has_sets and integers[node + at(4)]:  # few nodes have one
                         goes_right |= sets[integers[node + at(4)] + at(slots[cell])]
                     node_of[place] = (integers[node + at(2)] + at(goes_right)) * fields
             for place in range(size):

@@ -203,7 +203,11 @@ class Wording:
         else:
             self.words = WORDS[feature.kind][feature.stat]
         values = _VALUES | {"close": self._closeness}
-        self._needs = [(n, say) for n, say in values.items() if f"{{{n}}}" in self.words.sentence]
+        # A file's reasons take thousands of sentences, so their fixed words are filled in once.
+        parts = re.split(r"\{(\w+)\}", self.words.sentence)
+        self._parts = [
+            values.get(p) or self._fields[p] if at % 2 else p for at, p in enumerate(parts)
+        ]
 
     def _closeness(self, mismatch: float) -> str:
         """Beside other payments, since a mismatch also falls with the number of outcomes."""
@@ -276,7 +280,7 @@ class Wording:
         if self._is_flag and value in (0, 1):
             rare = ", which is rare" if value > self._high else ""
             return f"{self._fields['of'].replace('_', ' ')}: {'yes' if value else 'no'}{rare}"
-        text = words.sentence.format_map(self._fields | {n: say(value) for n, say in self._needs})
+        text = "".join([part if isinstance(part, str) else part(value) for part in self._parts])
         if words.compared and (value < self._low or value > self._high):
             return f"{text} (unusually {'low' if value < self._low else 'high'})"
         return text
