@@ -25,6 +25,7 @@ import tempfile
 import zipfile
 from contextlib import chdir, closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -111,8 +112,10 @@ def write_data():
 
 
 def make_registry(out):
-    for config in "payments.yaml", "second.yaml":
-        cli("tune", config)
+    # A card holds its side files' full paths, which would name this machine.
+    with mock.patch("gpufraud.data.inputs._with_full_paths", lambda config: config):
+        for config in "payments.yaml", "second.yaml":
+            cli("tune", config)
     cli("models", "promote", f"{NAME}:2", "--to", "shadow", "--reason", "watch it first")
     Path("export").mkdir()
     cli("models", "export", f"{NAME}:2", "--out", "export/exported.zip")
@@ -133,6 +136,8 @@ def make_registry(out):
 def make_state(state, frauds):
     """An ingest, then traffic with labels as they fall due, under a shadow."""
     files = "ingested.csv", SIDE_FILE, "--labels", "chargebacks.csv"
+    with kit.service(NAME, "--state", state):
+        pass  # only a service starts a second state for a name
     cli("ingest", NAME, *files, "--state", state)
     rows, answers, labels = kit.requests("served.csv"), [], []
     rows[40], rows[60] = rows[60], rows[40]  # one comes early, and one late

@@ -152,6 +152,15 @@ def test_a_value_is_set_against_training(bundle):
     ]
 
 
+def test_a_mismatch_is_said_beside_other_payments(bundle):
+    feature = card("label", "fraud_mismatch", of=("TX_AMOUNT", "TERMINAL_ID"))
+    assert [*map(Wording(feature, bundle, [*range(1, 10)]).sentence, [0.5, 5, 10])] == [
+        "it is unusually close to the known frauds on this card",
+        "it is at a usual distance from the known frauds on this card",
+        "it is unusually far from the known frauds on this card",
+    ]
+
+
 def test_a_value_that_says_nothing_is_no_reason(bundle):
     features = [card("history", stat, "3d", AMOUNT) for stat in ("trend", "max_ratio")]
     explainer = Explainer(with_features(bundle, [*features, card("label", "sum")], [3.0, 1.0, 2.0]))

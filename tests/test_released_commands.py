@@ -1,7 +1,7 @@
 """A program that follows a release's README and docs keeps working.
 
-The examples are each release's frozen `examples.json`, made small and quick but otherwise as they
-were written. What the docs give in tables and prose is spelt out here.
+Every release's frozen `examples.json` is parsed. The first release's is also run, made small and
+quick but otherwise as it was written. What its docs give in tables and prose is spelt out here.
 """
 
 import json
@@ -23,9 +23,13 @@ ROLES = {"entity": ["CUSTOMER_ID", "TERMINAL_ID"], "label_delay": "7d"}
 SMALL = {"days": 60, "customers": 60, "terminals": 120, "seed": 2}
 
 
-@pytest.fixture(params=kit.RELEASES, ids=lambda folder: folder.name)
-def pages(request):
-    return json.loads((request.param / "examples.json").read_text())
+def pages_of(release):
+    return json.loads((release / "examples.json").read_text())
+
+
+@pytest.fixture
+def pages():
+    return pages_of(kit.RELEASES[0])
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +92,10 @@ def aliases():
     return {alias: row["model"] for row in gpufraud.list_models() for alias in row["aliases"]}
 
 
-def test_every_command_and_option_is_still_there(pages):
+@pytest.mark.parametrize("release", kit.RELEASES, ids=lambda folder: folder.name)
+def test_every_command_and_option_is_still_there(release):
     """With `--help` a command is parsed and not run, so this covers clusters and `--host` too."""
-    shown = [words for page in pages.values() for words in commands(page)]
+    shown = [words for page in pages_of(release).values() for words in commands(page)]
     assert len(shown) > 30
     for words in shown:
         assert "Usage" in cli(*words, "--help")

@@ -175,7 +175,7 @@ def test_the_service_goes_on_from_the_state(live):
         cli("models", "promote", SECOND, "--force")
         kit.wait_for_version(client, SECOND, latest[0])
         assert_keeps(kit.answers(client, latest), recorded["promoted"], "promoted")
-        assert_keeps(kit.answers(client, retries[:20]), first[:20], "retries")
+        assert_keeps(kit.answers(client, retries[:20]), repeats[:20], "retries")
 
         labelled = kit.post(client, "/label", labels=[{"id": recorded["corrected"], "fraud": True}])
         assert_keeps(labelled, {"accepted": 1, "unknown": []})

@@ -92,6 +92,7 @@ class Card(Record):
     xgboost: dict[str, Any]
     averaged_models: int = 1  # each has `xgboost`'s settings and trees
     legit_share: float
+    category_splits: bool | None = None  # of stored versions whose models all split them alike
     feature_search: FeatureSearch | None = None
     search: list[dict[str, Any]]  # the fields of each `Trial`
     notes: list[str] = field(default_factory=list)
