@@ -126,11 +126,12 @@ def test_labels_that_wait_in_the_service_count_once_their_rows_are_scored(home):
 
 
 @pytest.mark.parametrize("label", [{"fraud": True, "declined": True}, {"fraud": True}])
-def test_a_waiting_label_goes_to_the_first_row_of_its_id_with_its_decline(home, label):
+@pytest.mark.parametrize("second", [0, 2])
+def test_a_waiting_label_goes_to_the_first_row_of_its_id_with_its_decline(home, label, second):
     register()
     live_scorer, both, rows = worker()[0], BothWays(), unlabelled(later(600))
     other, rows = rows[CARD].min(), rows[rows[CARD] == rows[CARD].mode()[0]][:3]
-    times = rows[TIME].iloc[0] + pd.to_timedelta([0, 2, 5], "h")
+    times = rows[TIME].iloc[0] + pd.to_timedelta([0, second, 5], "h")
     rows = rows.assign(**{ID: [999001, 999001, 999002], TIME: times})
     rows.loc[rows.index[1], CARD] = other
     live_scorer.label([{"id": 999001, "label_time": str(times[1] + pd.Timedelta("1h")), **label}])

@@ -148,3 +148,22 @@ def test_a_retry_that_differs_in_a_column_outside_history_counts_once_everywhere
     expected = dict(zip(rows[kit.ID], kit.batch_scores(rows, model), strict=True))
     assert kit.batch_scores(sent, model) == sent[kit.ID].map(expected).tolist()
     assert kit.scores(kit.worker(model)[0], sent, size=7) == kit.same(sent[kit.ID].map(expected))
+
+
+@pytest.mark.parametrize(
+    ("minutes", "amounts", "repeats"),
+    [
+        ([0, 40, 80, 120, 160], [20] * 5, [False, True, False, True, False]),
+        ([0, 5, 10], [250000.37, 250000.38, 250001], [False, True, False]),
+    ],
+)
+def test_a_file_tells_retries_as_the_service_does(home, minutes, amounts, repeats):
+    kit.register()
+    first = kit.later(1)
+    times = first[kit.TIME].iloc[0] + pd.to_timedelta([*minutes, 300], "min")
+    sent = pd.concat([first] * len(times), ignore_index=True)
+    sent = sent.assign(**{kit.TIME: times, "TX_AMOUNT": [*amounts, 30.0]})
+    expected = kit.batch_scores(sent)
+    results = kit.worker()[0].score(kit.as_requests(sent))["results"]
+    assert [result["repeat"] for result in results[:-1]] == repeats
+    assert [result["score"] for result in results] == kit.same(expected)

@@ -131,6 +131,23 @@ def test_a_running_count_of_frauds_is_a_leak_if_it_includes_its_own_row():
     assert set(found.dropped) == {"a", "b"} and "rises from its who's" in found.dropped["a"]
 
 
+def test_a_share_of_frauds_that_leaves_its_own_row_out_is_a_leak():
+    frame = payments(np.random.default_rng(6), 6000, customers=60)
+    frame["fraud"] = np.random.default_rng(0).random(len(frame)) < 0.04
+    by_key = frame.groupby("who").fraud
+    others = (by_key.transform("sum") - frame.fraud) / (by_key.transform("size") - 1)
+    earlier = (by_key.cumsum() - frame.fraud + 0.04) / (by_key.cumcount() + 1)
+    found = screened(frame.assign(others=others, earlier=earlier))
+    assert set(found.dropped) == {"others"} and "falls from its who's" in found.dropped["others"]
+
+
+def test_a_line_number_is_a_leak_if_the_order_of_lines_tells_the_label():
+    frame = payments(np.random.default_rng(7), 6000)
+    frame["time"] = frame.time.dt.floor("D")
+    for saved, leaks in (frame, set()), (frame.sort_values(["time", "fraud"]), {"line"}):
+        assert set(screened(saved.assign(line=saved.groupby("time").cumcount())).dropped) == leaks
+
+
 def test_frauds_that_alone_lack_a_time_of_day_are_refused():
     frame = payments(np.random.default_rng(5), 3000)
     days = frame.time.dt.floor("D")

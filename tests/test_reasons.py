@@ -10,7 +10,8 @@ import xgboost
 from serving_kit import as_requests, later, register, worker
 
 import gpufraud
-from gpufraud.engine import compiling
+from gpufraud.data.load import load_for_scoring
+from gpufraud.engine import CPU, compiling
 from gpufraud.features.feature import Feature
 from gpufraud.features.history.statistics import STATISTICS
 from gpufraud.model.reasons import Explainer
@@ -159,6 +160,23 @@ def test_a_mismatch_is_said_beside_other_payments(bundle):
         "it is at a usual distance from the known frauds on this card",
         "it is unusually far from the known frauds on this card",
     ]
+
+
+def test_a_missing_value_is_put_down_to_its_cause(bundle):
+    rows = later(3).assign(TX_AMOUNT=[math.nan, 5, 5], CUSTOMER_ID=[1, math.nan, 1])
+    table = load_for_scoring([rows], bundle.schema, CPU, bundle.featurizer.hasher)
+    bundle = with_features(bundle, [card("history", "ratio", of=AMOUNT)], [1.0])
+    bundle.trees.contributions_for = lambda rows: np.ones_like
+    explainer, missing = Explainer(bundle), np.full((1, 3), np.nan, np.float32)
+    expected = [
+        "amount is missing",
+        "CUSTOMER_ID is missing",
+        "no earlier amount by this card to compare with",
+    ]
+    assert explainer.texts(missing, table).to_pylist() == expected
+    given = as_requests(rows)
+    assert [explainer.reasons(missing[:, 0], own)[0]["text"] for own in given] == expected
+    assert explainer.reasons(missing[:, 0])[0]["text"].endswith("by this card is unknown")
 
 
 def test_a_value_that_says_nothing_is_no_reason(bundle):

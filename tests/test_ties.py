@@ -66,6 +66,15 @@ def test_an_innocent_order_is_the_order_of_arrival_even_newest_first():
         assert arrival(saved, table) == arrival(saved, load_as(table, saved)) == [*range(400)]
 
 
+@pytest.mark.parametrize(("line", "days"), [(399, -3), (0, 60)])
+def test_a_stray_line_leaves_the_order_of_the_others(line, days):
+    frame = by_day()
+    frame.loc[line, "time"] += pd.Timedelta(days=days)
+    for saved in frame, frame[::-1]:
+        order = arrival(saved, load(saved))
+        assert order == frame.sort_values("time", kind="stable").index.tolist()
+
+
 def test_scoring_shuffles_ties_that_tell_the_label_too():
     frame = by_day()
     saved = frame.sort_values(["time", "fraud"])

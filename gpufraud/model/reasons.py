@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufraud.data.hashing import NOBODY
 from gpufraud.data.table import Table
 from gpufraud.data.values import Level
 from gpufraud.engine import Array, map_threads, to_host
@@ -84,7 +85,7 @@ class Explainer:
         return [
             {
                 "about": self._abouts[place],
-                "text": self._text(place, value, self._level_in(given, place) if given else None),
+                "text": self._text_of_one(place, value, given),
                 "feature": self._wordings[place].feature.name,
                 "contribution": round(total * self._bundle.policy.slope, 4),
             }
@@ -139,6 +140,10 @@ class Explainer:
             numbers[own] = len(texts) + kind
             levels = [coded.levels[code] if coded and code >= 0 else None for code in kinds]
             texts += map(partial(self._text, at), value[own[examples]].tolist(), levels)
+            missing, wording = own[np.isnan(value[own])], self._wordings[at]
+            for name in reversed(wording.needed_columns) if len(missing) else ():
+                numbers[missing[to_host(inputs.hashes(name))[row[missing]] == NOBODY]] = len(texts)
+                texts.append(wording.blank(name))
         return pa.array(texts, pa.string()).take(numbers)
 
     def _text(self, place: int, value: float, level: Level) -> str:
@@ -152,16 +157,25 @@ class Explainer:
         feature = self._wordings[place].feature
         return feature.by[0] if feature.is_category else None
 
-    def _level_in(self, given: Mapping[str, Any], place: int) -> Level:
-        if not (column := self._category(place)):
-            return None
+    def _text_of_one(self, place: int, value: float, given: Mapping[str, Any] | None) -> str:
+        wording, level = self._wordings[place], None
+        for name in wording.needed_columns if value != value else ():
+            if not given:
+                return wording.unknown
+            if self._inputs(given, name).hashes(name) == NOBODY:
+                return wording.blank(name)
+        if given and (column := self._category(place)):
+            level = RowInputs.level(self._inputs(given, column)[column])
+        return self._text(place, value, level)
+
+    def _inputs(self, given: Mapping[str, Any], column: str) -> RowInputs:
+        """Enough of a transaction to give this column."""
         featurizer, schema = self._bundle.featurizer, self._bundle.schema
         if column not in self._readers:
             specs = {name: schema.columns[name] for name in featurizer.sources([column])}
             self._readers[column] = FieldReader(specs, (), False, schema.spellings)
         fields = self._readers[column].read(given)
-        inputs = RowInputs(fields, 0, featurizer.expressions, featurizer.hasher)
-        return inputs.level(inputs[column])
+        return RowInputs(fields, 0, featurizer.expressions, featurizer.hasher)
 
 
 def _three_digits(values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from gpufraud.model.naming import Meaning, Names, counted, number, span
 
 _NO_KEY = "{key} is missing"
 _NO_EARLIER = "no earlier payment by {who}"
+_NO_VALUE = "no earlier {of} by {who} to compare with"
 _NO_OUTCOME = "no payment by {who} has a known outcome yet"
 _NO_FRAUD = "no known fraud on {who}"
 _TOO_FEW = "too few payments by {who} to know its usual {of}"
@@ -75,7 +76,7 @@ WORDS = {
             _TOO_FEW, (0, "every payment by {who} has the same {of}"), compared=True),
         "ratio": Words(
             "the ratio of {of} to the mean of earlier payments by {who}",
-            "{of} is {number} times the average of {who}", _NO_EARLIER,
+            "{of} is {number} times the average of {who}", _NO_VALUE,
             (1, "{of} equals the average of {who}"), _USUAL),
         "zscore": Words(
             "how many standard deviations {of} is above that of earlier payments by {who}",
@@ -83,7 +84,7 @@ WORDS = {
             dull=(-0.5, 0.5)),
         "trend": Words(
             "the mean {of} of earlier payments by {who}, over their mean at all times",
-            "{of} by {who} averaged {number} times its usual", _NO_EARLIER,
+            "{of} by {who} averaged {number} times its usual", _NO_VALUE,
             (1, _UNCHANGED), _USUAL),
         "std_trend": Words(
             "the standard deviation of {of} by {who}, over that at all times",
@@ -91,24 +92,24 @@ WORDS = {
             (1, _UNCHANGED), _USUAL),
         "change": Words(
             "the change in {of} from the previous payment by {who}",
-            "{of} is {size} {side} that of the previous payment by {who}", _NO_EARLIER,
+            "{of} is {size} {side} that of the previous payment by {who}", _NO_VALUE,
             (0, "the same {of} as the previous payment by {who}")),
         "last": Words(
             "the {of} of the previous payment by {who}",
-            "the previous {of} by {who} was {number}", _NO_EARLIER, compared=True),
+            "the previous {of} by {who} was {number}", _NO_VALUE, compared=True),
         "max": Words(
             "the largest earlier {of} by {who}",
-            "the largest earlier {of} by {who} was {number}", _NO_EARLIER, compared=True),
+            "the largest earlier {of} by {who} was {number}", _NO_VALUE, compared=True),
         "min": Words(
             "the smallest earlier {of} by {who}",
-            "the smallest earlier {of} by {who} was {number}", _NO_EARLIER, compared=True),
+            "the smallest earlier {of} by {who} was {number}", _NO_VALUE, compared=True),
         "max_ratio": Words(
             "the ratio of {of} to the largest earlier one by {who}",
-            "{of} is {number} times the largest earlier one by {who}", _NO_EARLIER,
+            "{of} is {number} times the largest earlier one by {who}", _NO_VALUE,
             (1, "{of} equals the largest earlier one by {who}")),
         "share": Words(
             "the share of earlier payments by {who} that had this {thing}",
-            "{share} of the earlier payments by {who} had this {thing}", _NO_EARLIER,
+            "{share} of the earlier payments by {who} had this {thing}", _NO_VALUE,
             (0, "no earlier payment by {who} had this {thing}")),
         "distinct": Words(
             "the number of different {things} seen with {who}",
@@ -119,10 +120,10 @@ WORDS = {
             "{thing} or {key} is missing", (0, "this {thing} was seen before with {who}")),
         "distance": Words(
             "kilometres from the previous payment by {who}, by {of}",
-            "{number} km from the previous payment by {who}", _NO_EARLIER),
+            "{number} km from the previous payment by {who}", _NO_VALUE),
         "speed": Words(
             "kilometres an hour from the previous payment by {who}, by {of}",
-            "{number} km/h from the previous payment by {who}", _NO_EARLIER),
+            "{number} km/h from the previous payment by {who}", _NO_VALUE),
     },
     "label": {
         "count": Words(
@@ -270,6 +271,22 @@ class Wording:
     @property
     def is_dull_when_missing(self) -> bool:
         return self.words.missing == _NO_FRAUD
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        """Those whose blank leaves the feature missing, whatever the history."""
+        feature = self.feature
+        if feature.kind == "row" or not feature.by:
+            return ()
+        return (feature.by[0], *(feature.of if feature.kind == "history" else ()))
+
+    def blank(self, column: str) -> str:
+        return f"{self._names.column(column)} is missing"
+
+    @property
+    def unknown(self) -> str:
+        """For a missing value whose cause cannot be looked up."""
+        return f"{self.words.definition.format_map(self._fields)} is unknown"
 
     def sentence(self, value: float) -> str:
         words = self.words

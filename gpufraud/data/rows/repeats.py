@@ -31,7 +31,12 @@ def first_copies(
     """
     time = table.on_host(TIME, rows)
     names = [n for n in compared_columns(table, rows) if compared is None or n in compared]
-    contents = _contents(table, rows, table.on_host(ID, rows), names)
+    amounts = [name for name in names if name == table.schema.given_amount]
+    contents = _contents(
+        table, rows, table.on_host(ID, rows), [n for n in names if n not in amounts]
+    )
+    # The service tells amounts apart only as far as float32 does.
+    contents = content([contents], (table.on_host(name, rows) for name in amounts), np)
     return _first_within(RETRY_WINDOW, rows, contents, time)
 
 
@@ -94,9 +99,17 @@ def _contents(table: Table, rows: np.ndarray, ids: np.ndarray, names: Iterable[s
 def _first_within(
     window: int, rows: np.ndarray, contents: np.ndarray, time: np.ndarray
 ) -> np.ndarray:
+    """The window is measured from the first copy, which is the only one that the service keeps."""
     order = np.lexsort((time, contents))
-    repeats = (np.diff(contents[order]) == 0) & (np.diff(time[order]) <= window)
+    time = time[order]
+    repeats = (np.diff(contents[order]) == 0) & (np.diff(time) <= window)
     begins = np.append(True, ~repeats)[: len(rows)]
+    starts = np.flatnonzero(begins)
+    ends = np.append(starts, len(rows))[1:]
+    is_long = time[ends - 1] - time[starts] > window
+    for at, end in zip(starts[is_long], ends[is_long], strict=True):
+        while (at := at + time[at:end].searchsorted(time[at] + window, "right")) < end:
+            begins[at] = True
     first = np.empty_like(rows)
     first[order] = rows[order[begins]][begins.cumsum() - 1]
     return first

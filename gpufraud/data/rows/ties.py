@@ -15,6 +15,8 @@ from gpufraud.data.rows.identity import IdsAndTimes, content, labelled_rows
 from gpufraud.data.table import ID, INPUT_ROW, LABEL, TIME, Table
 
 TELLING_Z = 4.0  # standard deviations; chance passes it once in 15,000 tests
+ORDER_TELLS = "Among rows of the same time, the file's order tells the label, so they are shuffled."
+MOST_STRAYS = 0.01  # the share of a sorted file's rows that may be out of order, as late ones are
 MOST_TESTED_ROWS = 100_000
 MOST_TESTED_KEYS = 20
 _SAMPLED_IDS = 2000
@@ -28,26 +30,38 @@ def time_order(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str | None]:
     Otherwise they are shuffled, the same way in every run.
     """
     time = table.on_host(TIME)[rows]
-    forward, backward = (time[1:] >= time[:-1]).all(), (time[1:] <= time[:-1]).all()
-    if not forward:
-        order = np.arange(len(rows))[::-1] if backward else np.argsort(time, kind="stable")
+    ascending, descending = _strays(time), 0
+    if ascending:
+        if (descending := _strays(time[::-1])) < ascending and descending <= MOST_STRAYS * len(
+            time
+        ):
+            rows, time = rows[::-1], time[::-1]
+        order = np.argsort(time, kind="stable")
         rows, time = rows[order], time[order]
+    is_sorted = min(ascending, descending) <= MOST_STRAYS * len(time)
     same = time[1:] == time[:-1]
     if not same.any():
         return rows, None
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     own, time = rows[tied], time[tied]
-    serials = None if forward else _serial_numbers(table, rows, own)
+    serials = None if is_sorted and ascending <= descending else _serial_numbers(table, rows, own)
     if serials is not None:
         own = own[np.lexsort((serials, time))]
-    shows_arrival = forward or backward or serials is not None
+    shows_arrival = is_sorted or serials is not None
     tells = shows_arrival and _tells_the_label(table, own, time)
     if tells or not shows_arrival:
         own = own[np.lexsort((*_blind_keys(table, own, time), time))]
     rows = rows.copy()
     rows[tied] = own
-    remark = "Among rows of the same time, the file's order tells the label, so they are shuffled."
-    return rows, remark if tells else None
+    return rows, ORDER_TELLS if tells else None
+
+
+def _strays(time: np.ndarray) -> int:
+    """How many rows are out of time order: those that came late, or if fewer, those dated ahead."""
+    if (time[1:] >= time[:-1]).all():
+        return 0
+    late = time < np.maximum.accumulate(time)
+    return int(min(late.sum(), (time[::-1] > np.minimum.accumulate(time[::-1])).sum()))
 
 
 def _serial_numbers(table: Table, rows: np.ndarray, tied: np.ndarray) -> np.ndarray | None:

@@ -152,7 +152,9 @@ class StoredHistory:
         if len((waiting := stored.take(own, own["serial"] == stored.NO_ROW))["id"]):
             # These labels came before their rows, so those join history as in the service.
             is_new = match_rows(new, log, ignoring=self.layout.rule_columns) < 0
-            arriving = stored.take(stored.rows_of_log(self.layout, new)[0], is_new)
+            by_id = np.argsort(new.id, kind="stable")
+            arriving = stored.take(stored.rows_of_log(self.layout, new)[0], by_id[is_new[by_id]])
+            arriving["position"] += segments[-1].summary.position + 1
             arriving["serial"] += segments[-1].summary.rows
             stored.attach_labels(arriving, waiting)
             both = stored.joined(rows, arriving), stored.joined(labels, waiting)

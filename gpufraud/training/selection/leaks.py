@@ -12,6 +12,7 @@ import numpy as np
 from gpufraud.config import Config
 from gpufraud.data.infer.ages import is_age
 from gpufraud.data.infer.names import as_setting
+from gpufraud.data.rows.ties import ORDER_TELLS
 from gpufraud.data.table import AnyTable
 from gpufraud.durations import DAY
 from gpufraud.engine import Array, to_host
@@ -25,7 +26,8 @@ from gpufraud.training.selection.column_statistics import ColumnStatistics
 from gpufraud.training.selection.marks import (
     Classes,
     departures_from_amount,
-    rises,
+    line_numbers,
+    steps_on_frauds,
     values_of_frauds,
 )
 from gpufraud.training.selection.snapshots import key_names, snapshots
@@ -160,7 +162,7 @@ def _on_frauds(mark: np.ndarray, fraud: np.ndarray) -> str | None:
 def _marked_by_frauds(
     feature_table: FeatureTable, keys: set[str], names: list[str]
 ) -> Iterator[tuple[str, str]]:
-    """Those of these columns that leak by some values, beside the amount, or by rising."""
+    """Those of these columns that leak by some values, beside the amount, or by their steps."""
     table, rows = feature_table.table, feature_table.periods.development
     fraud = feature_table.periods.label[rows] == 1
     tests = {
@@ -172,9 +174,12 @@ def _marked_by_frauds(
             if shares := _on_frauds(mark, fraud):
                 yield name, f"{DISGUISE}: {verb} {shares}"
     label = feature_table.periods.label[: feature_table.periods.holdout_start]
-    for name, key, rose, is_fraud in rises(table, label, key_names(table, keys), names):
-        if shares := _on_frauds(rose, is_fraud):
-            yield name, f"{DISGUISE}: it rises from its {key}'s row before {shares}"
+    for name, how, mark, is_fraud in steps_on_frauds(table, label, key_names(table, keys), names):
+        if shares := _on_frauds(mark, is_fraud):
+            yield name, f"{DISGUISE}: {how} {shares}"
+    if ORDER_TELLS in table.remarks:
+        for name in line_numbers(table, rows, names):
+            yield name, f"{DISGUISE}: it numbers the file's lines, whose order tells the label"
 
 
 def _check_times_of_day(sample: Examples, times: np.ndarray, config: Config) -> None:

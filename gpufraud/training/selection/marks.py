@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufraud.data.table import Table
+from gpufraud.data.table import INPUT_ROW, TIME, Table
 
 MOST_VALUES = 30  # a column with more may name merchants or devices, of which some are all fraud
 _TRIED_ROWS = 200
@@ -56,12 +56,13 @@ def _holds_codes(values: np.ndarray) -> bool:
     return bool(((values >= 100) & (values % 1 == 0)).all())
 
 
-def rises(
+def steps_on_frauds(
     table: Table, label: np.ndarray, keys: Iterable[str], names: Sequence[str]
 ) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
     """Each number that is higher on nearly every fraud than on its key's row before, as a running
-    count of frauds is that includes the row itself. With the key and, for some rows that have an
-    earlier one, whether it rose and whether they are frauds. `label` is that of the first rows."""
+    count of frauds is that includes the row itself; or lower, as a key's share of frauds is that
+    leaves the row out. With what it does and, for some rows that have an earlier one, whether it
+    did and whether they are frauds. `label` is that of the first rows."""
     rows = np.arange(min(len(label), _FOLLOWED_ROWS))
     for key in keys:
         who = table.on_host(key, rows)
@@ -71,14 +72,35 @@ def rises(
         frauds, others = (pairs[:, label[pairs[1]] == value] for value in (1, 0))
         frauds = frauds[:, :: frauds.shape[1] // _TRIED_ROWS + 1]
         for name in names if frauds.size else ():
-            if name not in table.levels and _rose(table, name, frauds).mean() >= 0.8:
+            if name in table.levels:
+                continue
+            before, after = _of_pairs(table, name, frauds)
+            rises = (after > before).mean() >= 0.8
+            # An honest age or balance may fall on frauds too, but it is no share.
+            is_share = ((before > 0) & (before < 1) & (after >= 0)).mean() >= 0.8
+            if rises or (is_share and (after < before).mean() >= 0.7):
                 both = np.concatenate([frauds, others], axis=1)
-                yield name, key, _rose(table, name, both), label[both[1]] == 1
+                before, after = _of_pairs(table, name, both)
+                verb, mark = ("rises", after > before) if rises else ("falls", after < before)
+                yield name, f"it {verb} from its {key}'s row before", mark, label[both[1]] == 1
 
 
-def _rose(table: Table, name: str, pairs: np.ndarray) -> np.ndarray:
-    before, after = np.nan_to_num(table.on_host(name, pairs.ravel())).reshape(2, -1)
-    return after > before
+def _of_pairs(table: Table, name: str, pairs: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(table.on_host(name, pairs.ravel())).reshape(2, -1)
+
+
+def line_numbers(table: Table, rows: np.ndarray, names: Iterable[str]) -> Iterator[str]:
+    """Each number that counts the file's lines among rows of the same time."""
+    rows = rows[:_FOLLOWED_ROWS]
+    line, time = table.on_host(INPUT_ROW, rows), table.on_host(TIME, rows)
+    order = np.argsort(line)
+    is_next = (np.diff(line[order]) == 1) & (np.diff(time[order]) == 0)
+    pairs = rows[np.stack([order[:-1], order[1:]])[:, is_next]]
+    pairs = pairs[:, :: pairs.shape[1] // _TRIED_ROWS + 1]
+    for name in names if pairs.size else ():
+        steps = np.diff(_of_pairs(table, name, pairs), axis=0)
+        if name not in table.levels and max((steps == 1).mean(), (steps == -1).mean()) >= 0.8:
+            yield name
 
 
 def departures_from_amount(
