@@ -71,6 +71,7 @@ def main():
                 results += call(connection, "/score", {"transactions": rows})["results"]
             note.write_text(str(traffic.used))
             wait_for_merges(*workers_of(server.url))
+            connection = connect(server.url)  # the server has closed the idle one
             for name, is_approved in ("explain a review", False), ("explain an approval", True):
                 ids = [
                     own["id"] for own in results if (own["decision"] == "approve") == is_approved

@@ -9,6 +9,7 @@ import argparse
 import os
 import shutil
 import time
+import warnings
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -134,6 +135,7 @@ def measure_empty(served, traffic, folder):
 
 def score_ms(served, traffic):
     """Of a model that has been in use for a while. The rows are not stored, so none is used up."""
+    warnings.filterwarnings("ignore", ".* are new to the model")  # the traffic has made-up keys
     model, used, figures = gpufraud.load(served.ref), traffic.used, {}
     for size, calls in (1, 40), (1000, 9), (100, 9), (10, 9):
         times = []
