@@ -30,21 +30,21 @@ def time_order(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str | None]:
     Otherwise they are shuffled, the same way in every run.
     """
     time = table.on_host(TIME)[rows]
-    ascending, descending = _strays(time), 0
+    ascending = _strays(time)
+    descending = _strays(time[::-1]) if ascending else 0
+    is_sorted = min(ascending, descending) <= MOST_STRAYS * len(time)
+    is_oldest_first = is_sorted and ascending <= descending
+    if is_sorted and not is_oldest_first:
+        rows, time = rows[::-1], time[::-1]
     if ascending:
-        if (descending := _strays(time[::-1])) < ascending and descending <= MOST_STRAYS * len(
-            time
-        ):
-            rows, time = rows[::-1], time[::-1]
         order = np.argsort(time, kind="stable")
         rows, time = rows[order], time[order]
-    is_sorted = min(ascending, descending) <= MOST_STRAYS * len(time)
     same = time[1:] == time[:-1]
     if not same.any():
         return rows, None
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     own, time = rows[tied], time[tied]
-    serials = None if is_sorted and ascending <= descending else _serial_numbers(table, rows, own)
+    serials = None if is_oldest_first else _serial_numbers(table, rows, own)
     if serials is not None:
         own = own[np.lexsort((serials, time))]
     shows_arrival = is_sorted or serials is not None
